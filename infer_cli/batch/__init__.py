@@ -1,0 +1,1 @@
+"""From paths to records: finding files, the one streaming loop, and writers."""

@@ -1,0 +1,34 @@
+"""What is known about one input once it has been tried."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Prediction(NamedTuple):
+    index: int  # type: ignore[assignment]
+    """The model's own class index."""
+    label: str
+    score: float | None
+    """None when the model gives only indices."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Either `top`, best first, or an `error` with its `error_kind`."""
+
+    path: str
+    top: tuple[Prediction, ...] = ()
+    error: str | None = None
+    error_kind: str | None = None
+
+    @property
+    def index(self) -> int | None:
+        return self.top[0].index if self.top else None
+
+    @property
+    def label(self) -> str | None:
+        return self.top[0].label if self.top else None
+
+    @property
+    def score(self) -> float | None:
+        return self.top[0].score if self.top else None

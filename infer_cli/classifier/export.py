@@ -1,0 +1,55 @@
+"""Saving a graph as plain ONNX that carries its own recipe and labels."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import onnx
+
+from infer_cli import files
+from infer_cli.classifier.families import own
+from infer_cli.classifier.task import Choices, Task
+from infer_cli.errors import ModelError
+from infer_cli.formats import onnx_file
+from infer_cli.formats.draft import append_external
+from infer_cli.graph import Graph
+from infer_cli.notes import note
+
+LARGEST_SINGLE_FILE = 2_000_000_000
+"""Bytes of weights. This leaves room under protobuf's 2 GiB for the graph."""
+
+
+def weights_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
+
+
+def export(graph: Graph, choices: Choices, path: Path) -> None:
+    try:
+        task = Task(graph, choices)
+        output = task.output.tensor.name
+    except ModelError as error:
+        if replace(choices, scores="auto") != Choices():
+            raise
+        note(f"no recipe or labels are stored: {error}")
+        metadata = {}
+    else:
+        metadata = own.to_metadata(task.recipe, task.labels, task.scores, output)
+    model = graph.to_onnx()
+    kept = {e.key: e.value for e in model.metadata_props if not e.key.startswith(own.PREFIX)}
+    onnx.helper.set_model_props(model, kept | metadata)
+    with files.replacing(path) as file:
+        if graph._summary["weight_bytes"] <= LARGEST_SINGLE_FILE:
+            file.write(model.SerializeToString())
+            return
+        with files.replacing(weights_path(path)) as weights:
+            _move_weights(model, weights, weights_path(path).name)
+            file.write(model.SerializeToString())
+    note(f"the weights are over 2 GB, so they are in {weights_path(path)}; keep the two together")
+
+
+def _move_weights(model: onnx.ModelProto, file: IO[bytes], location: str) -> None:
+    for tensor in onnx_file.tensors(model):
+        if tensor.HasField("raw_data") and math.prod(tensor.dims) > 256:
+            append_external(tensor, tensor.raw_data, file, location)
+            tensor.ClearField("raw_data")

@@ -1,0 +1,54 @@
+"""What a model brings with it: metadata, and the files beside it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infer_cli import text
+from infer_cli.classifier.image_input import ImageInput
+from infer_cli.errors import Error
+from infer_cli.graph import Graph
+
+
+@dataclass(frozen=True)
+class Belongings:
+    graph: Graph
+    image: ImageInput
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(self.graph._summary["metadata"])
+
+    @property
+    def stem(self) -> str:
+        files = self.graph._origin.files
+        return files[0].stem if files else "model"
+
+    def beside(self, *names: str) -> Iterator[Path]:
+        """The files of these names, in any letter case, that lie beside the model."""
+        for main in self.graph._origin.files[:1]:
+            # Hub repositories keep their exports in onnx/, and the configuration above that.
+            folder = main.absolute().parent if main.parent.name in ("", "..") else main.parent
+            for place in (folder, folder.parent)[: 2 if folder.name == "onnx" else 1]:
+                try:
+                    found = {path.name.lower(): path for path in sorted(place.iterdir())}
+                except OSError:
+                    found = {name.lower(): place / name for name in names}
+                paths = (found[name.lower()] for name in names if name.lower() in found)
+                yield from filter(Path.is_file, paths)
+
+    def json(self, name: str) -> tuple[dict[str, Any], str]:
+        """A JSON document of the model's, empty if there is none, and what to call it."""
+        if name in self.graph._origin.documents:
+            content, origin = self.graph._origin.documents[name], f"the model's {name}"
+        elif path := next(self.beside(name), None):
+            content, origin = text.decode(text.read_file(path, "file")), str(path)
+        else:
+            return {}, name
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise Error(f"{origin} is not valid JSON: {error}") from None
+        return (document if isinstance(document, dict) else {}), origin

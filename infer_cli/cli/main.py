@@ -1,0 +1,81 @@
+"""The entry point, and the one place where errors and signals become exit codes."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from infer_cli import __version__
+from infer_cli.cli import console
+from infer_cli.cli.classify import classify
+from infer_cli.cli.convert import convert
+from infer_cli.cli.inspect import inspect
+from infer_cli.cli.preprocess import preprocess
+from infer_cli.cli.run import run
+from infer_cli.errors import Error
+
+
+@click.group(
+    commands=[classify, convert, inspect, preprocess, run],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="infer-cli")
+def cli() -> None:
+    """Classify images with a MindIR, ONNX or hub model.
+
+    Start with: infer-cli classify photo.jpg
+    """
+    console.show_notes()
+
+
+class Stopped(BaseException):
+    """Raised by a signal. Unlike KeyboardInterrupt, click lets it through."""
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+    raise Stopped(number)
+
+
+def _exit_code() -> int:
+    try:
+        with cli.make_context("infer-cli", sys.argv[1:]) as context:
+            cli.invoke(context)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except Error as error:
+        console.say("error", str(error))
+        if error.hint:
+            console.say("hint", error.hint)
+        return 2
+    except MemoryError:
+        console.say("error", "out of memory")
+        return 2
+    except BrokenPipeError:
+        pass
+    return 0
+
+
+def main() -> NoReturn:
+    # NumPy would start a pool of BLAS threads at import, which nothing here uses.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, _stop)
+        code = _exit_code()
+    except Stopped as stopped:
+        code = 128 + stopped.args[0]
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    if sys.gettrace() or sys.getprofile():  # Coverage and profilers report at exit.
+        sys.exit(code)
+    # Everything is written. Waiting for workers, then freeing the model, would only cost time.
+    os._exit(code)

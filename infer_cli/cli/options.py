@@ -1,0 +1,159 @@
+"""Options that mean the same in every command that has them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from infer_cli.classifier.task import Choices
+    from infer_cli.context import Context
+    from infer_cli.graph import Graph
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Given = dict[str, Any]
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+COUNT = click.IntRange(min=1)
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+def _amount(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d\d?)?) ?([kmg]i?)?[bp]?", value.lower())
+    if not match or (amount := int(float(match[1]) * _UNITS[match[2] or ""])) < 1:
+        raise click.BadParameter(f"{value!r} is not an amount such as 500000, 600M or 2GiB")
+    return amount
+
+
+def _color(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    from PIL import ImageColor
+
+    try:
+        if re.fullmatch(r"[\d ]+,[\d ]+,[\d ]+", value):
+            return tuple(map(int, value.split(",")))
+        return ImageColor.getrgb(f"#{value}" if re.fullmatch("[0-9a-fA-F]{6}", value) else value)[:3]
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is not a colour such as black or '#808080'") from None
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+key_file = click.option("--key-file", type=FILE, help="The key of an encrypted MindIR export.")
+
+model = together(
+    click.option(
+        "-m",
+        "--model",
+        default="resnet50",
+        envvar="INFER_CLI_MODEL",
+        metavar="MODEL",
+        help="A file, a folder, hf:ORG/REPO[/FILE], or resnet50 (the default), resnet18, vit-base.",
+    ),
+    key_file,
+)
+
+recipe = together(
+    click.option(
+        "--recipe",
+        metavar="NAME|FILE",
+        help="Preprocessing: a TOML file, or mindspore, mindspore-1.3, torchvision, ultralytics, "
+        "keras-caffe, keras-tf, keras-torch, keras-none. By default the model's own.",
+    ),
+    click.option(
+        "--exact",
+        is_flag=True,
+        help="Use the stored pixels at full size: no rotation, colour management or blending.",
+    ),
+    click.option(
+        "--background",
+        metavar="COLOUR",
+        callback=_color,
+        help="What shows through transparency: a name, #RRGGBB or R,G,B. By default white.",
+    ),
+)
+
+limits = together(
+    click.option(
+        "--max-pixels", metavar="N", callback=_amount, help="Refuse larger pictures. By default 300M."
+    ),
+    click.option(
+        "--max-bytes", metavar="N", callback=_amount, help="Refuse larger files. By default 1GiB."
+    ),
+)
+
+classes = together(
+    click.option("--labels", type=FILE, help="A label file. By default the model's own."),
+    click.option(
+        "--label-offset", type=int, metavar="N", help="The index of the first label's class."
+    ),
+    click.option(
+        "--scores",
+        type=click.Choice(["auto", "softmax", "sigmoid", "raw"]),
+        default="auto",
+        help="What to apply to the model's output. auto decides from the graph.",
+    ),
+    click.option("--output-name", metavar="NAME", help="Which output holds the classes."),
+)
+
+device = together(
+    click.option(
+        "--device",
+        default="auto",
+        envvar="INFER_CLI_DEVICE",
+        metavar="NAME",
+        help="Where to run: auto (the default), cpu, or a comma list in order of preference.",
+    ),
+    click.option(
+        "--precision", type=click.Choice(["fp32", "fp16"]), help="By default the device's own."
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, 1024),
+        envvar="INFER_CLI_THREADS",
+        metavar="N",
+        help="By default, the processors that this process may use.",
+    ),
+)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def graph_from(given: Given) -> "Graph":
+    from infer_cli.loading import load
+    from infer_cli.text import read_file
+
+    key = read_file(given["key_file"], "key file") if given["key_file"] else None
+    return load(given["model"], key=key)
+
+
+def context_from(given: Given) -> "Context":
+    from infer_cli.context import Context
+
+    return Context(given["device"], threads=given["threads"], precision=given["precision"])
+
+
+def choices_from(given: Given) -> "Choices":
+    from infer_cli.classifier.task import Choices
+
+    return Choices(**{f.name: given[f.name] for f in fields(Choices) if f.name in given})
+
+
+def files_read(given: Given, graph: "Graph") -> list[Path]:
+    """The files behind these options, which no output may replace."""
+    named = (given.get(name) for name in ("key_file", "labels", "recipe"))
+    return [*graph._origin.files, *(Path(name) for name in named if name)]

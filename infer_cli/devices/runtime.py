@@ -1,0 +1,75 @@
+"""The only place that imports onnxruntime, and what its sessions have in common."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at import.
+
+import onnxruntime
+
+from infer_cli.devices.interface import Config, Executable, Tensors
+from infer_cli.errors import DeviceError, ModelError
+from infer_cli.graph import Graph
+
+VERSION: str = onnxruntime.__version__
+
+_FATAL_ONLY = 4  # Errors reach us as exceptions, and need not be logged as well.
+
+
+def session_options(config: Config, optimize: bool) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    # Each caller of run() is itself one of the threads that work on it.
+    options.intra_op_num_threads = max(1, config.threads - config.streams + 1)
+    options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+class Session(Executable):
+    def __init__(self, graph: Graph, model: Path | bytes, options: Any, provider: str) -> None:
+        self._output_names = [output.name for output in graph.outputs]
+        source = model if isinstance(model, bytes) else os.fsencode(model).decode(errors="replace")
+        if isinstance(model, Path) and source != str(model):  # onnxruntime takes only UTF-8 names.
+            source = graph.to_onnx().SerializeToString()
+        try:
+            self._session = onnxruntime.InferenceSession(
+                source, options, providers=[provider], enable_fallback=False
+            )
+        except Exception as error:  # Its exceptions share no base of their own.
+            raise _explain_load_failure(graph, error) from error
+
+    def run(self, inputs: Tensors) -> Tensors:
+        try:
+            outputs = self._session.run(self._output_names, inputs)
+        except Exception as error:
+            raise DeviceError(f"the model failed while running: {_reason(error)}") from error
+        return dict(zip(self._output_names, outputs))
+
+    def close(self) -> None:
+        self._session = None
+
+
+def _explain_load_failure(graph: Graph, error: Exception) -> ModelError:
+    name, reason = graph._origin.name, _reason(error)
+    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
+        return ModelError(
+            f"{name} has IR version {found[1]}, but onnxruntime {VERSION} reads up to {found[2]}",
+            hint=f"upgrade onnxruntime, or set ir_version = {found[2]} with onnx and save it again",
+        )
+    if found := re.search(r"Opset (\d+) is under development.* opset (\d+)", reason):
+        return ModelError(
+            f"{name} uses opset {found[1]}, but onnxruntime {VERSION} runs up to {found[2]}",
+            hint=f"upgrade onnxruntime, or export the model with opset_version={found[2]}",
+        )
+    return ModelError(f"onnxruntime {VERSION} cannot load {name}: {reason}")
+
+
+def _reason(error: Exception) -> str:
+    """The message, without onnxruntime's status codes and C++ source positions."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+    return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\([^)]*\)(?: const)? ", "", text)

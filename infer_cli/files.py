@@ -1,0 +1,68 @@
+"""Writing results without losing what was there, and without leaving half of anything."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from infer_cli.errors import Error
+
+
+def cannot_write(name: object, error: OSError) -> Error:
+    hint = "create its folder first" if isinstance(error, FileNotFoundError) else None
+    return Error(f"cannot write {name}: {error.strerror}", hint=hint)
+
+
+def refuse_to_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:
+    if output.is_file():
+        for path in inputs:
+            with suppress(OSError, ValueError):
+                if output.samefile(path):
+                    raise Error(f"-o {output} would overwrite an input", hint="choose another name")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    part = target.with_name(f".{target.name[:64]}.{os.getpid()}.part")
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/null or a pipe.
+            with open(path, "wb") as file:
+                yield file
+            return
+        with open(part, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            part.chmod(target.stat().st_mode)
+        part.replace(target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        with suppress(OSError):
+            part.unlink()
+
+
+def write_whole(descriptor: int, data: bytes, name: object) -> None:
+    """Append all of `data`, or on a full disk none of it."""
+    written = 0
+    try:
+        while written < len(data):
+            try:
+                written += os.write(descriptor, data[written:])
+            except BlockingIOError:  # Whoever made this pipe left it non-blocking.
+                import select
+
+                select.select([], [descriptor], [])
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with suppress(OSError):
+            if written:
+                os.ftruncate(descriptor, os.lseek(descriptor, -written, os.SEEK_CUR))
+        raise cannot_write(name, error) from error

@@ -1,0 +1,1 @@
+"""Model files, each turned into one kind of graph: ONNX."""

@@ -1,0 +1,40 @@
+"""Weights that a model keeps in other files."""
+
+from pathlib import Path, PureWindowsPath
+
+from infer_cli.errors import ModelError
+
+
+def weights_file(model: Path, location: str) -> Path:
+    """Find the file that a model names, which has to be in or under the model's folder.
+
+    The name is checked, not where it leads: in the hub's cache every file is a symlink.
+    """
+    relative = PureWindowsPath(location)  # This flavour splits at either kind of slash.
+    if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in location:
+        raise ModelError(
+            f"{model} wants weights from {location!r}, which is outside its folder",
+            hint="export it again with the weights beside it",
+        )
+    path = model.parent.joinpath(*relative.parts)
+    if not path.is_file():
+        raise ModelError(
+            f"{model} keeps its weights in {path}, which is missing",
+            hint=f"copy {relative.parts[0]} along with the model, and keep its name",
+        )
+    return path
+
+
+def read_span(path: Path, offset: int, length: int | None, what: str) -> bytes:
+    """Read part of a weights file, once it is known to be there."""
+    size = path.stat().st_size
+    length = size - offset if length is None else length
+    if offset < 0 or length < 0 or offset + length > size:
+        raise ModelError(
+            f"{path} is cut off: {what} needs bytes {offset:,} to {offset + length:,}, "
+            f"but the file has {size:,}",
+            hint="copy or download it again",
+        )
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(length)

@@ -1,0 +1,87 @@
+"""Reading ONNX files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from infer_cli.errors import ModelError
+from infer_cli.formats.locations import read_span, weights_file
+
+LARGEST_MESSAGE = 2**31 - 1  # Protobuf's limit.
+
+
+def read_structure(source: Path | bytes, name: str) -> onnx.ModelProto:
+    """Parse a model, leaving any external weights where they are."""
+    model = onnx.ModelProto()
+    try:
+        if isinstance(source, Path) and source.stat().st_size > LARGEST_MESSAGE:
+            raise DecodeError
+        model.ParseFromString(source.read_bytes() if isinstance(source, Path) else source)
+        if not model.graph.output or not model.opset_import:
+            raise DecodeError
+    except (DecodeError, UnicodeDecodeError):
+        raise ModelError(
+            f"{name} is not an ONNX or MindIR model, or it is cut off or damaged",
+            hint="download or export it again",
+        ) from None
+    return model
+
+
+def read_whole(source: Path | bytes) -> onnx.ModelProto:
+    """Parse a model and bring its weights in. Unlike onnx.load, this follows symlinks."""
+    model = read_structure(source, str(source) if isinstance(source, Path) else "the model")
+    for tensor, entries in external_tensors(model):
+        if not isinstance(source, Path):
+            raise ModelError("a model in memory cannot have external weights")
+        path = weights_file(source, entries.get("location", ""))
+        try:
+            offset = int(entries.get("offset", 0))
+            length = int(entries["length"]) if "length" in entries else None
+        except ValueError:
+            raise ModelError(f"{source} is damaged: {tensor.name} is at {entries}") from None
+        tensor.raw_data = read_span(path, offset, length, tensor.name)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return model
+
+
+def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Every node, those of subgraphs and functions too."""
+    pending = [*model.graph.node, *(node for f in model.functions for node in f.node)]
+    for node in pending:
+        yield node
+        pending += (inner for graph in _subgraphs(node) for inner in graph.node)
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor, wherever the format allows one."""
+    graphs = [model.graph]
+    sparse: list[onnx.SparseTensorProto] = []
+    for node in nodes(model):
+        graphs += _subgraphs(node)
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            has_one = attribute.HasField("sparse_tensor")
+            sparse += [attribute.sparse_tensor] if has_one else attribute.sparse_tensors
+    for graph in graphs:
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, dict[str, str]]]:
+    for tensor in tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            yield tensor, {text(entry.key): text(entry.value) for entry in tensor.external_data}
+
+
+def text(value: str | bytes) -> str:
+    """A string field. Protobuf hands over bytes when it is not UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]

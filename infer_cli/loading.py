@@ -1,0 +1,153 @@
+"""From what a user names to a Graph, by way of the cache."""
+
+import os
+from collections.abc import Callable, Iterable
+from functools import cache as once
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from infer_cli import cache
+from infer_cli.errors import ModelError
+from infer_cli.formats import sniff
+from infer_cli.formats.locations import weights_file
+from infer_cli.graph import Graph, Origin
+from infer_cli.models import sources
+
+if TYPE_CHECKING:
+    from infer_cli.formats.draft import Draft
+    from infer_cli.formats.mindir.reader import MindIR
+
+
+def load(model: str | os.PathLike[str] = sources.DEFAULT, *, key: bytes | None = None) -> Graph:
+    """Load an ONNX or MindIR file, a model folder, a named model, or `hf:ORG/REPO[/FILE]`.
+
+    `key` opens an encrypted MindIR export.
+    """
+    name = os.fspath(model)
+    try:
+        found = sources.locate(name)
+        if isinstance(found, sources.Checkpoint):
+            return _load_checkpoint(name, found)
+        kind = sniff.model_format(found)
+        if kind == "encrypted":
+            return _load_encrypted(name, found, key)
+        return _load_mindir(name, found) if kind == "mindir" else _load_onnx(name, found)
+    except OSError as error:
+        raise ModelError(f"cannot read {error.filename or name}: {error.strerror}") from error
+
+
+def _load_onnx(name: str, path: Path) -> Graph:
+    watch = _Watch()
+    main = cache.digest(cache.code_digest(), watch.digest([path]))
+    summary = cache.memo(main, lambda: _summary_of(watch.verified(path), name))
+    weights = [weights_file(path, location) for location in summary["external_files"]]
+    digest = cache.digest(main, watch.digest(weights))
+    origin = Origin(name, "onnx", digest, lambda: watch.verified(path), (path, *weights))
+    return Graph(origin, summary)
+
+
+def _load_mindir(name: str, path: Path) -> Graph:
+    watch = _Watch()
+    main = cache.digest(cache.code_digest(), watch.digest([path]))
+
+    @once
+    def parsed() -> "MindIR":
+        from infer_cli.formats.mindir.reader import MindIR
+
+        return MindIR(watch.verified(path).read_bytes(), path)
+
+    def convert() -> "Draft":
+        from infer_cli.formats.mindir.convert import convert
+
+        mindir = parsed()
+        parsed.cache_clear()
+        return convert(mindir)
+
+    from infer_cli.formats.mindir.split import variable_files
+
+    weights = variable_files(path, cache.memo(main, lambda: parsed().locations()))
+    digest = cache.digest(main, watch.digest(weights))
+    onnx = _conversion(digest, convert)
+    summary = cache.memo(cache.digest(digest, "summary"), lambda: _summary_of(onnx(), name))
+    parsed.cache_clear()
+    return Graph(Origin(name, "mindir", digest, onnx, (path, *weights)), summary)
+
+
+def _load_encrypted(name: str, path: Path, key: bytes | None) -> Graph:
+    from infer_cli.formats.mindir.convert import convert
+    from infer_cli.formats.mindir.reader import MindIR
+    from infer_cli.formats.mindir.split import variable_files
+
+    mindir = MindIR(path.read_bytes(), path, key)
+    files = (path, *variable_files(path, mindir.locations()))
+    data = convert(mindir).serialized()
+    origin = Origin(name, "mindir", _Watch().digest(files), lambda: data, files, secret=True)
+    return Graph(origin, _summary_of(data, name))
+
+
+def _load_checkpoint(name: str, checkpoint: sources.Checkpoint) -> Graph:
+    watch = _Watch()
+    files = () if checkpoint.pinned else tuple(checkpoint.files())
+    digest = cache.digest(cache.code_digest(), checkpoint.pinned or watch.digest(files))
+
+    def convert() -> "Draft":
+        from infer_cli.models.build import build
+
+        return build(name, [watch.verified(path) for path in checkpoint.files()])
+
+    def describe() -> dict[str, Any]:
+        documents = {
+            path.name: path.read_text("utf-8-sig", errors="replace")
+            for path in checkpoint.files()
+            if path.name in sources.DOCUMENTS
+        }
+        return {**_summary_of(onnx(), name), "documents": documents}
+
+    onnx = _conversion(digest, convert)
+    summary = cache.memo(cache.digest(digest, "summary"), describe)
+    return Graph(Origin(name, "checkpoint", digest, onnx, files, summary["documents"]), summary)
+
+
+def _conversion(digest: str, convert: Callable[[], "Draft"]) -> Callable[[], Path | bytes]:
+    """Put off converting, and even checking the cached conversion, until it is asked for."""
+    made: list[Path | bytes] = []
+
+    def onnx() -> Path | bytes:
+        if not made or (isinstance(made[-1], Path) and not made[-1].exists()):
+            folder = cache.fetch(digest, lambda folder: convert().save(folder / "model.onnx"))
+            made.append(folder / "model.onnx" if folder else convert().serialized())
+        return made[-1]
+
+    return onnx
+
+
+def _summary_of(onnx: Path | bytes, name: str) -> dict[str, Any]:
+    from infer_cli.formats import onnx_file, summary
+
+    return summary.summarize(onnx_file.read_structure(onnx, name))
+
+
+class _Watch:
+    """Hashes files, and later confirms that they are still the ones that were hashed."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, tuple[int, ...] | None] = {}
+
+    def digest(self, paths: Iterable[Path]) -> str:
+        stamps = {path: self._stamp(path) for path in paths}
+        self._stamps |= stamps
+        return cache.digest(*map(cache.file_digest, stamps))
+
+    def verified(self, result: Path) -> Path:
+        for path, stamp in self._stamps.items():
+            if self._stamp(path) != stamp:
+                raise ModelError(f"{path} has changed since it was loaded", hint="load it again")
+        return result
+
+    @staticmethod
+    def _stamp(path: Path) -> tuple[int, ...] | None:
+        try:
+            found = path.stat()
+        except OSError:
+            return None
+        return found.st_ino, found.st_size, found.st_mtime_ns

@@ -1,0 +1,74 @@
+"""Reading text as people save it, and showing theirs without letting it act on a terminal."""
+
+import codecs
+import re
+from pathlib import Path
+
+from infer_cli.errors import Error
+
+# Control characters, line separators, direction overrides, and bytes that were not UTF-8.
+UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+
+_UNSAFE = re.compile(f"[{UNSAFE}]")
+_SHORT_ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def as_bytes(text: str) -> bytes:
+    """UTF-8, with a file name's undecodable bytes back as they were."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "surrogatepass")
+
+
+def hex_escape(match: re.Match[str]) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in as_bytes(match[0]))
+
+
+def printable(text: str) -> str:
+    """One harmless line, for messages."""
+    return _UNSAFE.sub(lambda match: _SHORT_ESCAPES.get(match[0]) or hex_escape(match), text)
+
+
+def escaped(text: str) -> str:
+    """One harmless line that can be turned back, for records."""
+    return printable(text.replace("\\", "\\\\"))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read the {what} {path}: {error.strerror}") from error
+
+
+def decode(data: bytes) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, and failing those GBK or Windows' Latin-1."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, errors="replace")
+    if b"\0" in data and len(data) % 2 == 0:
+        little = data[1::2].count(0) >= data[::2].count(0)
+        return data.decode("utf-16-le" if little else "utf-16-be", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        pass
+    # Nearly every Chinese character in GBK is two high bytes; accented letters mostly stand alone.
+    runs = re.findall(rb"[\x80-\xff]+", data)
+    if sum(len(run) for run in runs if len(run) > 1) > 2 * sum(len(run) == 1 for run in runs):
+        try:
+            return data.decode("gb18030")
+        except UnicodeDecodeError:
+            pass
+    return data.decode("cp1252", errors="replace")

@@ -1,0 +1,1 @@
+"""The named models: cards, labels, hub downloads, and graphs built from checkpoints."""

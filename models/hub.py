@@ -1,0 +1,102 @@
+"""Downloads from the Hugging Face hub: the only code that goes on the network."""
+
+import errno
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import huggingface_hub.constants
+from tqdm import tqdm
+
+from infer_cli import cache
+from infer_cli.errors import ModelError
+from infer_cli.notes import note
+
+_TIMEOUT_SECONDS = 30
+
+
+def list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
+    """Resolve a revision to a commit and its files; offline, to what has been downloaded."""
+    try:
+        info = huggingface_hub.HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+    except Exception as error:  # Its HTTP client's errors come through unwrapped.
+        for store in _stores():
+            found = huggingface_hub.try_to_load_from_cache(repo, "config.json", store, revision)
+            if isinstance(found, str):
+                folder = Path(found).parent
+                files = (path for path in folder.rglob("*") if path.is_file())
+                return folder.name, [path.relative_to(folder).as_posix() for path in files]
+        raise _explain(repo, error) from error
+    return str(info.sha), [file.rfilename for file in info.siblings or []]
+
+
+def download(repo: str, commit: str, names: list[str]) -> Path:
+    """Return a folder that holds these files, downloading those that are missing."""
+    stores = list(_stores())
+    for store in stores:
+        found = [huggingface_hub.try_to_load_from_cache(repo, n, store, commit) for n in names]
+        if all(isinstance(path, str) for path in found):
+            return _snapshot(str(found[0]), names[0])
+    note(f"downloading {repo}")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    fetch = partial(huggingface_hub.hf_hub_download, repo, revision=commit, tqdm_class=_Bar)
+    for store in filter(_is_writable, stores):
+        try:
+            paths = [str(fetch(name, cache_dir=store)) for name in names]
+        except Exception as error:
+            raise _explain(repo, error) from error
+        return _snapshot(paths[0], names[0])
+    raise ModelError(
+        f"there is nowhere to download {repo} to", hint="set INFER_CLI_CACHE to a writable folder"
+    )
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """A progress bar for a terminal, and for files large enough to need one."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        settings.pop("name", None)
+        shown = sys.stderr.isatty() and (settings.get("total") or 0) > 1 << 20
+        super().__init__(*args, **settings | {"disable": not shown})
+
+
+def _stores() -> Iterator[Path]:
+    """The hub's usual cache, shared with other tools, and ours, which goes first if it was moved."""
+    usual = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    ours = [root / "hub" for root in cache.roots()]
+    ours.insert(1 if os.environ.get("INFER_CLI_CACHE") else 0, usual)
+    yield from ours
+
+
+def _is_writable(store: Path) -> bool:
+    with suppress(OSError):
+        store.mkdir(parents=True, exist_ok=True)
+    return os.access(store, os.W_OK)
+
+
+def _snapshot(path: str, name: str) -> Path:
+    return Path(path).parents[name.count("/")]
+
+
+def _explain(repo: str, error: Exception) -> ModelError:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
+        return ModelError(
+            f"cannot save {repo}: {error.strerror}", hint="set INFER_CLI_CACHE to another folder"
+        )
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        return ModelError(
+            f"the hub has no {repo} at that revision, or will not give it out (HTTP {status})",
+            hint="check the name; a private or gated model needs HF_TOKEN",
+        )
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    return ModelError(
+        f"cannot download {repo}: {reason}",
+        hint="check the network (and HF_HUB_OFFLINE), or name a local model with -m",
+    )

@@ -1,0 +1,132 @@
+"""PyTorch's layers, as ONNX nodes over a checkpoint's weights."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  # Lets safetensors hand bfloat16 to NumPy.
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from infer_cli.errors import ModelError
+from infer_cli.formats.tape import Array, Tape, Value, ints
+
+
+class Unsupported(Exception):
+    """The checkpoint is of an architecture, or has a part, that no builder knows."""
+
+
+class Layers(Tape):
+    """A tape that takes its weights from safetensors files, and knows which it has used."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        super().__init__()
+        self._unused: dict[str, Array] = {}
+        for path in files:
+            try:
+                with safe_open(path, "np") as file:
+                    for key in file.keys():  # noqa: SIM118  # It is not a dict.
+                        name = key.removeprefix("timm_model.")  # From transformers' wrapper.
+                        self._unused[name] = file.get_tensor(key).astype(np.float32, copy=False)
+            except (SafetensorError, OSError, TypeError) as error:
+                raise ModelError(
+                    f"cannot read {path}: {error}",
+                    hint="delete it and download it again; in a git clone, run git lfs pull",
+                ) from error
+        self._shapes = {name: array.shape for name, array in self._unused.items()}
+
+    def has(self, layer: str) -> bool:
+        return f"{layer}.weight" in self._shapes
+
+    def shape(self, layer: str) -> tuple[int, ...]:
+        if not self.has(layer):
+            raise Unsupported(f"it has no {layer}.weight")
+        return self._shapes[f"{layer}.weight"]
+
+    def take(self, name: str) -> Array:
+        if name not in self._unused:
+            raise Unsupported(f"it has no {name}")
+        self.layer = name.rpartition(".")[0]
+        return self._unused.pop(name)
+
+    def bias(self, layer: str) -> list[Array]:
+        return [self.take(f"{layer}.bias")] if f"{layer}.bias" in self._unused else []
+
+    def check_all_used(self, harmless: tuple[str, ...] = ()) -> None:
+        """Weights left over belong to layers that were not built, so the answers would be wrong."""
+        harmless = ("num_batches_tracked", *harmless)
+        if left := [name for name in self._unused if not any(part in name for part in harmless)]:
+            raise Unsupported(f"it has layers of an unknown kind, such as {left[0]}")
+
+    def conv(self, x: Value, layer: str, stride: int = 1, dilation: int = 1) -> Value:
+        """A convolution padded by half its kernel, in as many groups as the shapes imply."""
+        kernel = self.take(f"{layer}.weight")
+        return self.op(
+            "Conv",
+            x,
+            kernel,
+            *self.bias(layer),
+            strides=[stride] * 2,
+            dilations=[dilation] * 2,
+            pads=[dilation * (kernel.shape[-1] // 2)] * 4,
+            group=(x.dims[1] or 1) // kernel.shape[1],
+        )
+
+    def norm(self, x: Value, layer: str, groups: int | None = None) -> Value:
+        """Batch normalisation, or group normalisation in `groups` groups."""
+        scale, shift = self.take(f"{layer}.weight"), self.take(f"{layer}.bias")
+        if groups is None:
+            statistics = self.take(f"{layer}.running_mean"), self.take(f"{layer}.running_var")
+            return self.op("BatchNormalization", x, scale, shift, *statistics, epsilon=1e-5)
+        unit = np.ones(groups, np.float32), np.zeros(groups, np.float32)
+        flat = self.op("InstanceNormalization", self.reshape(x, 0, groups, -1), *unit, epsilon=1e-5)
+        y = self.op("Reshape", flat, self.op("Shape", x))
+        y.shape = x.shape
+        return self.op("Add", self.op("Mul", y, scale[:, None, None]), shift[:, None, None])
+
+    def layer_norm(self, x: Value, layer: str, epsilon: float) -> Value:
+        weights = self.take(f"{layer}.weight"), self.take(f"{layer}.bias")
+        return self.op("LayerNormalization", x, *weights, epsilon=float(epsilon))
+
+    def linear(self, x: Value, layer: str) -> Value:
+        weight, bias = self.take(f"{layer}.weight"), self.bias(layer)
+        if x.rank == 2:
+            return self.op("Gemm", x, weight, *bias, transB=1)
+        y = self.op("MatMul", x, weight.T)
+        return self.op("Add", y, *bias) if bias else y
+
+    def max_pool(self, x: Value, stride: int = 2) -> Value:
+        return self.op("MaxPool", x, kernel_shape=[3, 3], strides=[stride] * 2, pads=[1] * 4)
+
+    def global_pool(self, x: Value, kind: str = "avg") -> Value:
+        if kind in ("avg", "max"):
+            pooled = self.op("GlobalAveragePool" if kind == "avg" else "GlobalMaxPool", x)
+            return self.op("Flatten", pooled)
+        both = self.global_pool(x, "avg"), self.global_pool(x, "max")
+        if kind == "avgmax":
+            return self.op("Mul", self.op("Add", *both), 0.5)
+        if kind == "catavgmax":
+            return self.op("Concat", *both, axis=1)
+        raise Unsupported(f"its pooling is {kind!r}")
+
+    def activation(self, x: Value, name: str) -> Value:
+        match name:
+            case "relu" | "tanh" | "mish" | "elu" | "sigmoid":
+                return self.op(name.capitalize(), x)
+            case "gelu" | "gelu_python":
+                return self.op("Gelu", x)
+            case "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "gelu_tanh":
+                return self.op("Gelu", x, approximate="tanh")
+            case "silu" | "swish":
+                return self.op("Mul", x, self.op("Sigmoid", x))
+            case "quick_gelu":
+                return self.op("Mul", x, self.op("Sigmoid", self.op("Mul", x, 1.702)))
+            case "leaky_relu":
+                return self.op("LeakyRelu", x, alpha=0.01)
+            case "relu6":
+                return self.op("Clip", x, 0, 6)
+            case "hard_swish" | "hardswish":
+                return self.op("HardSwish", x)
+        raise Unsupported(f"its activation is {name!r}")
+
+    def first_token(self, x: Value) -> Value:
+        return self.op("Slice", x, ints(0), ints(1), ints(1))

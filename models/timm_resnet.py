@@ -1,0 +1,140 @@
+"""timm's ResNet class: plain, wide, ResNeXt, the C/D/S/T stems, SE, ECA, RS, blur and AA.
+
+Depths, widths, groups and attention are read from the weights. Only what leaves no trace there
+comes from the architecture's name and `model_args`.
+"""
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from infer_cli.formats.tape import Value, ints
+from infer_cli.models.layers import Layers, Unsupported
+
+_NAMES = re.compile(
+    r"(?:wide_|eca|se|gluon_|ssl_|swsl_|tv_|ig_)?res(?:net|next)(?:blur|aa|rs)?"
+    r"(?:\d+[cdst]?|light)(?:_\d+x\d+d|_2|_gn|_pruned|_v1[bcds])?|senet154|test_resnet"
+)
+# Arguments that show in the weights' names and shapes, or matter only in training.
+_HARMLESS_ARGUMENTS = {
+    *("num_classes", "in_chans", "layers", "channels", "cardinality", "base_width", "stem_width"),
+    *("stem_type", "replace_stem_pool", "block_reduce_first", "down_kernel_size", "avg_down"),
+    *("drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"),
+}
+
+
+def knows(architecture: str) -> bool:
+    return bool(_NAMES.fullmatch(architecture))
+
+
+class TimmResNet:
+    def __init__(self, layers: Layers, architecture: str, config: Mapping[str, Any]) -> None:
+        arguments = dict(config.get("model_args") or {})
+        self._net = layers
+        self._pooling = arguments.pop("global_pool", config.get("global_pool") or "avg")
+        self._activation = arguments.pop("act_layer", "relu")
+        self._output_stride = arguments.pop("output_stride", 32)
+        self._groups = 32 if architecture.endswith("_gn") else None
+        smoothing = re.search("blur|aa", architecture)
+        self._smoothing = smoothing[0] if smoothing else None
+        if unknown := sorted(set(arguments) - _HARMLESS_ARGUMENTS):
+            raise Unsupported(f"its model_args set {', '.join(unknown)}")
+
+    @property
+    def channels(self) -> int:
+        return self._net.shape("conv1" if self._net.has("conv1") else "conv1.0")[1]
+
+    def __call__(self, x: Value) -> Value:
+        net, x = self._net, self._stem(x)
+        reduction, dilation = 4, 1
+        for stage in itertools.takewhile(lambda s: net.has(f"layer{s}.0.conv1"), itertools.count(1)):
+            stride, previous = 1 if stage == 1 else 2, dilation
+            if reduction >= self._output_stride:
+                stride, dilation = 1, dilation * stride
+            reduction *= stride
+            x = self._block(x, f"layer{stage}.0", stride, previous, dilation)
+            index = 1
+            while net.has(f"layer{stage}.{index}.conv1"):
+                x = self._block(x, f"layer{stage}.{index}", 1, dilation, dilation)
+                index += 1
+        head = "fc" if net.has("fc") else "fc.1"  # Fine-tuning often puts a Dropout first.
+        return net.linear(net.global_pool(x, self._pooling), head)
+
+    def _unit(self, x: Value, conv: str, norm: str, stride: int = 1, dilation: int = 1) -> Value:
+        return self._net.norm(self._net.conv(x, conv, stride, dilation), norm, self._groups)
+
+    def _act(self, x: Value) -> Value:
+        return self._net.activation(x, self._activation)
+
+    def _stem(self, x: Value) -> Value:
+        net = self._net
+        if net.has("conv1"):
+            x = self._act(self._unit(x, "conv1", "bn1", 2))
+        else:
+            x = self._act(self._unit(x, "conv1.0", "conv1.1", 2))
+            x = self._act(self._unit(x, "conv1.3", "conv1.4"))
+            x = self._act(self._unit(x, "conv1.6", "bn1"))
+        if net.has("maxpool.0"):
+            return self._act(self._unit(x, "maxpool.0", "maxpool.1", 2))
+        if self._smoothing:
+            return self._smooth(net.max_pool(x, 1) if self._smoothing == "blur" else x)
+        return net.max_pool(x)
+
+    def _smooth(self, x: Value) -> Value:
+        """Halve the size without aliasing."""
+        if self._smoothing == "aa":
+            return self._net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
+        channels = x.dims[1] or 1
+        kernel = np.tile(np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16, (channels, 1, 1, 1))
+        padded = self._net.op("Pad", x, ints(0, 0, 1, 1, 0, 0, 1, 1), mode="reflect")
+        return self._net.op("Conv", padded, kernel, strides=[2, 2], group=channels)
+
+    def _block(self, x: Value, name: str, stride: int, first_dilation: int, dilation: int) -> Value:
+        net = self._net
+        if self._smoothing and first_dilation != dilation:
+            raise Unsupported("it is both anti-aliased and dilated")
+        convs = 3 if net.has(f"{name}.conv3") else 2
+        y = x
+        for number in range(1, convs + 1):
+            conv, norm = f"{name}.conv{number}", f"{name}.bn{number}"
+            if number == convs:
+                y = self._unit(y, conv, norm, 1, dilation if convs == 2 else 1)
+            elif number < convs - 1:
+                y = self._act(self._unit(y, conv, norm))
+            elif self._smoothing and stride == 2:
+                y = self._smooth(self._act(self._unit(y, conv, norm, 1, first_dilation)))
+            else:
+                y = self._act(self._unit(y, conv, norm, stride, first_dilation))
+        y = self._attention(y, f"{name}.se")
+        shortcut = self._shortcut(x, f"{name}.downsample", stride, first_dilation, dilation)
+        return self._act(net.op("Add", y, shortcut))
+
+    def _attention(self, x: Value, name: str) -> Value:
+        net = self._net
+        if net.has(f"{name}.fc1"):
+            squeezed = net.conv(net.op("GlobalAveragePool", x), f"{name}.fc1")
+            gate = net.conv(net.op("Relu", squeezed), f"{name}.fc2")
+        elif net.has(f"{name}.conv"):
+            kernel = net.take(f"{name}.conv.weight")
+            row = net.reshape(net.op("GlobalAveragePool", x), 0, 1, -1)
+            mixed = net.op("Conv", row, kernel, pads=[kernel.shape[-1] // 2] * 2)
+            gate = net.reshape(mixed, 0, x.dims[1] or -1, 1, 1)
+        else:
+            return x
+        return net.op("Mul", x, net.op("Sigmoid", gate))
+
+    def _shortcut(self, x: Value, name: str, stride: int, first_dilation: int, dilation: int) -> Value:
+        net = self._net
+        if net.has(f"{name}.0"):
+            return self._unit(x, f"{name}.0", f"{name}.1", stride, first_dilation)
+        if not net.has(f"{name}.1"):
+            return x
+        if dilation > 1:  # timm pads this one with zeros that count in the average.
+            window = {"strides": [1, 1], "pads": [0, 0, 1, 1], "count_include_pad": 1}
+            x = net.op("AveragePool", x, kernel_shape=[2, 2], **window)
+        elif stride > 1:
+            x = net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+        return self._unit(x, f"{name}.1", f"{name}.2")

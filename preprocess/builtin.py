@@ -1,0 +1,77 @@
+"""The built-in recipes, each scaled to a given input. Their steps end in height x width x channels."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from infer_cli.preprocess.checks import Size
+from infer_cli.preprocess.decode import Decode
+from infer_cli.preprocess.geometry import CenterCrop, Resize
+from infer_cli.preprocess.recipe import Recipe, Transform
+from infer_cli.preprocess.values import ConvertColor, Normalize, Rescale
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+PILLOW_DECODE = Decode(cmyk="round")
+
+_LARGEST_MNIST = 32
+
+
+def normalize(mean: Iterable[float], std: Iterable[float], full: float = 255) -> Normalize:
+    """Normalise 8-bit pixels with statistics given on a scale where `full` is 1."""
+    return Normalize([round(m * full, 9) for m in mean], [round(s * full, 9) for s in std])
+
+
+def keep_ratio(size: Size, filter: str, rounding: str) -> Resize:
+    """Resize just enough to cover `size`."""
+    if size[0] == size[1]:
+        return Resize(size[0], filter, rounding)
+    return Resize(size, filter, rounding, "cover")
+
+
+def _color(gray: bool) -> list[Transform]:
+    return [ConvertColor("gray")] if gray else []
+
+
+def _imagenet(gray: bool) -> Normalize:
+    return normalize([0.449], [0.226]) if gray else normalize(IMAGENET_MEAN, IMAGENET_STD)
+
+
+def _resize_and_crop(filter: str, rounding: str, size: Size, gray: bool) -> list[Transform]:
+    if gray and max(size) <= _LARGEST_MNIST:  # Both frameworks' MNIST examples.
+        return [*_color(gray), Resize(size, filter), normalize([0.1307], [0.3081])]
+    resize = keep_ratio((size[0] * 256 // 224, size[1] * 256 // 224), filter, rounding)
+    if rounding == "torchvision":
+        return [resize, CenterCrop(size, "torchvision"), *_color(gray), _imagenet(gray)]
+    return [resize, *_color(gray), _imagenet(gray), CenterCrop(size)]
+
+
+def _ultralytics(size: Size, gray: bool) -> list[Transform]:
+    resize = Resize(size[0] if size[0] == size[1] else size, "pillow-bilinear", "torchvision")
+    return [resize, CenterCrop(size, "torchvision"), *_color(gray), Rescale(1 / 255)]
+
+
+def _keras(mode: str, size: Size, gray: bool) -> list[Transform]:
+    values: dict[str, list[Transform]] = {
+        "caffe": [Normalize([103.939], [1])]
+        if gray
+        else [ConvertColor("bgr"), Normalize([103.939, 116.779, 123.68], [1, 1, 1])],
+        "tf": [Normalize([127.5], [127.5])],
+        "torch": [_imagenet(gray)],
+        "none": [],
+    }
+    # keras.utils.load_img stretches, by default to the nearest pixel.
+    return [Resize(size, "pillow-nearest"), *_color(gray), *values[mode]]
+
+
+RECIPES: dict[str, Callable[[Size, bool], list[Transform]]] = {
+    "mindspore": partial(_resize_and_crop, "linear", "mindspore"),
+    "mindspore-1.3": partial(_resize_and_crop, "linear", "mindspore-1.3"),
+    "torchvision": partial(_resize_and_crop, "pillow-bilinear", "torchvision"),
+    "ultralytics": _ultralytics,
+    **{f"keras-{mode}": partial(_keras, mode) for mode in ("caffe", "tf", "torch", "none")},
+}
+
+
+def builtin(name: str, size: Size, channels: int = 3) -> Recipe:
+    decode = Decode() if name.startswith("mindspore") else PILLOW_DECODE
+    return Recipe(decode, tuple(RECIPES[name](size, channels == 1)), f"built-in {name}")

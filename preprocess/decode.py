@@ -1,0 +1,276 @@
+"""Decoding a file into the picture that a viewer shows, or into its stored pixels."""
+
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from infer_cli.errors import Error, ImageError
+from infer_cli.preprocess import color, jpeg_end, readers, sniff
+from infer_cli.preprocess.budget import Budget
+from infer_cli.preprocess.checks import Array, Size, listed, one_of, store, whole
+from infer_cli.preprocess.picture import Picture
+
+Encoded = bytes | bytearray | memoryview | Array | IO[bytes]
+"""A file's contents, or the file itself: open, binary and seekable."""
+
+MAX_PIXELS = 300_000_000
+MAX_BYTES = 1 << 30
+
+# Always borrowed from in this order, so that two threads cannot wait for each other.
+_FILE_MEMORY = Budget(256 << 20)
+_PIXEL_MEMORY = Budget(1 << 30)
+_NEGLIGIBLE_BYTES = 4 << 20
+
+# Formats whose libraries keep buffers of their own beside Pillow's.
+_BYTES_PER_PIXEL = {"WEBP": 20, "AVIF": 24, "HEIF": 24, "JPEG2000": 28}
+_ORIENTATION = 274
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@dataclass(frozen=True)
+class Decode:
+    """Turn a file's bytes into a height x width x 3 array of 8-bit RGB.
+
+    By default that is what a viewer shows: upright, in sRGB, with transparency over
+    `background`. With `exact` it is the stored pixels, as training frameworks decode them.
+    `cmyk` is how CMYK without a profile is rounded: `floor` as MindSpore, `round` as Pillow.
+    """
+
+    exact: bool = False
+    background: Sequence[int] = (255, 255, 255)
+    cmyk: str = "floor"
+    max_pixels: int = MAX_PIXELS
+    max_bytes: int = MAX_BYTES
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.exact, bool):
+            raise Error(f"exact must be true or false, not {self.exact!r}")
+        levels = tuple(whole("background", level, most=255) for level in listed(self.background))
+        if len(levels) != 3:
+            raise Error(f"background must be red, green and blue, not {self.background!r}")
+        store(self, background=levels)
+        one_of("cmyk", self.cmyk, ("floor", "round"))
+        whole("max_pixels", self.max_pixels, 1, 2**63)
+        whole("max_bytes", self.max_bytes, 1, 2**63)
+
+    def __call__(self, data: Encoded) -> Array:
+        with self._picture(data, None) as picture:
+            return np.array(picture.pixels(picture.image))
+
+    @contextmanager
+    def _picture(self, data: Encoded, target: Callable[[Size], Size] | None) -> Iterator[Picture]:
+        """Decode, holding the picture's share of the memory budget until the caller is done.
+
+        `target` gives the size that the picture is about to be resized to, and allows shortcuts.
+        """
+        file = _as_file(data)
+        if (file_size := file.seek(0, io.SEEK_END)) > self.max_bytes:
+            raise ImageError(
+                f"the file is over the limit of {self.max_bytes:,} bytes (see --max-bytes)",
+                "too_large",
+            )
+        file.seek(0)
+        name = sniff.image_format(file.read(sniff.HEAD_BYTES))
+        file.seek(0)
+        with ExitStack() as held:
+            if file_size > _NEGLIGIBLE_BYTES:
+                held.enter_context(_FILE_MEMORY.borrow(file_size))
+            try:
+                picture = _Decoding(self, file, file_size, name, target, held).picture()
+            except Error:
+                raise
+            except Exception as error:  # Decoders raise all sorts of things on damaged data.
+                raise _explain(error, name, file, file_size) from error
+            try:
+                yield picture
+            finally:
+                picture.image.im = None  # type: ignore[assignment]  # Free it within the budget.
+
+
+def _as_file(data: Encoded) -> IO[bytes]:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return io.BytesIO(data)
+    if isinstance(data, np.ndarray):
+        if data.ndim == 1 and data.dtype == np.uint8:
+            return io.BytesIO(data.tobytes())
+    elif hasattr(data, "seek") and not isinstance(data, io.TextIOBase):
+        return data
+    raise Error(
+        f"Decode takes a file's bytes, not {type(data).__name__}",
+        hint="pass Path(name).read_bytes()",
+    )
+
+
+@dataclass
+class _Decoding:
+    """One file on its way through the decoder."""
+
+    settings: Decode
+    file: IO[bytes]
+    file_size: int
+    name: str
+    target: Callable[[Size], Size] | None
+    held: ExitStack
+
+    def picture(self) -> Picture:
+        if self.name == "JPEG":
+            return self._jpeg()
+        if self.name == "JXL":
+            from infer_cli.preprocess.extra_formats import open_jxl
+
+            return self._from_header(open_jxl(self.file))
+        try:
+            image = self._open(self.file)
+        except SyntaxError:
+            if self.name != "TIFF":
+                raise
+            from infer_cli.preprocess.extra_formats import open_tiff
+
+            return self._from_header(open_tiff(self.file, self.file_size))
+        deep = image.mode[0] in "IF"
+        self._admit(*image.size, _BYTES_PER_PIXEL.get(self.name, 20 if deep else 14))
+        if self.name == "PNG":
+            _rescale_png_key(image)
+        stored = _orientation(image) if self.name == "TIFF" else 1
+        image.load()
+        if self.name != "TIFF":
+            return self._finish(image, _orientation(image))
+        # Pillow has turned the TIFF already, so the stored pixels need the opposite turn.
+        return self._finish(image, 1, undo={6: 8, 8: 6}.get(stored, stored))
+
+    def _from_header(self, header: readers.Header) -> Picture:
+        self._admit(header.width, header.height, header.bytes_per_pixel)
+        image = header.load()
+        return self._finish(image, _orientation(image))
+
+    def _open(self, file: IO[bytes]) -> ImageFile.ImageFile:
+        return readers.open_with_pillow(file, self.name, self.settings.max_pixels)
+
+    def _admit(self, width: int, height: int, bytes_per_pixel: float) -> None:
+        """Refuse a picture that is too large, and wait until there is memory for any other."""
+        if width * height > self.settings.max_pixels:
+            raise ImageError(
+                f"{width} x {height} pixels is over the limit of "
+                f"{self.settings.max_pixels:,} (see --max-pixels)",
+                "too_large",
+            )
+        readers.allow_pixels(width * height)
+        if (cost := int(width * height * bytes_per_pixel)) > _NEGLIGIBLE_BYTES:
+            self.held.enter_context(_PIXEL_MEMORY.borrow(cost))
+
+    def _jpeg(self) -> Picture:
+        image = self._open(self.file)
+        (width, height), orientation = image.size, _orientation(image)
+        scale = 1
+        if self.target:
+            full = (width, height) if orientation > 4 else (height, width)
+            spare = min(side // wanted for side, wanted in zip(full, self.target(full)))
+            scale = next((s for s in (8, 4, 2) if 2 * s <= spare), 1)
+        # A progressive JPEG keeps all its coefficients, at whatever scale it is decoded.
+        self._admit(width, height, 14 / scale**2 + (8 if "progressive" in image.info else 0))
+        try:
+            self._load_jpeg(image, scale)
+        except OSError as error:
+            if "truncated" not in str(error) and self._bytes().endswith(jpeg_end.END):
+                raise
+            if not jpeg_end.is_whole(body := self._bytes()):
+                raise EOFError from error
+            image = self._open(io.BytesIO(body + jpeg_end.END))
+            self._load_jpeg(image, scale)
+        else:
+            # Flat mid-grey in the last corner is how libjpeg shows data that never came.
+            if image.getpixel((-1, -1)) in (128, (128, 128, 128)):
+                data = self._bytes()
+                if not jpeg_end.is_whole(data[: data.rfind(jpeg_end.END)] or data):
+                    raise EOFError
+        return self._finish(image, orientation, full=(height, width), scale=scale)
+
+    def _load_jpeg(self, image: ImageFile.ImageFile, scale: int) -> None:
+        if scale > 1:
+            image.draft(None, (image.width // scale, image.height // scale))
+        # In one piece: that takes the GIL only once, and arithmetic coding cannot pause for more.
+        image.decodermaxblock = self.file_size + len(jpeg_end.END)
+        image.load()
+
+    def _bytes(self) -> bytes:
+        self.file.seek(0)
+        return self.file.read()
+
+    def _finish(
+        self,
+        image: Image.Image,
+        orientation: int,
+        undo: int = 1,
+        full: Size | None = None,
+        scale: int = 1,
+    ) -> Picture:
+        """Convert the colours and turn the picture upright."""
+        settings, profile = self.settings, image.info.get("icc_profile")
+        height, width = full or (image.height, image.width)
+        image, alpha = color.split_alpha(color.narrowed(image))
+        if settings.exact:
+            orientation, profile, alpha = undo, None, None
+        to_srgb = color.to_srgb(profile, image.mode) if isinstance(profile, bytes) else None
+        if to_srgb and (self.target is None or alpha or image.mode == "CMYK"):
+            image, to_srgb = to_srgb(image), None
+        if image.mode == "CMYK":
+            image = color.cmyk_to_rgb(image, settings.cmyk)
+        if alpha:
+            image = color.over(image, alpha, tuple(settings.background))
+        if orientation in _TURNS:
+            image = image.transpose(_TURNS[orientation])
+            height, width = (width, height) if orientation > 4 else (height, width)
+        # Turning can bring a reduced JPEG's partial last pixel to the front.
+        left = image.width - width / scale if orientation in (2, 3, 6, 7) else 0
+        top = image.height - height / scale if orientation in (3, 4, 7, 8) else 0
+        extent = (left, top, left + width / scale, top + height / scale)
+        return Picture(image, (height, width), extent, self.target is not None, to_srgb)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(_ORIENTATION)
+    except Exception:  # A viewer shows a picture with a damaged EXIF block as it is stored.
+        return 1
+    return value if isinstance(value, int) and value in _TURNS else 1
+
+
+def _rescale_png_key(image: ImageFile.ImageFile) -> None:
+    """Put a PNG's transparent colour on the 8-bit scale that Pillow gives its pixels."""
+    key, stored = image.info.get("transparency"), image.tile[0].args if image.tile else None
+    if stored == "RGB;16B" and isinstance(key, tuple):
+        image.info["transparency"] = tuple(level >> 8 for level in key)
+    elif stored in ("L;2", "L;4") and isinstance(key, int) and key < 16:
+        image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+
+
+def _explain(error: Exception, name: str, file: IO[bytes], file_size: int) -> ImageError:
+    if isinstance(error, OSError) and error.errno:
+        return ImageError(f"cannot read the file: {error.strerror}", "unreadable")
+    if isinstance(error, MemoryError):
+        return ImageError(f"not enough memory to decode this {name}", "too_large")
+    if isinstance(error, Image.DecompressionBombError):
+        return ImageError(f"this {name} is over the pixel limit (see --max-pixels)", "too_large")
+    file.seek(0)
+    head = file.read(8)
+    if (
+        isinstance(error, EOFError)
+        or re.search("(?i)truncat|end of file|not enough (image )?data", str(error))
+        or (name == "WEBP" and int.from_bytes(head[4:], "little") + 8 > file_size)
+    ):
+        return ImageError(f"truncated {name}: the data ends before the picture does", "truncated")
+    return ImageError(f"damaged {name}: {str(error).strip() or type(error).__name__}", "damaged")

@@ -1,0 +1,96 @@
+"""Running a chain of transforms, fused where that leaves the values the same."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from infer_cli.errors import Error
+from infer_cli.preprocess.checks import Array, Size, Step, as_size, hwc
+from infer_cli.preprocess.decode import Decode
+from infer_cli.preprocess.geometry import CenterCrop, Resize
+from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+
+_PER_VALUE = (Normalize, Rescale, TypeCast)
+
+
+class Execute:
+    """Apply `steps` in order. A step is a transform, or any callable from array to array.
+
+    The resize computes only what a later crop keeps, and the steps after it become one table
+    look-up. With `shortcuts`, and unless the chain has `Decode(exact=True)`, an antialiased
+    resize may also move values slightly: see docs/preprocessing.md.
+    """
+
+    def __init__(self, steps: Iterable[Step] | Step, *, shortcuts: bool = False) -> None:
+        self._steps = list(steps) if isinstance(steps, Iterable) else [steps]
+        for step in self._steps:
+            if isinstance(step, type) or not callable(step):
+                raise Error(f"{step!r} is not a transform", hint="a step looks like Resize(256)")
+        self._shortcuts = shortcuts
+        resizes = [(i, s) for i, s in enumerate(self._steps) if isinstance(s, Resize)]
+        at, self._resize = resizes[0] if resizes else (len(self._steps), None)
+        self._head, self._tail = self._steps[:at], self._steps[at + 1 :]
+        moving = (s for s in self._tail if not isinstance(s, (*_PER_VALUE, ConvertColor)))
+        self._crop = crop if isinstance(crop := next(moving, None), CenterCrop) else None
+        self._table = _Table.of([step for step in self._tail if step is not self._crop])
+
+    def __call__(self, data: Any) -> Array:
+        if self._resize is None:
+            return _apply(self._head, data)
+        resize = self._resize
+        if len(self._head) == 1 and isinstance(decode := self._head[0], Decode):
+            shortcuts = self._shortcuts and resize._antialiased and not decode.exact
+            with decode._picture(data, resize._size_for if shortcuts else None) as picture:
+                pixels = self._resized(resize, picture, picture.size)
+        else:
+            image = _apply(self._head, data)
+            if hwc(resize, image) is not image:  # Each step has its own way with a 2-D array.
+                return _apply([resize, *self._tail], image)
+            pixels = self._resized(resize, image, (image.shape[0], image.shape[1]))
+        padded = self._crop is not None and pixels.shape[:2] != as_size(self._crop.size)
+        if self._table and not padded and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+            return self._table(pixels)
+        return np.require(_apply(self._tail, pixels), requirements="W")
+
+    def _resized(self, resize: Resize, source: Array | Picture, source_size: Size) -> Array:
+        size = resize._size_for(source_size)
+        window = self._crop._window_in(size).within(size) if self._crop else Window(0, 0, *size)
+        return resize._window(source, size, window)
+
+
+def _apply(steps: Sequence[Step], data: Any) -> Array:
+    for step in steps:
+        data = step(data)
+    result: Array = data
+    return result
+
+
+class _Table:
+    """Steps that treat each 8-bit value alone, worked out ahead for all 256 of them."""
+
+    def __init__(self, values: Array, channels: list[int], channels_first: bool) -> None:
+        self._values = np.ascontiguousarray(values.T)
+        self._channels = channels
+        self._channels_first = channels_first
+
+    @classmethod
+    def of(cls, steps: list[Step]) -> "_Table | None":
+        channels_first = bool(steps) and isinstance(steps[-1], HWC2CHW)
+        steps = steps[:-1] if channels_first else steps
+        swaps = steps.count(ConvertColor("bgr"))
+        if swaps + sum(isinstance(step, _PER_VALUE) for step in steps) < len(steps):
+            return None
+        ramp = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
+        try:
+            values = _apply(steps, ramp)[0]
+        except Error:  # These steps are for another number of channels.
+            return None
+        return cls(values, [2, 1, 0] if swaps % 2 else [0, 1, 2], channels_first)
+
+    def __call__(self, pixels: Array) -> Array:
+        planes = np.empty((3, *pixels.shape[:2]), self._values.dtype)
+        for plane, values, channel in zip(planes, self._values, self._channels):
+            values.take(pixels[:, :, channel], out=plane, mode="clip")
+        return planes if self._channels_first else np.ascontiguousarray(planes.transpose(1, 2, 0))

@@ -1,0 +1,182 @@
+"""Transforms that resize, crop and pad. Libraries differ in their rounding, so each has a name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infer_cli.errors import Error, ImageError
+from infer_cli.preprocess import opencv_filters, pillow_filters
+from infer_cli.preprocess.checks import (
+    Array,
+    Size,
+    as_size,
+    hwc,
+    numbers,
+    one_of,
+    side_or_size,
+    store,
+    whole,
+)
+from infer_cli.preprocess.picture import Picture, Window
+
+MOST_RESIZED_PIXELS = 100_000_000
+
+# The length of `side` once `guide` has become `target`. The order of operations and the float
+# type decide the ties, so each line repeats its library's arithmetic.
+_ROUNDINGS: dict[str, Callable[[int, int, int], int]] = {
+    "mindspore": lambda side, guide, target: int(_in_float32(side, guide, target)),
+    "mindspore-1.3": lambda side, guide, target: int(_in_float32(side, guide, target) + 0.5),
+    "torchvision": lambda side, guide, target: int(target * side / guide),
+    "timm": lambda side, guide, target: round(side / (guide / target)),
+    "paddle": lambda side, guide, target: round(side * (target / guide)),
+}
+
+
+def _in_float32(side: int, guide: int, target: int) -> float:
+    return float(np.float32(side) / np.float32(guide) * np.float32(target))
+
+
+@dataclass(frozen=True)
+class Resize:
+    """Make the short side `size`, or stretch to `size` = (height, width).
+
+    `fit="cover"` keeps the aspect ratio and covers `size`; `fit="contain"` stays inside it.
+    The default filter and rounding are MindSpore's.
+    """
+
+    size: int | Size
+    filter: str = "linear"
+    rounding: str = "mindspore"
+    fit: str = "auto"
+
+    def __post_init__(self) -> None:
+        store(self, size=side_or_size(self.size))
+        one_of("filter", self.filter, [*opencv_filters.FILTERS, *pillow_filters.FILTERS])
+        one_of("rounding", self.rounding, _ROUNDINGS)
+        one_of("fit", self.fit, ("auto", "cover", "contain"))
+
+    def __call__(self, image: Array) -> Array:
+        source = hwc(self, image)
+        size = self._size_for((source.shape[0], source.shape[1]))
+        resized = self._window(source, size, Window(0, 0, *size))
+        return resized[:, :, 0] if image.ndim == 2 else resized
+
+    @property
+    def _antialiased(self) -> bool:
+        return self.filter in pillow_filters.ANTIALIASED
+
+    def _size_for(self, source: Size) -> Size:
+        if self.fit == "auto" and not isinstance(self.size, int):
+            return self.size
+        (height, width), (to_height, to_width) = source, as_size(self.size)
+        scaled = _ROUNDINGS[self.rounding]
+        if (height * to_width <= width * to_height) == (self.fit != "contain"):
+            return to_height, max(1, scaled(width, height, to_height))
+        return max(1, scaled(height, width, to_width)), to_width
+
+    def _window(self, source: Array | Picture, size: Size, window: Window) -> Array:
+        """Compute one window of the image that resizing `source` to `size` would give."""
+        if window.height * window.width > MOST_RESIZED_PIXELS:
+            raise ImageError(f"resized, it would be {size[1]} x {size[0]} pixels", "too_large")
+        if isinstance(source, np.ndarray) and source.shape[2] > 4:
+            raise Error(
+                f"cannot resize an image of {source.shape[2]} channels",
+                hint="Resize takes height x width x channels, so it comes before HWC2CHW",
+            )
+        family = pillow_filters if self.filter in pillow_filters.FILTERS else opencv_filters
+        resized: Array = family.resize(source, size, window, self.filter)
+        return resized
+
+
+@dataclass(frozen=True)
+class CenterCrop:
+    """Keep the middle `size` (a side, or height and width), padding a short side with `fill`.
+
+    With d pixels to spare the crop starts at floor(d / 2), or for `rounding="torchvision"` at
+    d / 2 rounded half to even.
+    """
+
+    size: int | Size
+    rounding: str = "floor"
+    fill: Sequence[float] = (0.0,)
+
+    def __post_init__(self) -> None:
+        store(self, size=side_or_size(self.size), fill=numbers("fill", self.fill))
+        one_of("rounding", self.rounding, ("floor", "torchvision"))
+
+    def __call__(self, image: Array) -> Array:
+        source = hwc(self, image)
+        window = self._window_in((source.shape[0], source.shape[1]))
+        cropped = _cut(source, window, self.fill)
+        return cropped[:, :, 0] if image.ndim == 2 else cropped
+
+    def _window_in(self, source: Size) -> Window:
+        size = as_size(self.size)
+        return Window(self._start(source[0] - size[0]), self._start(source[1] - size[1]), *size)
+
+    def _start(self, spare: int) -> int:
+        if self.rounding == "floor":
+            return spare // 2
+        return round(spare / 2) if spare >= 0 else -(-spare // 2)
+
+
+@dataclass(frozen=True)
+class Crop:
+    """Keep `size` pixels, starting at row `top` and column `left`."""
+
+    top: int
+    left: int
+    size: int | Size
+
+    def __post_init__(self) -> None:
+        top, left = whole("top", self.top), whole("left", self.left)
+        store(self, top=top, left=left, size=side_or_size(self.size))
+
+    def __call__(self, image: Array) -> Array:
+        image = hwc(self, image)
+        window = Window(self.top, self.left, *as_size(self.size))
+        if window.bottom > image.shape[0] or window.right > image.shape[1]:
+            raise ImageError(
+                f"the picture is {image.shape[1]} x {image.shape[0]} pixels, but the crop needs "
+                f"{window.right} x {window.bottom}",
+                "too_small",
+            )
+        return _cut(image, window, (0,))
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Add a border of `fill`: one value, or one per channel."""
+
+    top: int = 0
+    bottom: int = 0
+    left: int = 0
+    right: int = 0
+    fill: Sequence[float] = (0.0,)
+
+    def __post_init__(self) -> None:
+        edges = {e: whole(e, getattr(self, e)) for e in ("top", "bottom", "left", "right")}
+        store(self, fill=numbers("fill", self.fill), **edges)
+
+    def __call__(self, image: Array) -> Array:
+        image = hwc(self, image)
+        height = self.top + image.shape[0] + self.bottom
+        width = self.left + image.shape[1] + self.right
+        return _cut(image, Window(-self.top, -self.left, height, width), self.fill)
+
+
+def _cut(image: Array, window: Window, fill: Sequence[float]) -> Array:
+    """Copy a window out of an image, with `fill` wherever it reaches past the edge."""
+    channels = image.shape[2]
+    if len(fill) not in (1, channels):
+        raise Error(f"the image has {channels} channel(s), but fill has {len(fill)}")
+    inside = window.within((image.shape[0], image.shape[1]))
+    kept = image[inside.top : inside.bottom, inside.left : inside.right]
+    if inside == window:
+        return kept.copy()
+    result = np.empty((window.height, window.width, channels), image.dtype)
+    result[:] = np.array(fill)
+    top, left = inside.top - window.top, inside.left - window.left
+    result[top : top + inside.height, left : left + inside.width] = kept
+    return result

@@ -1,0 +1,55 @@
+"""Telling a JPEG that lacks only its end marker from one that is cut short.
+
+libjpeg fails on the first, and silently paints the second grey once any marker follows the cut.
+"""
+
+import io
+import re
+from collections import defaultdict
+
+from PIL import Image
+
+END = b"\xff\xd9"
+
+_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd8]")
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_PROGRESSIVE_FRAMES = (0xC2, 0xC6, 0xCA, 0xCE)
+_SCAN = 0xDA
+
+
+def is_whole(body: bytes) -> bool:
+    """Whether `body`, a JPEG without its end marker, holds the entire picture.
+
+    It does if every scan is there and the pixels do not depend on what comes after it.
+    """
+    body = body.removesuffix(b"\xff")
+    try:
+        return _has_every_scan(body) and _pixels(body, b"\x12\x9c") == _pixels(body, b"\xd3\x65")
+    except (OSError, IndexError):
+        return False
+
+
+def _pixels(body: bytes, filler: bytes) -> int:
+    # The restart markers make a decoder that stopped at the end of an interval read filler too.
+    tail = b"".join(filler * 64 + bytes([0xFF, 0xD0 + n % 8]) for n in range(16))
+    with Image.open(io.BytesIO(body + tail + END), formats=["JPEG"]) as image:
+        image.decodermaxblock = 2 * len(body) + len(tail)
+        return hash(image.tobytes())
+
+
+def _has_every_scan(body: bytes) -> bool:
+    components, progressive, position = b"", False, 2
+    finished: defaultdict[int, set[int]] = defaultdict(set)
+    while (match := _MARKER.search(body, position)) and match[0] != END:
+        length = int.from_bytes(body[match.end() : match.end() + 2])
+        segment = body[match.end() + 2 : match.end() + length]
+        position = match.end() + length
+        if position > len(body):
+            return False
+        if match[0][1] in _FRAMES:
+            components, progressive = segment[6::3], match[0][1] in _PROGRESSIVE_FRAMES
+        elif match[0][1] == _SCAN and not (progressive and segment[-1] & 0x0F):
+            first, last = segment[-3:-1] if progressive else (0, 63)
+            for component in segment[1:-3:2]:
+                finished[component].update(range(first, last + 1))
+    return all(len(finished[component]) == 64 for component in components)

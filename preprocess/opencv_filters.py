@@ -1,0 +1,163 @@
+"""OpenCV's resampling filters, which MindSpore and PaddleClas use, in NumPy.
+
+Each output pixel is a weighted sum of a few source pixels, its taps. On 8-bit images `linear`,
+`nearest` and `area` give OpenCV's bits, and `cubic` is within one level.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from infer_cli.preprocess.checks import Array, Size
+from infer_cli.preprocess.picture import Picture, Window
+
+FILTERS = ("linear", "nearest", "cubic", "area")
+
+_ONE = 2048  # OpenCV's weights for 8-bit images have 11 fractional bits.
+
+
+class _Axis(NamedTuple):
+    source: int
+    target: int
+    wanted: Array
+    """The output positions to compute."""
+
+    @property
+    def scale(self) -> float:
+        return 1 / (self.target / self.source)
+
+
+class _Taps(NamedTuple):
+    index: Array
+    """Source positions: taps x outputs."""
+    weight: Array
+    """Their float32 weights, in the same shape."""
+
+
+def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Array:
+    """Compute one window of `source` resized to `size`."""
+    height, width = source.size if isinstance(source, Picture) else source.shape[:2]
+    y = _Axis(height, size[0], np.arange(window.top, window.bottom))
+    x = _Axis(width, size[1], np.arange(window.left, window.right))
+    averaging = name == "area" and min(x.scale, y.scale) >= 1
+    if name == "nearest":
+        rows, columns = _nearest(y), _nearest(x)
+    elif name == "cubic":
+        rows, columns = _cubic(y), _cubic(x)
+    elif averaging:
+        rows, columns = _area(y), _area(x)
+    else:
+        rows, columns = _linear(y, name, pin_edges=False), _linear(x, name, pin_edges=True)
+
+    # Fetch only the rows and the span of columns that some tap reads.
+    needed, position = np.unique(rows.index, return_inverse=True)
+    left, right = int(columns.index.min()), int(columns.index.max()) + 1
+    pixels = _fetch(source, needed, left, right)
+    rows = _Taps(position.reshape(rows.index.shape), rows.weight)
+    columns = _Taps(columns.index - left, columns.weight)
+
+    if name == "nearest":
+        return pixels.take(rows.index[0], 0).take(columns.index[0], 1)
+    if pixels.dtype != np.uint8:
+        blended = _down(_across(pixels.astype(np.float32), columns), rows)
+        return (blended if pixels.dtype.kind == "f" else np.rint(blended)).astype(pixels.dtype)
+    if averaging:
+        flat = _average(pixels, rows, columns, y.scale, x.scale)
+    elif name == "cubic":
+        flat = (_down(_across(pixels, _fixed(columns)), _fixed(rows)) + (1 << 21)) >> 22
+    else:
+        across, rows = _across(pixels, _fixed(columns)) >> 4, _fixed(rows)
+        upper, lower = (across[i] * w[:, None, None] >> 16 for i, w in zip(*rows))
+        flat = (upper + lower + 2) >> 2
+    result: Array = flat.clip(0, 255).astype(np.uint8)
+    return result
+
+
+def _fetch(source: Array | Picture, rows: Array, left: int, right: int) -> Array:
+    if not isinstance(source, Picture):
+        return source[rows, left:right]
+    top, bottom = int(rows[0]), int(rows[-1]) + 1
+    if bottom - top < 4 * len(rows):
+        return source.pixels(source.image.crop((left, top, right, bottom)))[rows - top]
+    # Most of a large photograph's rows are never read, and need not be copied out of Pillow.
+    lines = (source.image.crop((left, row, right, row + 1)) for row in rows.tolist())
+    return np.concatenate([source.pixels(line) for line in lines])
+
+
+def _across(pixels: Array, taps: _Taps) -> Array:
+    # With the channels folded into the row, NumPy's inner loops run over a whole row at a time.
+    height, _, channels = pixels.shape
+    flat = pixels.reshape(height, -1)
+    terms = (
+        flat.take((index[:, None] * channels + np.arange(channels)).ravel(), 1)
+        * weight.repeat(channels)
+        for index, weight in zip(*taps)
+    )
+    total: Array = sum(terms, next(terms))
+    return total.reshape(height, -1, channels)
+
+
+def _down(pixels: Array, taps: _Taps) -> Array:
+    terms = (pixels[index] * weight[:, None, None] for index, weight in zip(*taps))
+    total: Array = sum(terms, next(terms))
+    return total
+
+
+def _average(pixels: Array, rows: _Taps, columns: _Taps, y_scale: float, x_scale: float) -> Array:
+    """Average 8-bit pixels. OpenCV sums whole blocks in integers, and rounds 2 x 2 ones up."""
+    if max(abs(y_scale - round(y_scale)), abs(x_scale - round(x_scale))) >= np.finfo(float).eps:
+        return np.rint(_down(_across(pixels, columns), rows))
+    rows, columns = (_Taps(t.index, (t.weight > 0).astype(np.int32)) for t in (rows, columns))
+    total = _down(_across(pixels, columns), rows)
+    if round(y_scale) == round(x_scale) == 2:
+        return (total + 2) >> 2
+    return np.rint(total.astype(np.float32) * np.float32(1 / (round(y_scale) * round(x_scale))))
+
+
+def _fixed(taps: _Taps) -> _Taps:
+    return _Taps(taps.index, np.rint(taps.weight * _ONE).astype(np.int32))
+
+
+def _taps(axis: _Axis, first: Array, weights: list[Array] | Array) -> _Taps:
+    index = first.astype(np.intp) + np.arange(len(weights))[:, None]
+    return _Taps(index.clip(0, axis.source - 1), np.asarray(weights, np.float32))
+
+
+def _centres(axis: _Axis) -> tuple[Array, Array]:
+    position = ((axis.wanted + 0.5) * axis.scale - 0.5).astype(np.float32)
+    first = np.floor(position)
+    return first, position - first
+
+
+def _nearest(axis: _Axis) -> _Taps:
+    return _taps(axis, np.floor(axis.wanted * axis.scale), [np.ones(len(axis.wanted))])
+
+
+def _linear(axis: _Axis, name: str, pin_edges: bool) -> _Taps:
+    if name == "area":  # When it enlarges, `area` blends only across a source pixel's border.
+        first = np.floor(axis.wanted * axis.scale)
+        past = (axis.wanted + 1 - (first + 1) * (axis.target / axis.source)).astype(np.float32)
+        fraction = np.where(past <= 0, 0, past - np.floor(past))
+    else:
+        first, fraction = _centres(axis)
+    if pin_edges:
+        fraction[(first < 0) | (first >= axis.source - 1)] = 0
+    return _taps(axis, first, [1 - fraction, fraction])
+
+
+def _cubic(axis: _Axis) -> _Taps:
+    first, t = _centres(axis)
+    a = np.float32(-0.75)
+    w0 = ((a * (t + 1) - 5 * a) * (t + 1) + 8 * a) * (t + 1) - 4 * a
+    w1 = ((a + 2) * t - (a + 3)) * t * t + 1
+    w2 = ((a + 2) * (1 - t) - (a + 3)) * (1 - t) * (1 - t) + 1
+    return _taps(axis, first - 1, [w0, w1, w2, 1 - w0 - w1 - w2])
+
+
+def _area(axis: _Axis) -> _Taps:
+    start = axis.wanted * axis.scale
+    end = np.minimum(start + axis.scale, axis.source)
+    first = np.floor(start)
+    cells = first + np.arange(int(np.ceil(axis.scale)) + 1)[:, None]
+    overlap = np.minimum(end, cells + 1) - np.maximum(start, cells)
+    return _taps(axis, first, np.where(overlap > 1e-3, overlap, 0) / (end - start))

@@ -1,0 +1,54 @@
+"""A decoded picture on its way from the decoder to the resize, still in Pillow's memory."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from infer_cli.preprocess.checks import Array, Size
+
+
+class Window(NamedTuple):
+    """A rectangle of pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def bottom(self) -> int:
+        return self.top + self.height
+
+    @property
+    def right(self) -> int:
+        return self.left + self.width
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        return self.left, self.top, self.right, self.bottom
+
+    def within(self, size: Size) -> "Window":
+        """The part that lies inside an image of this size."""
+        top, left = max(self.top, 0), max(self.left, 0)
+        return Window(top, left, min(self.bottom, size[0]) - top, min(self.right, size[1]) - left)
+
+
+class Picture(NamedTuple):
+    image: Image.Image
+    """In mode RGB, or L: grey stays one channel for as long as it can."""
+    size: Size
+    """The full size, which a JPEG decoded at reduced scale no longer has."""
+    extent: tuple[float, float, float, float]
+    """The box of `image` that shows the picture. A reduced JPEG can end in a partial pixel."""
+    shortcuts: bool = False
+    """Whether the resize may trade the last bit of a pixel for speed."""
+    to_srgb: Callable[[Image.Image], Image.Image] | None = None
+    """A colour conversion still owed, which costs far less after the resize."""
+
+    def pixels(self, part: Image.Image) -> Array:
+        """Turn the image, or something cut or resized from it, into an RGB array."""
+        if self.to_srgb:
+            part = self.to_srgb(part)
+        return np.asarray(part if part.mode == "RGB" else part.convert("RGB"))

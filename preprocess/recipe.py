@@ -1,0 +1,109 @@
+"""Recipes: a chain of transforms, where it came from, and its TOML form."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Any
+
+from infer_cli.errors import Error, suggest
+from infer_cli.preprocess.decode import Decode
+from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, Resize
+from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+
+FORMAT_VERSION = 1
+
+Transform = (
+    Decode | Resize | CenterCrop | Crop | Pad | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
+)
+
+STEPS: dict[str, type[Transform]] = {
+    "decode": Decode,
+    "resize": Resize,
+    "center_crop": CenterCrop,
+    "crop": Crop,
+    "pad": Pad,
+    "convert_color": ConvertColor,
+    "rescale": Rescale,
+    "normalize": Normalize,
+    "type_cast": TypeCast,
+    "hwc2chw": HWC2CHW,
+}
+_NAMES = {kind: name for name, kind in STEPS.items()}
+_LIMITS = ("max_pixels", "max_bytes")  # These belong to a run, not to a model.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    decode: Decode
+    steps: tuple[Transform, ...]
+    origin: str
+    guessed: bool = False
+
+    def with_decode(self, **settings: Any) -> "Recipe":
+        """Override those settings of the decoder that are not None."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        return replace(self, decode=replace(self.decode, **given))
+
+    def tables(self) -> list[dict[str, Any]]:
+        return [
+            {"op": _NAMES[type(step)]} | {key: getattr(step, key) for key in _keys(type(step))}
+            for step in (self.decode, *self.steps)
+        ]
+
+    def to_toml(self) -> str:
+        lines = [f"format_version = {FORMAT_VERSION}"]
+        for table in self.tables():
+            # These numbers, booleans, lists and ASCII words are spelt alike in JSON and TOML.
+            lines += ["", "[[step]]", *(f"{k} = {json.dumps(v)}" for k, v in table.items())]
+        return "\n".join(lines) + "\n"
+
+
+def from_toml(text: str, origin: str) -> Recipe:
+    import tomllib
+
+    try:
+        document = tomllib.loads(text)
+        _check_keys(document, ["format_version", "step"])
+        if (version := document.get("format_version", 1)) != FORMAT_VERSION:
+            raise Error(
+                f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}",
+                hint="upgrade infer-cli",
+            )
+        tables = document.get("step")
+        if not isinstance(tables, list) or not tables:
+            raise Error("it has no [[step]]", hint="infer-cli inspect MODEL prints one to start from")
+        steps = [_step(number, table) for number, table in enumerate(tables, 1)]
+        decode = first if isinstance(first := steps[0], Decode) else Decode()
+        steps = [step for step in steps if step is not decode]
+        if any(isinstance(step, Decode) for step in steps):
+            raise Error("decode can only be the first step")
+    except (Error, tomllib.TOMLDecodeError) as error:
+        hint = error.hint if isinstance(error, Error) else None
+        raise Error(f"the recipe in {origin} is invalid: {error}", hint=hint) from None
+    return Recipe(decode, tuple(steps), origin)
+
+
+def _keys(kind: type[Transform]) -> list[str]:
+    return [field.name for field in fields(kind) if field.name not in _LIMITS]
+
+
+def _check_keys(table: Mapping[str, Any], known: list[str]) -> None:
+    for key in table:
+        if key not in known:
+            raise Error(f"unknown key {key!r}", hint=suggest(key, known))
+
+
+def _step(number: int, table: object) -> Transform:
+    try:
+        if not isinstance(table, dict) or not isinstance(op := table.get("op"), str):
+            raise Error("it needs an op", hint=f"write op = one of {', '.join(STEPS)}")
+        if op not in STEPS:
+            raise Error(f"unknown op {op!r}", hint=suggest(op, STEPS))
+        kind = STEPS[op]
+        _check_keys(table, ["op", *_keys(kind)])
+        for field in fields(kind):
+            if field.default is MISSING and field.name not in table:
+                raise Error(f"{op} needs {field.name}")
+        return kind(**{key: value for key, value in table.items() if key != "op"})
+    except Error as error:
+        raise Error(f"step {number}: {error}", hint=error.hint) from None

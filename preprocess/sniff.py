@@ -1,0 +1,58 @@
+"""What a file is, from its first bytes. Only the raster formats named here reach a decoder."""
+
+import re
+
+from infer_cli.errors import ImageError
+
+HEAD_BYTES = 512
+
+_BRANDS = rb"....ftyp(?:....){0,16}?"
+_FORMATS = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "WEBP": rb"RIFF....WEBP",
+    "AVIF": _BRANDS + rb"avi[fs]",
+    "HEIF": _BRANDS + rb"(?:hei[cxms]|hev[cx]|mif1|msf1)",
+    "GIF": rb"GIF8[79]a",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "BMP": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "JPEG2000": rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
+    "JXL": rb"\0\0\0\x0cJXL \r\n\x87\n|\xff\x0a",
+    "PPM": rb"P[1-6f]\s",
+    "ICO": rb"\0\0\x01\0[^\0]\0",
+    "QOI": rb"qoif",
+    "PSD": rb"8BPS",
+}
+_FORMAT = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), mark) for name, mark in _FORMATS.items()), re.DOTALL
+)
+
+_MARKUP = rb"(?i)(?:\xef\xbb\xbf)?\s*"
+_OTHER_FILES = {
+    "a Git LFS pointer, not the image: fetch it with git lfs pull": rb"version https://git-lfs",
+    "an HTML page, not an image: the download probably failed": (
+        _MARKUP + rb"(?:<[?!][^>]*>\s*)*<(?:!doctype html|html|head|body)"
+    ),
+    "an SVG vector drawing, not a raster image": _MARKUP + rb"(?=<).*<(?:!doctype )?svg",
+    "a PDF document, not a raster image": rb"%PDF-",
+    "a PostScript drawing, not a raster image": rb"%!PS|\xc5\xd0\xd3\xc6",
+    "a macOS companion file, not the image": rb"\0\x05\x16\x07",
+    "a camera raw file, which has to be developed first": rb"....ftypcrx |FUJIFILM|IIR[OS]|IIU\0",
+    "a video, not an image": rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI ",
+    "an archive, not an image": rb"PK\x03\x04|\x1f\x8b",
+    "zeros where the image should start: the file was probably never fully written": rb"\0+\Z",
+    "text, not an image": rb"(?:\xef\xbb\xbf)?[\t\n\r -~]+\Z",
+}
+
+
+def image_format(head: bytes) -> str:
+    """Name the format of a file that starts with `head`, or say what it is instead."""
+    if (match := _FORMAT.match(head)) and match.lastgroup:
+        return match.lastgroup
+    if not head:
+        raise ImageError("empty file", "empty")
+    for description, mark in _OTHER_FILES.items():
+        if re.match(mark, head, re.DOTALL):
+            raise ImageError(description, "not_an_image")
+    start = head[:8].hex(" ")
+    raise ImageError(f"not an image in a supported format (it starts {start})", "not_an_image")

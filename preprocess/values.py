@@ -1,0 +1,99 @@
+"""Transforms that change values or layout, and leave the geometry alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infer_cli.errors import Error
+from infer_cli.preprocess.checks import Array, hwc, number, numbers, one_of, store
+
+DTYPES = ("float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64")
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """(x - mean) / std in float32, on an HWC image. Straight after decoding, x is 0 to 255."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    def __post_init__(self) -> None:
+        store(self, mean=numbers("mean", self.mean), std=numbers("std", self.std))
+        if len(self.mean) != len(self.std) or min(self.std) <= 0:
+            raise Error(
+                f"cannot normalize with mean {list(self.mean)} and std {list(self.std)}",
+                hint="give one mean and one positive std per channel",
+            )
+
+    def __call__(self, image: Array) -> Array:
+        image = hwc(self, image)
+        if len(self.mean) not in (1, image.shape[2]):
+            raise Error(
+                f"the image has {image.shape[2]} channel(s), but mean has {len(self.mean)}",
+                hint="Normalize takes height x width x channels, so it comes before HWC2CHW",
+            )
+        mean, std = np.array([self.mean, self.std], np.float32)
+        result: Array = (image.astype(np.float32) - mean) / std
+        return result
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """x * rescale + shift, as float32."""
+
+    rescale: float
+    shift: float = 0.0
+
+    def __post_init__(self) -> None:
+        store(self, rescale=number("rescale", self.rescale), shift=number("shift", self.shift))
+
+    def __call__(self, image: Array) -> Array:
+        # MindSpore rounds once, with a fused multiply-add; float64 gives the same bits.
+        rescale, shift = float(np.float32(self.rescale)), float(np.float32(self.shift))
+        return (hwc(self, image).astype(np.float64) * rescale + shift).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class TypeCast:
+    """Convert to another element type. Fractions are dropped on the way to an integer."""
+
+    dtype: str
+
+    def __post_init__(self) -> None:
+        one_of("dtype", self.dtype, DTYPES)
+
+    def __call__(self, image: Array) -> Array:
+        return hwc(self, image).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class ConvertColor:
+    """From RGB to `bgr`, `gray` (one channel, as Pillow's "L"), or opaque `rgba` or `bgra`."""
+
+    to: str
+
+    def __post_init__(self) -> None:
+        one_of("colour order", self.to, ("bgr", "gray", "rgba", "bgra"))
+
+    def __call__(self, image: Array) -> Array:
+        image = hwc(self, image)
+        if image.shape[2] != 3:
+            raise Error(f"ConvertColor takes 3 channels, not {image.shape[2]}")
+        if self.to == "gray":
+            luma: Array = image @ np.array([[19595], [38470], [7471]], np.int32)
+            luma = (luma + 32768) >> 16 if image.dtype.kind in "iu" else luma / 65536
+            return luma.astype(image.dtype)
+        if self.to.startswith("bgr"):
+            image = image[:, :, ::-1]
+        if self.to.endswith("a"):
+            image = np.pad(image, ((0, 0), (0, 0), (0, 1)), constant_values=255)
+        return np.ascontiguousarray(image)
+
+
+@dataclass(frozen=True)
+class HWC2CHW:
+    """Move the channels first."""
+
+    def __call__(self, image: Array) -> Array:
+        return np.ascontiguousarray(hwc(self, image).transpose(2, 0, 1))
