@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from infer_cli import cache
 from infer_cli.errors import ModelError
 from infer_cli.formats import sniff
-from infer_cli.formats.locations import weights_file
+from infer_cli.formats.locations import LARGEST_SINGLE_FILE, check_length, weights_file
 from infer_cli.graph import Graph, Origin
 from infer_cli.models import sources
 
@@ -41,9 +41,21 @@ def _load_onnx(name: str, path: Path) -> Graph:
     main = cache.digest(cache.code_digest(), watch.digest([path]))
     summary = cache.memo(main, lambda: _summary_of(watch.verified(path), name))
     weights = [weights_file(path, location) for location in summary["external_files"]]
+    for file, needed in zip(weights, summary["external_files"].values()):
+        check_length(file, needed)
     digest = cache.digest(main, watch.digest(weights))
-    origin = Origin(name, "onnx", digest, lambda: watch.verified(path), (path, *weights))
-    return Graph(origin, summary)
+
+    def onnx() -> Path | bytes:
+        # onnxruntime refuses weights that a symlink takes elsewhere, so bring those in ourselves.
+        folder = path.parent.resolve()
+        linked = any(not file.resolve().is_relative_to(folder) for file in weights)
+        if not linked or summary["weight_bytes"] > LARGEST_SINGLE_FILE:
+            return watch.verified(path)
+        from infer_cli.formats.onnx_file import read_whole
+
+        return bytes(read_whole(watch.verified(path)).SerializeToString())
+
+    return Graph(Origin(name, "onnx", digest, onnx, (path, *weights)), summary)
 
 
 def _load_mindir(name: str, path: Path) -> Graph:

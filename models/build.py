@@ -19,8 +19,12 @@ def build(name: str, files: list[Path]) -> Draft:
     from_timm = "architecture" in config
     architecture = str(config.get("architecture" if from_timm else "model_type", "unknown"))
     try:
-        if not (timm_resnet.knows(architecture) if from_timm else architecture in ("resnet", "vit")):
-            raise Unsupported("only timm and transformers ResNets and transformers ViT are built in")
+        if not (
+            timm_resnet.knows(architecture) if from_timm else architecture in ("resnet", "vit")
+        ):
+            raise Unsupported(
+                "only timm and transformers ResNets and transformers ViT are built in"
+            )
         net = Layers(path for path in files if path.suffix == ".safetensors")
         if not any(map(net.has, ("fc", "fc.1", "classifier", "classifier.1"))):
             raise ModelError(

@@ -24,7 +24,7 @@ _TIMEOUT_SECONDS = 30
 def list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
     """Resolve a revision to a commit and its files; offline, to what has been downloaded."""
     try:
-        info = huggingface_hub.HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+        info = _client().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
     except Exception as error:  # Its HTTP client's errors come through unwrapped.
         for store in _stores():
             found = huggingface_hub.try_to_load_from_cache(repo, "config.json", store, revision)
@@ -45,7 +45,7 @@ def download(repo: str, commit: str, names: list[str]) -> Path:
             return _snapshot(str(found[0]), names[0])
     note(f"downloading {repo}")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    fetch = partial(huggingface_hub.hf_hub_download, repo, revision=commit, tqdm_class=_Bar)
+    fetch = partial(_client().hf_hub_download, repo, revision=commit, tqdm_class=_Bar)
     for store in filter(_is_writable, stores):
         try:
             paths = [str(fetch(name, cache_dir=store)) for name in names]
@@ -57,17 +57,25 @@ def download(repo: str, commit: str, names: list[str]) -> Path:
     )
 
 
+def _client() -> huggingface_hub.HfApi:
+    try:
+        huggingface_hub.get_token()
+    except OSError:  # A home that cannot be read holds no token, and public models need none.
+        return huggingface_hub.HfApi(token=False)
+    return huggingface_hub.HfApi()
+
+
 class _Bar(tqdm):  # type: ignore[type-arg]
     """A progress bar for a terminal, and for files large enough to need one."""
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         settings.pop("name", None)
-        shown = sys.stderr.isatty() and (settings.get("total") or 0) > 1 << 20
-        super().__init__(*args, **settings | {"disable": not shown})
+        settings["disable"] = not sys.stderr.isatty() or (settings.get("total") or 0) < 1 << 20
+        super().__init__(*args, **settings)
 
 
 def _stores() -> Iterator[Path]:
-    """The hub's usual cache, shared with other tools, and ours, which goes first if it was moved."""
+    """The hub's usual cache, which other tools share, and ours: first if it was moved."""
     usual = Path(huggingface_hub.constants.HF_HUB_CACHE)
     ours = [root / "hub" for root in cache.roots()]
     ours.insert(1 if os.environ.get("INFER_CLI_CACHE") else 0, usual)

@@ -14,6 +14,7 @@ DEFAULT = "resnet50"
 DOCUMENTS = ("config.json", "preprocessor_config.json")
 
 _GRAPH_SUFFIXES = (".onnx", ".mindir")
+_USUAL_GRAPHS = ["model.onnx", "onnx/model.onnx"]
 _HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:/([^@]+))?(?:@(.+))?")
 _SIDE_SUFFIXES = (".json", ".txt", ".yaml", ".yml", ".csv", ".names")
 
@@ -81,7 +82,7 @@ def _pinned(repo: str, commit: str, names: list[str]) -> Checkpoint:
 def _choose(name: str, listing: Collection[str]) -> list[str]:
     """Pick a model from a folder's files. Its weights or its graph come first."""
     graphs = sorted(n for n in listing if n.lower().endswith(_GRAPH_SUFFIXES))
-    graphs = [n for n in ("model.onnx", "onnx/model.onnx") if n in graphs][:1] or graphs
+    graphs = [n for n in _USUAL_GRAPHS if n in graphs][:1] or graphs
     weights = sorted(n for n in listing if re.fullmatch(r"[^/]*\.safetensors", n))
     weights = [n for n in weights if re.fullmatch(r"model(-\d+-of-\d+)?\.\w+", n)] or weights
     # A graph runs whatever its architecture, so it is the safer choice beside a checkpoint.
@@ -159,7 +160,7 @@ def _download_graph(repo: str, known: dict[str, Any]) -> None:
     path = hub.download(repo, known["commit"], names) / main
     if sniff.model_format(path) == "onnx":
         tensors = onnx_file.external_tensors(onnx_file.read_structure(path, str(main)))
-        weights = {str(main.parent / entries.get("location", "")) for _, entries in tensors}
+        weights = {str(main.parent / span.location) for _, span in tensors}
     else:
         variables = str(main).removesuffix("graph.mindir") + "variables/"
         weights = {n for n in known["listing"] if n.startswith(variables)}

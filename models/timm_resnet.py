@@ -50,7 +50,9 @@ class TimmResNet:
     def __call__(self, x: Value) -> Value:
         net, x = self._net, self._stem(x)
         reduction, dilation = 4, 1
-        for stage in itertools.takewhile(lambda s: net.has(f"layer{s}.0.conv1"), itertools.count(1)):
+        for stage in itertools.takewhile(
+            lambda s: net.has(f"layer{s}.0.conv1"), itertools.count(1)
+        ):
             stride, previous = 1 if stage == 1 else 2, dilation
             if reduction >= self._output_stride:
                 stride, dilation = 1, dilation * stride
@@ -88,7 +90,9 @@ class TimmResNet:
         if self._smoothing == "aa":
             return self._net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
         channels = x.dims[1] or 1
-        kernel = np.tile(np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16, (channels, 1, 1, 1))
+        kernel = np.tile(
+            np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16, (channels, 1, 1, 1)
+        )
         padded = self._net.op("Pad", x, ints(0, 0, 1, 1, 0, 0, 1, 1), mode="reflect")
         return self._net.op("Conv", padded, kernel, strides=[2, 2], group=channels)
 
@@ -126,15 +130,16 @@ class TimmResNet:
             return x
         return net.op("Mul", x, net.op("Sigmoid", gate))
 
-    def _shortcut(self, x: Value, name: str, stride: int, first_dilation: int, dilation: int) -> Value:
+    def _shortcut(
+        self, x: Value, name: str, stride: int, first_dilation: int, dilation: int
+    ) -> Value:
         net = self._net
         if net.has(f"{name}.0"):
             return self._unit(x, f"{name}.0", f"{name}.1", stride, first_dilation)
         if not net.has(f"{name}.1"):
             return x
-        if dilation > 1:  # timm pads this one with zeros that count in the average.
-            window = {"strides": [1, 1], "pads": [0, 0, 1, 1], "count_include_pad": 1}
-            x = net.op("AveragePool", x, kernel_shape=[2, 2], **window)
+        if dilation > 1:
+            x = net.op("AveragePool", x, kernel_shape=[2, 2], pads=[0, 0, 1, 1])
         elif stride > 1:
             x = net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
         return self._unit(x, f"{name}.1", f"{name}.2")

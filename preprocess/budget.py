@@ -1,9 +1,23 @@
 """A cap on the memory that all decoding threads hold together."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+
+_M_MMAP_THRESHOLD = -3
+
+
+@cache
+def return_large_blocks() -> None:
+    """Have glibc give freed pictures back at once. By default each thread keeps what it freed."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(AttributeError, OSError):
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 8 << 20)
 
 
 class Budget:

@@ -1,4 +1,4 @@
-"""The built-in recipes, each scaled to a given input. Their steps end in height x width x channels."""
+"""The built-in recipes, each scaled to a given input. They leave the channels last."""
 
 from collections.abc import Callable, Iterable
 from functools import partial

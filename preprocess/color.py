@@ -21,7 +21,7 @@ def to_8_bits(samples: Array, bits: int | None = None) -> Array:
     if samples.dtype.kind in "fb":
         scaled = np.nan_to_num(samples.astype(np.float32), copy=False).clip(0, 1)
         scaled *= 255
-        return np.rint(scaled, out=scaled).astype(np.uint8)
+        return np.asarray(np.rint(scaled, out=scaled), np.uint8)
     bits = bits or 8 * samples.itemsize - (samples.dtype.kind == "i")
     if bits < 8:
         return to_8_bits(samples / np.float32(2**bits - 1))

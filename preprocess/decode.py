@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from PIL import Image, ImageFile
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.preprocess import color, jpeg_end, readers, sniff
-from infer_cli.preprocess.budget import Budget
+from infer_cli.preprocess.budget import Budget, return_large_blocks
 from infer_cli.preprocess.checks import Array, Size, listed, one_of, store, whole
 from infer_cli.preprocess.picture import Picture
 
@@ -26,6 +27,7 @@ MAX_BYTES = 1 << 30
 _FILE_MEMORY = Budget(256 << 20)
 _PIXEL_MEMORY = Budget(1 << 30)
 _NEGLIGIBLE_BYTES = 4 << 20
+_LARGE_BYTES = 32 << 20
 
 # Formats whose libraries keep buffers of their own beside Pillow's.
 _BYTES_PER_PIXEL = {"WEBP": 20, "AVIF": 24, "HEIF": 24, "JPEG2000": 28}
@@ -171,6 +173,8 @@ class _Decoding:
         readers.allow_pixels(width * height)
         if (cost := int(width * height * bytes_per_pixel)) > _NEGLIGIBLE_BYTES:
             self.held.enter_context(_PIXEL_MEMORY.borrow(cost))
+        if cost > _LARGE_BYTES:
+            return_large_blocks()
 
     def _jpeg(self) -> Picture:
         image = self._open(self.file)
@@ -265,10 +269,14 @@ def _explain(error: Exception, name: str, file: IO[bytes], file_size: int) -> Im
         return ImageError(f"not enough memory to decode this {name}", "too_large")
     if isinstance(error, Image.DecompressionBombError):
         return ImageError(f"this {name} is over the pixel limit (see --max-pixels)", "too_large")
+    ran_out = file.tell() >= file_size and isinstance(
+        error, IndexError | struct.error | SyntaxError
+    )
     file.seek(0)
     head = file.read(8)
     if (
-        isinstance(error, EOFError)
+        ran_out
+        or isinstance(error, EOFError)
         or re.search("(?i)truncat|end of file|not enough (image )?data", str(error))
         or (name == "WEBP" and int.from_bytes(head[4:], "little") + 8 > file_size)
     ):

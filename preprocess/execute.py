@@ -30,7 +30,8 @@ class Execute:
                 raise Error(f"{step!r} is not a transform", hint="a step looks like Resize(256)")
         self._shortcuts = shortcuts
         resizes = [(i, s) for i, s in enumerate(self._steps) if isinstance(s, Resize)]
-        at, self._resize = resizes[0] if resizes else (len(self._steps), None)
+        at = resizes[0][0] if resizes else len(self._steps)
+        self._resize = resizes[0][1] if resizes else None
         self._head, self._tail = self._steps[:at], self._steps[at + 1 :]
         moving = (s for s in self._tail if not isinstance(s, (*_PER_VALUE, ConvertColor)))
         self._crop = crop if isinstance(crop := next(moving, None), CenterCrop) else None

@@ -28,7 +28,7 @@ class _Axis(NamedTuple):
 
 
 class _Taps(NamedTuple):
-    index: Array
+    positions: Array
     """Source positions: taps x outputs."""
     weight: Array
     """Their float32 weights, in the same shape."""
@@ -50,17 +50,17 @@ def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Ar
         rows, columns = _linear(y, name, pin_edges=False), _linear(x, name, pin_edges=True)
 
     # Fetch only the rows and the span of columns that some tap reads.
-    needed, position = np.unique(rows.index, return_inverse=True)
-    left, right = int(columns.index.min()), int(columns.index.max()) + 1
+    needed, position = np.unique(rows.positions, return_inverse=True)
+    left, right = int(columns.positions.min()), int(columns.positions.max()) + 1
     pixels = _fetch(source, needed, left, right)
-    rows = _Taps(position.reshape(rows.index.shape), rows.weight)
-    columns = _Taps(columns.index - left, columns.weight)
+    rows = _Taps(position.reshape(rows.positions.shape), rows.weight)
+    columns = _Taps(columns.positions - left, columns.weight)
 
     if name == "nearest":
-        return pixels.take(rows.index[0], 0).take(columns.index[0], 1)
+        return pixels.take(rows.positions[0], 0).take(columns.positions[0], 1)
     if pixels.dtype != np.uint8:
         blended = _down(_across(pixels.astype(np.float32), columns), rows)
-        return (blended if pixels.dtype.kind == "f" else np.rint(blended)).astype(pixels.dtype)
+        return np.asarray(blended if pixels.dtype.kind == "f" else np.rint(blended), pixels.dtype)
     if averaging:
         flat = _average(pixels, rows, columns, y.scale, x.scale)
     elif name == "cubic":
@@ -78,7 +78,7 @@ def _fetch(source: Array | Picture, rows: Array, left: int, right: int) -> Array
         return source[rows, left:right]
     top, bottom = int(rows[0]), int(rows[-1]) + 1
     if bottom - top < 4 * len(rows):
-        return source.pixels(source.image.crop((left, top, right, bottom)))[rows - top]
+        return source.pixels(source.image.crop((left, top, right, bottom))).take(rows - top, 0)
     # Most of a large photograph's rows are never read, and need not be copied out of Pillow.
     lines = (source.image.crop((left, row, right, row + 1)) for row in rows.tolist())
     return np.concatenate([source.pixels(line) for line in lines])
@@ -107,15 +107,16 @@ def _average(pixels: Array, rows: _Taps, columns: _Taps, y_scale: float, x_scale
     """Average 8-bit pixels. OpenCV sums whole blocks in integers, and rounds 2 x 2 ones up."""
     if max(abs(y_scale - round(y_scale)), abs(x_scale - round(x_scale))) >= np.finfo(float).eps:
         return np.rint(_down(_across(pixels, columns), rows))
-    rows, columns = (_Taps(t.index, (t.weight > 0).astype(np.int32)) for t in (rows, columns))
+    rows, columns = (_Taps(t.positions, (t.weight > 0).astype(np.int32)) for t in (rows, columns))
     total = _down(_across(pixels, columns), rows)
     if round(y_scale) == round(x_scale) == 2:
-        return (total + 2) >> 2
-    return np.rint(total.astype(np.float32) * np.float32(1 / (round(y_scale) * round(x_scale))))
+        return np.asarray((total + 2) >> 2)
+    share = np.float32(1 / (round(y_scale) * round(x_scale)))
+    return np.asarray(np.rint(total.astype(np.float32) * share))
 
 
 def _fixed(taps: _Taps) -> _Taps:
-    return _Taps(taps.index, np.rint(taps.weight * _ONE).astype(np.int32))
+    return _Taps(taps.positions, np.rint(taps.weight * _ONE).astype(np.int32))
 
 
 def _taps(axis: _Axis, first: Array, weights: list[Array] | Array) -> _Taps:

@@ -13,7 +13,16 @@ from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescal
 FORMAT_VERSION = 1
 
 Transform = (
-    Decode | Resize | CenterCrop | Crop | Pad | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
+    Decode
+    | Resize
+    | CenterCrop
+    | Crop
+    | Pad
+    | ConvertColor
+    | Rescale
+    | Normalize
+    | TypeCast
+    | HWC2CHW
 )
 
 STEPS: dict[str, type[Transform]] = {
@@ -71,7 +80,9 @@ def from_toml(text: str, origin: str) -> Recipe:
             )
         tables = document.get("step")
         if not isinstance(tables, list) or not tables:
-            raise Error("it has no [[step]]", hint="infer-cli inspect MODEL prints one to start from")
+            raise Error(
+                "it has no [[step]]", hint="infer-cli inspect MODEL prints one to start from"
+            )
         steps = [_step(number, table) for number, table in enumerate(tables, 1)]
         decode = first if isinstance(first := steps[0], Decode) else Decode()
         steps = [step for step in steps if step is not decode]

@@ -60,7 +60,9 @@ def at_least_one(finder: Finder) -> Iterator[Source]:
     """Check that there is something to do, before a model is downloaded for it."""
     sources = iter(finder)
     if (first := next(sources, None)) is None:
-        passed = f" ({plural(finder.passed_over, 'file')} passed over)" if finder.passed_over else ""
+        passed = (
+            f" ({plural(finder.passed_over, 'file')} passed over)" if finder.passed_over else ""
+        )
         raise Error(
             f"no images found{passed}",
             hint="folders are searched by extension; a file that you name is always tried",

@@ -50,7 +50,9 @@ class Loop:
         self.first = list(itertools.islice(sources, horizon))
         """The first sources, which tell whether there is little to do."""
         self._sources = itertools.chain(self.first, sources)
-        batches = math.ceil(len(self.first) / self.batch_size) if len(self.first) < horizon else None
+        batches = (
+            math.ceil(len(self.first) / self.batch_size) if len(self.first) < horizon else None
+        )
         # Waking other threads would cost a small model more than they save.
         small = planning.is_small(task)
         self.streams = self.threads if small else planning.stream_count(batches, self.threads)

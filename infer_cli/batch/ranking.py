@@ -13,7 +13,9 @@ def rank(task: Task, rows: Array, top_k: int) -> list[Ranking | None]:
     """The best classes of each row, or None for a row that is not all numbers."""
     labels = task.labels
     if task.output.meaning == "indices":
-        return [tuple(Prediction(i, labels[i], None) for i in row) for row in rows[:, :top_k].tolist()]
+        return [
+            tuple(Prediction(i, labels[i], None) for i in row) for row in rows[:, :top_k].tolist()
+        ]
     values = rows.astype(np.float64)
     peak = values.max(1, keepdims=True)  # NaN if any is.
     best = values.argmax(1)[:, None] if top_k == 1 else np.argsort(-values, 1, "stable")[:, :top_k]

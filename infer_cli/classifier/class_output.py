@@ -121,13 +121,15 @@ def _other_kind(graph: Graph, has_vectors: bool) -> str:
 def _rows(tensor: TensorInfo, keys: tuple[str | int, ...], value: Any, count: int) -> Array:
     array = np.array([[row[key] for key in keys] for row in value]) if keys else np.asarray(value)
     per_image = array.shape[1:] if array.shape[:1] == (count,) else array.shape
-    if not array.size or sum(size > 1 for size in per_image) > 1 or (
-        count > 1 and array.shape[:1] != (count,)
+    if (
+        not array.size
+        or sum(size > 1 for size in per_image) > 1
+        or (count > 1 and array.shape[:1] != (count,))
     ):
         raise ModelError(
             f"for {count} image(s) the output {tensor.name} has shape {shape_text(array.shape)}, "
-            "which is not one score per class for each",
-            hint="this may be a segmentation or detection model; infer-cli run takes any graph",
+            "which is not one score per class: it seems to be a segmentation or detection model",
+            hint="infer-cli run takes any graph",
         )
     return array.reshape(count, -1)
 

@@ -26,7 +26,9 @@ def describe(graph: Graph, choices: Choices) -> dict[str, Any]:
         "parameters": summary["parameters"],
         "inputs": [_tensor(tensor) for tensor in graph.inputs],
         "outputs": [_tensor(tensor) for tensor in graph.outputs],
-        "operators": json.loads(metadata["mindspore.operators"]) if is_mindir else summary["operators"],
+        "operators": json.loads(metadata["mindspore.operators"])
+        if is_mindir
+        else summary["operators"],
         "onnx_operators": summary["operators"],
         **dict.fromkeys(_PARTS),
         "problems": [],
@@ -102,7 +104,10 @@ def to_text(found: dict[str, Any]) -> str:
         rows.append(("classes", f"{count}, as {head['output_holds']} in {head['output']}"))
         rows.append(("scores", head["scores"]))
     if labels := found["labels"]:
-        names = [*labels["names"][:_LABELS_SHOWN], *["..."] * (len(labels["names"]) > _LABELS_SHOWN)]
+        names = [
+            *labels["names"][:_LABELS_SHOWN],
+            *["..."] * (len(labels["names"]) > _LABELS_SHOWN),
+        ]
         rows.append(("labels", _origin(labels) + (f": {'; '.join(names)}" if names else "")))
     rows += [("problem", problem) for problem in found["problems"]]
     if recipe := found["recipe"]:

@@ -13,11 +13,9 @@ from infer_cli.classifier.task import Choices, Task
 from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.draft import append_external
+from infer_cli.formats.locations import LARGEST_SINGLE_FILE
 from infer_cli.graph import Graph
 from infer_cli.notes import note
-
-LARGEST_SINGLE_FILE = 2_000_000_000
-"""Bytes of weights. This leaves room under protobuf's 2 GiB for the graph."""
 
 
 def weights_path(path: Path) -> Path:

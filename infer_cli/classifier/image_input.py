@@ -99,5 +99,7 @@ def _other_kind(graph: Graph) -> str | None:
         return None if square or _is_one_image(shape) else "a model of audio or other sequences"
     if len(shape) > 4:
         return "a model of videos or volumes"
-    flat = math.isqrt(shape[-1] or 0) ** 2 == shape[-1] and (shape[-1] or 0) > 64 if shape else False
+    flat = (
+        math.isqrt(shape[-1] or 0) ** 2 == shape[-1] and (shape[-1] or 0) > 64 if shape else False
+    )
     return "a model of flattened pixels" if flat else "a model of tables, audio or other vectors"

@@ -59,7 +59,9 @@ def labels_from(document: Any, origin: str) -> Labels:
     matches = [_WITH_SYNSET.fullmatch(name) for name in names]
     if matches.count(None) <= spare:
         synsets = [match[1] if match else "" for match in matches]
-        return Labels([_unquoted(m[2]) if m else n for m, n in zip(matches, names)], origin, synsets)
+        return Labels(
+            [_unquoted(m[2]) if m else n for m, n in zip(matches, names)], origin, synsets
+        )
     return Labels(names, origin)
 
 
@@ -142,7 +144,9 @@ def _from_table(lines: list[str]) -> Sequence[str] | Mapping[int, str] | None:
             header = [cell.lower() for cell in row]
             named = [n for n, cell in enumerate(header) if _NAME_COLUMN.fullmatch(cell)]
             body = rows[at + 1 :]
-            if len(header) < 2 or not named or not body or min(map(len, body)) <= max(named):
+            if len(header) < 2 or any(map(str.isdecimal, header)):
+                continue
+            if not named or not body or min(map(len, body)) <= max(named):
                 continue
             numeric = [
                 n

@@ -34,7 +34,9 @@ def resolve_recipe(model: Belongings, choice: str | os.PathLike[str] | None) -> 
     else:
         raise Error(f"there is no recipe {choice!r}", hint=suggest(choice, RECIPES))
     if image.tensor.dtype == np.uint8:  # Such a model scales its pixels itself.
-        raw = [step for step in recipe.steps if not isinstance(step, Normalize | Rescale | TypeCast)]
+        raw = [
+            step for step in recipe.steps if not isinstance(step, Normalize | Rescale | TypeCast)
+        ]
         recipe = replace(recipe, steps=tuple(raw))
     return _fitted(recipe, image)
 
@@ -91,7 +93,9 @@ def _fitted(recipe: Recipe, image: ImageInput) -> Recipe:
                 steps.append(ConvertColor("rgba"))
             trial = sample(replace(recipe, steps=tuple(steps)))
     except Error as error:
-        raise Error(f"the recipe ({recipe.origin}) cannot be used: {error}", hint=error.hint) from None
+        raise Error(
+            f"the recipe ({recipe.origin}) cannot be used: {error}", hint=error.hint
+        ) from None
     dtype = image.tensor.dtype
     if dtype == np.int8 and trial.dtype != dtype:
         raise Error(

@@ -90,7 +90,9 @@ class Task:
         if found.guessed:
             note("the labels are a guess (ImageNet's, from the class count); choose with --labels")
         spare_last = self.graph._origin.format == "mindir"
-        found, said = labels.aligned(found, self.output.classes, self.choices.label_offset, spare_last)
+        found, said = labels.aligned(
+            found, self.output.classes, self.choices.label_offset, spare_last
+        )
         if said:
             note(said)
         return found
@@ -127,7 +129,11 @@ class Task:
 
     def stack(self, samples: Sequence[Array], size: int) -> Array:
         """Make a batch of `size`, repeating the last sample to fill it."""
-        batch = samples[0] if size == 1 else np.stack([*samples, *samples[-1:] * (size - len(samples))])
+        batch = (
+            samples[0]
+            if size == 1
+            else np.stack([*samples, *[samples[-1]] * (size - len(samples))])
+        )
         return batch.reshape(self.image.batch_shape(size, samples[0].shape))
 
     @cached_property

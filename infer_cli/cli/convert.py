@@ -9,7 +9,12 @@ from infer_cli.cli import console, options
 @click.command()
 @click.argument("model")
 @click.option(
-    "-o", "--output", type=options.FILE, required=True, metavar="OUT.onnx", help="The file to write."
+    "-o",
+    "--output",
+    type=options.FILE,
+    required=True,
+    metavar="OUT.onnx",
+    help="The file to write.",
 )
 @options.key_file
 @options.recipe

@@ -39,7 +39,9 @@ def _color(context: click.Context, option: click.Parameter, value: str | None) -
     try:
         if re.fullmatch(r"[\d ]+,[\d ]+,[\d ]+", value):
             return tuple(map(int, value.split(",")))
-        return ImageColor.getrgb(f"#{value}" if re.fullmatch("[0-9a-fA-F]{6}", value) else value)[:3]
+        return ImageColor.getrgb(f"#{value}" if re.fullmatch("[0-9a-fA-F]{6}", value) else value)[
+            :3
+        ]
     except ValueError:
         raise click.BadParameter(f"{value!r} is not a colour such as black or '#808080'") from None
 
@@ -89,7 +91,10 @@ recipe = together(
 
 limits = together(
     click.option(
-        "--max-pixels", metavar="N", callback=_amount, help="Refuse larger pictures. By default 300M."
+        "--max-pixels",
+        metavar="N",
+        callback=_amount,
+        help="Refuse larger pictures. By default 300M.",
     ),
     click.option(
         "--max-bytes", metavar="N", callback=_amount, help="Refuse larger files. By default 1GiB."

@@ -32,7 +32,7 @@ class Cpu(Device):
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
         options = runtime.session_options(config, optimize=True)
-        if export_to:
+        if export_to and runtime.can_open(export_to):
             options.optimized_model_filepath = str(export_to / _EXPORT)
             # In a file of their own the weights are mapped on reload, not parsed and copied.
             options.add_session_config_entry(

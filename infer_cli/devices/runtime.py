@@ -18,6 +18,11 @@ VERSION: str = onnxruntime.__version__
 _FATAL_ONLY = 4  # Errors reach us as exceptions, and need not be logged as well.
 
 
+def can_open(path: Path) -> bool:
+    """onnxruntime takes only names that are UTF-8."""
+    return os.fsencode(path).decode(errors="replace") == str(path)
+
+
 def session_options(config: Config, optimize: bool) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -33,12 +38,11 @@ def session_options(config: Config, optimize: bool) -> Any:
 class Session(Executable):
     def __init__(self, graph: Graph, model: Path | bytes, options: Any, provider: str) -> None:
         self._output_names = [output.name for output in graph.outputs]
-        source = model if isinstance(model, bytes) else os.fsencode(model).decode(errors="replace")
-        if isinstance(model, Path) and source != str(model):  # onnxruntime takes only UTF-8 names.
-            source = graph.to_onnx().SerializeToString()
+        if isinstance(model, Path) and not can_open(model):
+            model = graph.to_onnx().SerializeToString()
         try:
             self._session = onnxruntime.InferenceSession(
-                source, options, providers=[provider], enable_fallback=False
+                model, options, providers=[provider], enable_fallback=False
             )
         except Exception as error:  # Its exceptions share no base of their own.
             raise _explain_load_failure(graph, error) from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from infer_cli import __version__
 from infer_cli.errors import ModelError
 from infer_cli.formats.fusion import fuse, reads
-from infer_cli.formats.onnx_file import LARGEST_MESSAGE
+from infer_cli.formats.locations import LARGEST_SINGLE_FILE
 from infer_cli.formats.tape import IR_VERSION, OPSET, Array, Branch, Node, Tape, Value, type_code
 
 _LARGEST_INLINE = 1024
@@ -57,7 +57,7 @@ class Draft:
 
     def serialized(self) -> bytes:
         """The whole model as one message."""
-        if sum(array.nbytes for array in self._weights().values()) > LARGEST_MESSAGE - (1 << 24):
+        if sum(array.nbytes for array in self._weights().values()) > LARGEST_SINGLE_FILE:
             raise ModelError(
                 "a model over 2 GB has to be converted on disk",
                 hint="that needs a writable cache (INFER_CLI_CACHE) and an unencrypted export",
@@ -94,20 +94,20 @@ def append_external(
 
 
 def _graph(nodes: list[Node], inputs: list[Value], outputs: list[Value]) -> onnx.GraphProto:
-    protos = [
-        helper.make_node(
-            node.operator,
-            [value.name if value else "" for value in node.inputs],
-            [value.name for value in node.outputs],
-            f"{node.layer}/{node.outputs[0].name}",
-            **{
-                name: _graph(value.nodes, [], value.outputs) if isinstance(value, Branch) else value
-                for name, value in node.attributes.items()
-            },
-        )
-        for node in nodes
-    ]
+    protos = [_node(node) for node in nodes]
     return helper.make_graph(protos, "main", [*map(_info, inputs)], [*map(_info, outputs)])
+
+
+def _node(node: Node) -> onnx.NodeProto:
+    attributes: dict[str, Any] = {
+        name: _graph(value.nodes, [], value.outputs) if isinstance(value, Branch) else value
+        for name, value in node.attributes.items()
+    }
+    inputs = [value.name if value else "" for value in node.inputs]
+    outputs = [value.name for value in node.outputs]
+    return helper.make_node(
+        node.operator, inputs, outputs, f"{node.layer}/{outputs[0]}", **attributes
+    )
 
 
 def _info(value: Value) -> onnx.ValueInfoProto:

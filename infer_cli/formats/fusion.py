@@ -1,10 +1,10 @@
 """Folding padding, biases and batch normalisation into their neighbours.
 
-    Conv(Pad(x, 0), w)             = Conv(x, w), with larger pads
-    MaxPool(Pad(x, 0))             = MaxPool(x), with larger pads, when x >= 0
-    Conv(x, w) + b                 = Conv(x, w, b), and the same for Gemm
-    BatchNormalization(Conv(x, w, b), g, beta, mean, var)
-                                   = Conv(x, w * s, (b - mean) * s + beta), s = g / sqrt(var + eps)
+Conv(Pad(x, 0), w)             = Conv(x, w), with larger pads
+MaxPool(Pad(x, 0))             = MaxPool(x), with larger pads, when x >= 0
+Conv(x, w) + b                 = Conv(x, w, b), and the same for Gemm
+BatchNormalization(Conv(x, w, b), g, beta, mean, var)
+                               = Conv(x, w * s, (b - mean) * s + beta), s = g / sqrt(var + eps)
 """
 
 from collections import Counter

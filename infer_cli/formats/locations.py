@@ -4,6 +4,9 @@ from pathlib import Path, PureWindowsPath
 
 from infer_cli.errors import ModelError
 
+LARGEST_SINGLE_FILE = 2_000_000_000
+"""Bytes of weights. This leaves room for the graph under protobuf's limit of 2 GiB."""
+
 
 def weights_file(model: Path, location: str) -> Path:
     """Find the file that a model names, which has to be in or under the model's folder.
@@ -25,16 +28,17 @@ def weights_file(model: Path, location: str) -> Path:
     return path
 
 
-def read_span(path: Path, offset: int, length: int | None, what: str) -> bytes:
-    """Read part of a weights file, once it is known to be there."""
-    size = path.stat().st_size
-    length = size - offset if length is None else length
-    if offset < 0 or length < 0 or offset + length > size:
+def check_length(path: Path, needed: int) -> None:
+    if (size := path.stat().st_size) < needed:
         raise ModelError(
-            f"{path} is cut off: {what} needs bytes {offset:,} to {offset + length:,}, "
-            f"but the file has {size:,}",
+            f"{path} is cut off: it has {size:,} bytes, and the model needs {needed:,}",
             hint="copy or download it again",
         )
+
+
+def read_span(path: Path, offset: int, length: int) -> bytes:
+    """Read part of a weights file, once it is known to be there."""
+    check_length(path, offset + length)
     with open(path, "rb") as file:
         file.seek(offset)
         return file.read(length)

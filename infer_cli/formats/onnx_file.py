@@ -1,22 +1,33 @@
 """Reading ONNX files."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.locations import read_span, weights_file
 
-LARGEST_MESSAGE = 2**31 - 1  # Protobuf's limit.
+_LARGEST_MESSAGE = 2**31 - 1  # Protobuf's limit.
+
+
+class Span(NamedTuple):
+    """Where an external tensor's bytes are."""
+
+    location: str
+    offset: int
+    length: int
 
 
 def read_structure(source: Path | bytes, name: str) -> onnx.ModelProto:
     """Parse a model, leaving any external weights where they are."""
     model = onnx.ModelProto()
     try:
-        if isinstance(source, Path) and source.stat().st_size > LARGEST_MESSAGE:
+        if isinstance(source, Path) and source.stat().st_size > _LARGEST_MESSAGE:
             raise DecodeError
         model.ParseFromString(source.read_bytes() if isinstance(source, Path) else source)
         if not model.graph.output or not model.opset_import:
@@ -32,16 +43,10 @@ def read_structure(source: Path | bytes, name: str) -> onnx.ModelProto:
 def read_whole(source: Path | bytes) -> onnx.ModelProto:
     """Parse a model and bring its weights in. Unlike onnx.load, this follows symlinks."""
     model = read_structure(source, str(source) if isinstance(source, Path) else "the model")
-    for tensor, entries in external_tensors(model):
+    for tensor, span in external_tensors(model):
         if not isinstance(source, Path):
             raise ModelError("a model in memory cannot have external weights")
-        path = weights_file(source, entries.get("location", ""))
-        try:
-            offset = int(entries.get("offset", 0))
-            length = int(entries["length"]) if "length" in entries else None
-        except ValueError:
-            raise ModelError(f"{source} is damaged: {tensor.name} is at {entries}") from None
-        tensor.raw_data = read_span(path, offset, length, tensor.name)
+        tensor.raw_data = read_span(weights_file(source, span.location), span.offset, span.length)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
     return model
@@ -72,10 +77,30 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from (tensor.values, tensor.indices)
 
 
-def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, dict[str, str]]]:
+def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, Span]]:
     for tensor in tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            yield tensor, {text(entry.key): text(entry.value) for entry in tensor.external_data}
+            entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+            offset, length = entries.get("offset") or "0", entries.get("length")
+            if not offset.isdecimal() or not (length or "0").isdecimal():
+                raise ModelError(f"the model is damaged: {text(tensor.name)} is at {entries}")
+            size = int(length) if length else byte_count(tensor)
+            yield tensor, Span(entries.get("location", ""), int(offset), size)
+
+
+def dtype(code: int) -> np.dtype[Any]:
+    """NumPy's type for one of ONNX's; `object` for what is no tensor of numbers."""
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        return np.dtype(object)
+
+
+def byte_count(tensor: onnx.TensorProto) -> int:
+    count, kind = math.prod(tensor.dims), dtype(tensor.data_type)
+    return (
+        (count + 1) // 2 if "int4" in kind.name or "float4" in kind.name else count * kind.itemsize
+    )
 
 
 def text(value: str | bytes) -> str:

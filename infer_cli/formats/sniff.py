@@ -51,9 +51,7 @@ _OTHERS = (
         f"load it into its network, then run {_EXPORT_MINDIR}",
         suffixes=(".ckpt",),
     ),
-    _Other(
-        "an Ascend AIR graph", f"export the network with {_EXPORT_MINDIR}", suffixes=(".air",)
-    ),
+    _Other("an Ascend AIR graph", f"export the network with {_EXPORT_MINDIR}", suffixes=(".air",)),
     _Other(
         "a TensorFlow or Keras model",
         "convert it to ONNX with tf2onnx",

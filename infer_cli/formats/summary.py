@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from infer_cli.formats.onnx_file import external_tensors, nodes, tensors, text
+from infer_cli.formats.onnx_file import byte_count, dtype, external_tensors, nodes, tensors, text
 
 # Operators whose result is the same kind of score as their first input.
 _KEEPS_MEANING = {
@@ -31,6 +31,7 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
     graph = model.graph
     constants = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     functions = {(function.domain, function.name) for function in model.functions}
+    ends = [(span.offset + span.length, span.location) for _, span in external_tensors(model)]
     summary: dict[str, Any] = {
         "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
         "ir_version": model.ir_version,
@@ -42,11 +43,9 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
             for node in nodes(model)
             if node.domain and (node.domain, node.op_type) not in functions
         ],
-        "external_files": sorted({e.get("location", "") for _, e in external_tensors(model)}),
+        "external_files": {location: end for end, location in sorted(ends)},
         "parameters": sum(math.prod(tensor.dims) for tensor in tensors(model)),
-        "weight_bytes": sum(
-            math.prod(tensor.dims) * _dtype(tensor.data_type).itemsize for tensor in tensors(model)
-        ),
+        "weight_bytes": sum(map(byte_count, tensors(model))),
     }
     walk = _Walk(model, constants)
     summary["inputs"] = [
@@ -58,16 +57,9 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
     return summary
 
 
-def _dtype(code: int) -> Any:
-    try:
-        return onnx.helper.tensor_dtype_to_np_dtype(code)
-    except KeyError:
-        return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.STRING)
-
-
 def _value(value: onnx.ValueInfoProto) -> dict[str, Any]:
-    dtype = _dtype(value.type.tensor_type.elem_type).name
-    return {"name": text(value.name), "dtype": dtype, "shape": _shape(value)}
+    kind = dtype(value.type.tensor_type.elem_type)
+    return {"name": text(value.name), "dtype": kind.name, "shape": _shape(value)}
 
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | None] | None:

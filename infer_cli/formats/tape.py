@@ -1,9 +1,10 @@
 """A small builder of ONNX graphs that knows each value's type and shape as it goes."""
 
 import itertools
+import math
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -15,6 +16,8 @@ from infer_cli.graph import Shape
 # Pinned: onnx stamps its own newest versions, which the installed runtime may not read yet.
 OPSET = 20
 IR_VERSION = 9
+
+_MOST_ELEMENTS = 1 << 30
 
 Array = NDArray[Any]
 
@@ -76,9 +79,9 @@ class Tape:
     """The name given to the nodes being added."""
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
-    def branch(self) -> "Tape":
+    def branch(self) -> Self:
         """A tape for a subgraph, which may use this one's values."""
-        return Tape([], self.layer, self._numbers)
+        return type(self)([], self.layer, self._numbers)
 
     def value(self, dtype: DTypeLike, shape: Shape | None) -> Value:
         return Value(f"v{next(self._numbers)}", np.dtype(dtype), shape)
@@ -139,7 +142,9 @@ def _infer(
         if x.constant is not None and x.constant.size <= 64
     }
     try:
-        node = helper.make_node(operator, [x.name if x else "" for x in inputs], names, **attributes)
+        node = helper.make_node(
+            operator, [x.name if x else "" for x in inputs], names, **attributes
+        )
         found = onnx.shape_inference.infer_node_outputs(
             _schema(operator),
             node,
@@ -155,7 +160,8 @@ def _infer(
     results = []
     for tensor in types:
         dims = [d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim]
-        if any(size is not None and size < 0 for size in dims):
+        known = [size for size in dims if size is not None]
+        if min(known, default=0) < 0 or math.prod(known) > _MOST_ELEMENTS:
             raise InvalidGraph(f"{operator} would give the shape {dims}")
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         results.append((dtype, tuple(dims) if tensor.HasField("shape") else None))

@@ -31,7 +31,14 @@ def discover(what: str, model: Belongings) -> Any:
             if hasattr(family, what) and (found := getattr(family, what)(model)) is not None:
                 return found
         # These documents are other people's, and can hold anything in any place.
-        except (Error, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        except (
+            Error,
+            TypeError,
+            ValueError,
+            LookupError,
+            AttributeError,
+            ArithmeticError,
+        ) as error:
             reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             hint = error.hint if isinstance(error, Error) else None
             raise Error(

@@ -49,7 +49,7 @@ def _steps(name: str, given: dict[str, Any], before: list[Transform]) -> list[Tr
         case "CenterCrop":
             return [geometry.CenterCrop(given["size"])]
         case "Crop":
-            top, left = given["coordinates"]
+            left, top = given["coordinates"]  # The other way round from Python's argument.
             return [geometry.Crop(top, left, given["size"])]
         case "Pad" if given["padding_mode"] == 0:
             left, top, right, bottom = (given["padding"] * 4)[:4]

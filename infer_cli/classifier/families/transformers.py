@@ -41,7 +41,7 @@ _PROCESSORS: dict[str, dict[str, Any]] = {
     "bit": {"resample": 3, **_SHORT, **_CROP, **_CLIP},
     "clip": {"resample": 3, **_SHORT, **_CROP, **_CLIP},
     "segformer": {"size": 512, **_IMAGENET},
-    "pvt": _IMAGENET,
+    "pvt": {"resample": 3, **_IMAGENET},
 }
 _BY_MODEL_TYPE = {"resnet": "convnext", "regnet": "convnext", "cvt": "convnext", "dinov2": "bit"}
 _BY_MODEL_TYPE |= {"convnextv2": "convnext", "swin": "vit", "swinv2": "vit"}
@@ -61,7 +61,7 @@ def recipe(model: Belongings) -> Recipe | None:
         origin = f"ViT's defaults, as there is only {config_origin}"
     settings = {"size": 224, "resample": 2, "square": True} | _PROCESSORS.get(kind, {})
     settings |= {key: value for key, value in given.items() if value is not None}
-    steps = _geometry(kind, settings) if given else [Resize(model.image.size, "pillow-bilinear")]
+    steps = _geometry(kind, settings) if given else []
     if not steps:
         steps = [Resize(model.image.size, "pillow-bilinear")]
     if model.image.channels == 1:

@@ -5,7 +5,13 @@ import re
 from infer_cli.classifier.families.belongings import Belongings
 from infer_cli.classifier.label_files import parse_labels
 from infer_cli.classifier.labels import Labels
-from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, PILLOW_DECODE, builtin, normalize
+from infer_cli.preprocess.builtin import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    PILLOW_DECODE,
+    builtin,
+    normalize,
+)
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe
 
@@ -16,7 +22,9 @@ def recipe(model: Belongings) -> Recipe | None:
     metadata, image = model.metadata, model.image
     if metadata.get("task") == "classify":
         sides = [int(side) for side in re.findall(r"\d+", metadata.get("imgsz", ""))] or image.size
-        steps = builtin("ultralytics", image.fixed_size or (sides[0], sides[-1]), image.channels).steps
+        steps = builtin(
+            "ultralytics", image.fixed_size or (sides[0], sides[-1]), image.channels
+        ).steps
         return Recipe(PILLOW_DECODE, steps, SOURCE)
     if {"stride", "names"} <= set(metadata) and "task" not in metadata and image.channels == 3:
         # YOLOv5 crops the middle square and then resizes it, which this nearly equals.

@@ -1,0 +1,1 @@
+"""MindSpore's MindIR format, read without MindSpore and converted to ONNX."""

@@ -1,0 +1,167 @@
+"""The tape that converters write on, with the steps that many of them share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from infer_cli.formats.tape import InvalidGraph, Tape, Value, ints
+
+Size = int | Value
+"""A length that is known now, or only when the graph runs."""
+
+LONGEST_SIDE = 16_384
+
+
+class Complex(NamedTuple):
+    """A complex tensor, which onnxruntime lacks: a last axis holds the real and imaginary part."""
+
+    pairs: Value
+
+
+class Missing(NamedTuple):
+    """A result that is not converted. Only using it is an error."""
+
+    what: str
+
+
+def unsupported(name: str, value: object) -> InvalidGraph:
+    return InvalidGraph(f"{name} = {value!r} is not supported")
+
+
+def require(name: str, value: object, *allowed: object) -> None:
+    if value not in allowed:
+        raise unsupported(name, value)
+
+
+def side(name: str, value: Any) -> int:
+    """Check the length of a window or an image's side, before anything is sized by it."""
+    if not isinstance(value, int) or not 0 < value <= LONGEST_SIDE:
+        raise unsupported(name, value)
+    return value
+
+
+def axis_of(x: Value, axis: int, extra: int = 0) -> int:
+    """Count an axis from the front, in a tensor with `extra` more axes than `x`."""
+    rank = max(1, x.rank + extra)
+    if not -rank <= axis < rank:
+        raise InvalidGraph(f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+def static(x: Value, axis: int) -> int:
+    if (size := x.dims[axis]) is None:
+        raise InvalidGraph(f"axis {axis} of its input has a dynamic size, which is not supported")
+    return size
+
+
+@dataclass
+class Builder(Tape):
+    _unsqueezed: dict[Value, tuple[Value, int]] = field(default_factory=dict)
+
+    def tensor(self, x: Any, dtype: Any = None) -> Value:
+        """Take a number or a tuple of numbers as a tensor too."""
+        if isinstance(x, Value):
+            return self.cast(x, dtype) if dtype else x
+        if isinstance(x, Missing):
+            raise InvalidGraph(f"it uses {x.what}, which is not supported")
+        if type(x) is tuple and any(isinstance(item, Value) for item in x):
+            return self.vector(x, dtype or np.int64)
+        if isinstance(x, Complex) or (array := np.asarray(x)).dtype.kind not in "biuf":
+            kind = "a complex tensor" if isinstance(x, Complex) else repr(x)
+            raise InvalidGraph(f"it needs a real tensor, and got {kind}")
+        with np.errstate(all="ignore"):
+            return self.constant(
+                array.astype(dtype or ("f4" if array.dtype == "f8" else array.dtype))
+            )
+
+    def alike(self, *operands: Any) -> list[Value]:
+        """Bring operands to one type. As in MindSpore, a plain number does not widen a tensor."""
+        tensors = [x.dtype for x in operands if isinstance(x, Value)]
+        every = [self.tensor(x).dtype for x in operands]
+        kind = max(("biuf".find(dtype.kind) % 4 for dtype in every), default=0)
+        kinds = ("b", "iu", "iu", "fV")[kind]
+        contenders = [dtype for dtype in tensors if dtype.kind in kinds]
+        dtype = np.result_type(*(contenders or [d for d in every if d.kind in kinds]))
+        return [self.tensor(x, dtype) for x in operands]
+
+    def floats(self, x: Value) -> Value:
+        return self.cast(x, np.float32) if x.dtype.kind in "biu" else x
+
+    def size(self, x: Value, axis: int) -> Size:
+        axis = axis_of(x, axis)
+        if (known := x.dims[axis]) is not None:
+            return known
+        return self.op("Gather", self.op("Shape", x), np.array(axis, np.int64))
+
+    def sizes(self, x: Value) -> tuple[Size, ...]:
+        return tuple(self.size(x, axis) for axis in range(x.rank))
+
+    def vector(self, items: Any, dtype: Any = np.int64) -> Value:
+        """A 1-D tensor from a tensor, a number, or a tuple of numbers and run-time scalars."""
+        if not isinstance(items, tuple | list):
+            x = self.tensor(items, dtype)
+            return x if x.rank == 1 else self.reshape(x, -1)
+        if not any(isinstance(item, Value) for item in items):
+            return self.tensor(np.array(items, dtype).reshape(len(items)), dtype)
+        return self.op("Concat", *(self.vector(item, dtype) for item in items), axis=0)
+
+    def reshape_to(self, x: Value, shape: Sequence[Size] | Value) -> Value:
+        """Reshape as NumPy does, keeping track of the sizes that are known."""
+        target = self.vector(shape)
+        empty = target.constant is not None and 0 in target.constant
+        result = self.op("Reshape", x, target, allowzero=1 if empty else None)
+        if target.constant is None:
+            entries = [None] * static(target, 0) if isinstance(shape, Value) else shape
+            result.shape = tuple(n if isinstance(n, int) and n >= 0 else None for n in entries)
+        return result
+
+    def broadcast(self, x: Value, shape: Sequence[Size] | Value) -> Value:
+        result = self.op("Expand", x, self.vector(shape))
+        if (
+            not isinstance(shape, Value)
+            and len(shape) >= x.rank
+            and None in (result.shape or [None])
+        ):
+            result.shape = tuple(n if isinstance(n, int) and n > 1 else None for n in shape)
+        return result
+
+    def unsqueeze(self, x: Value, axis: int) -> Value:
+        axis = axis_of(x, axis, extra=1)
+        if x.constant is not None:
+            return self.constant(np.expand_dims(x.constant, axis))
+        result = self.op("Unsqueeze", x, ints(axis))
+        self._unsqueezed[result] = (x, axis)
+        return result
+
+    def squeeze(self, x: Value, *axes: int) -> Value:
+        axes = tuple(axis_of(x, axis) for axis in axes)
+        if x in self._unsqueezed and axes == self._unsqueezed[x][1:]:
+            return self._unsqueezed[x][0]
+        return self.op("Squeeze", x, ints(*axes)) if axes else x
+
+    def permute(self, x: Value, order: Sequence[int]) -> Value:
+        order = [axis_of(x, axis) for axis in order]
+        if sorted(order) != list(range(x.rank)):
+            raise InvalidGraph(f"{order} is not an order of {x.rank} axes")
+        if x.constant is not None:
+            return self.constant(x.constant.transpose(order))
+        return x if order == sorted(order) else self.op("Transpose", x, perm=order)
+
+    def swap(self, x: Value, first: int, second: int) -> Value:
+        order = list(range(x.rank))
+        first, second = axis_of(x, first), axis_of(x, second)
+        order[first], order[second] = second, first
+        return self.permute(x, order)
+
+    def slice(self, x: Value, axis: int, start: Size, end: Size, step: Size = 1) -> Value:
+        axis = axis_of(x, axis)
+        result = self.op("Slice", x, *(self.vector(part) for part in (start, end, axis, step)))
+        if any(isinstance(part, Value) for part in (start, end, step)):
+            result.shape = tuple(None if n == axis else size for n, size in enumerate(x.dims))
+        return result
+
+    def per_channel(self, values: Value, rank: int) -> Value:
+        """Shape a vector so that it broadcasts along axis 1."""
+        return self.reshape(values, -1, *[1] * (rank - 2)) if rank > 2 else values

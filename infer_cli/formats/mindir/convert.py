@@ -1,0 +1,282 @@
+"""Walking a MindIR graph, and writing the same computation as ONNX."""
+
+import json
+import math
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from infer_cli.errors import ModelError
+from infer_cli.formats.draft import Draft
+from infer_cli.formats.mindir import operators, table
+from infer_cli.formats.mindir.builder import Builder, Complex, Missing
+from infer_cli.formats.mindir.reader import CALL, Function, MindIR, Node, damaged
+from infer_cli.formats.mindir.values import DEEPEST_NESTING, Marker
+from infer_cli.formats.tape import Branch, InvalidGraph, Value
+from infer_cli.formats.tape import Node as OnnxNode
+from infer_cli.graph import shape_text
+
+STRUCTURAL = {"Constant", "Depend", "MakeTuple", "MakeList", "make_tuple", "make_list", "Partial"}
+STRUCTURAL |= {"Switch", "UpdateState", CALL}
+"""The nodes that shape the graph and compute nothing. The walk handles these itself."""
+
+_MOST_STEPS = 500_000  # Branches that each call the rest of the network can double and redouble.
+_MOST_ITEMS = 100_000
+_MOST_INPUT_VALUES = 1 << 30
+_LAYERS_LISTED = 3
+
+
+class _Closure(NamedTuple):
+    function: Function
+    scope: "_Scope"
+    arguments: tuple[Any, ...] = ()
+
+
+class _Choice(NamedTuple):
+    condition: Any
+    if_true: Any
+    if_false: Any
+
+
+class _Scope:
+    """Values by name. Several names can stand for one piece of memory, which may be written to."""
+
+    def __init__(self, values: ChainMap[str, Any]) -> None:
+        self.values = values
+        self.same_as: dict[str, str] = {}
+        self.views_of: dict[str, str] = {}
+        self.borrowed: set[str] = set()
+        """The arguments of a called graph, which its caller may read again."""
+
+    def root(self, name: str) -> str:
+        return self.same_as.get(name, name)
+
+    def base(self, name: str) -> str:
+        return self.views_of.get(self.root(name), self.root(name))
+
+    def write(self, name: str, value: Value) -> None:
+        base = self.base(name)
+        if base in self.borrowed or base not in self.values.maps[0]:
+            raise InvalidGraph("it writes to a weight or to a tensor of its caller")
+        for other in (base, *(view for view, of in self.views_of.items() if of == base)):
+            self.values[other] = Missing("a tensor that was changed in place through a view")
+        self.values[self.root(name)] = value
+
+
+def convert(mindir: MindIR) -> Draft:
+    nodes = [node for function in mindir.functions for node in function.nodes]
+    _refuse_unknown(mindir, nodes)
+    tape, main = Builder(), mindir.functions[0]
+    weights = {name: _constant(tape, array) for name, array in mindir.take_weights().items()}
+    # A constant is defined once, in whichever graph was exported first, and all may use it.
+    constants = {node.output: node for node in nodes if node.operator == "Constant"}
+    weights |= {name: _constant(tape, n.attributes.get("value")) for name, n in constants.items()}
+    inputs: dict[str, Value] = {}
+    for number, (name, declared) in enumerate(main.inputs.items()):
+        if declared is None or declared.shape is None or declared.dtype.kind == "c":
+            raise ModelError(
+                f"the input {name} of {mindir.path} is not a real tensor of known rank"
+            )
+        if math.prod(size or 1 for size in declared.shape) > _MOST_INPUT_VALUES:
+            raise damaged(mindir.path, f"its input has the shape {shape_text(declared.shape)}")
+        short = name.rpartition(":")[2]
+        usable = short.isidentifier() and short not in inputs and not short[1:].isdecimal()
+        usable &= not short.startswith(("input_", "output_")) or short == "input_data"
+        inputs[short if usable else f"input_{number}"] = tape.value(*declared)
+    walk = _Walk(mindir)
+    result = walk.call(tape, _Closure(main, _Scope(ChainMap(weights))), [*inputs.values()], 0)
+    try:
+        outputs = [tape.tensor(leaf) for leaf in _leaves(result) if leaf is not None]
+        if not outputs or any(output.shape is None for output in outputs):
+            raise InvalidGraph("it gives no tensor of known rank")
+    except (InvalidGraph, ValueError) as error:
+        raise ModelError(f"cannot convert the output of {mindir.path}: {error}") from None
+    counts = Counter(node.operator for node in nodes if node.operator not in STRUCTURAL)
+    for plumbing in ("Load", "TupleGetItem"):
+        del counts[plumbing]
+    metadata = {
+        "mindspore.producer": f"MindSpore {mindir.release}",
+        "mindspore.operators": json.dumps(dict(counts.most_common())),
+        "mindspore.preprocess": json.dumps(mindir.preprocessing),
+    }
+    return Draft(tape, inputs, {f"output_{n}": value for n, value in enumerate(outputs)}, metadata)
+
+
+def _refuse_unknown(mindir: MindIR, nodes: list[Node]) -> None:
+    layers: defaultdict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        if node.operator not in STRUCTURAL and _primitive(node) not in table.CONVERTERS:
+            layers[node.operator].append(node.layer or node.output)
+    if layers:
+        listed = "; ".join(
+            f"{operator} (at {', '.join(places[:_LAYERS_LISTED])}"
+            + (f" and {len(places) - _LAYERS_LISTED} more)" if places[_LAYERS_LISTED:] else ")")
+            for operator, places in layers.items()
+        )
+        raise ModelError(
+            f"{mindir.path} uses {len(layers)} unsupported operator(s): {listed}",
+            hint='docs/mindir-operators.md lists those that work; MindSpore can also export "ONNX"',
+        )
+
+
+def _primitive(node: Node) -> str:
+    return operators.IN_PLACE.get(node.operator, node.operator)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """What nested tuples hold, in order, without states."""
+    if type(value) is tuple:
+        for item in value:
+            yield from _leaves(item)
+    elif value is not Marker.STATE:
+        yield value
+
+
+def _refilled(value: Any, leaves: Iterator[Any]) -> Any:
+    if type(value) is tuple:
+        return tuple(_refilled(item, leaves) for item in value)
+    return value if value is Marker.STATE else next(leaves)
+
+
+def _bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    level: list[Any] = [items]
+    for _ in range(DEEPEST_NESTING + 1):
+        if not (level := [item for outer in level if type(outer) is tuple for item in outer]):
+            return items
+        if len(level) > _MOST_ITEMS:
+            raise InvalidGraph(f"a tuple holds more than {_MOST_ITEMS:,} items")
+    raise InvalidGraph(f"tuples nest more than {DEEPEST_NESTING} deep")
+
+
+class _Walk:
+    def __init__(self, mindir: MindIR) -> None:
+        self._path = mindir.path
+        self._functions = {function.name: function for function in mindir.functions[1:]}
+        self._steps = 0
+
+    def call(self, tape: Builder, callee: Any, arguments: list[Any], depth: int) -> Any:
+        if depth > DEEPEST_NESTING:
+            raise InvalidGraph(f"it is a loop, or calls nest more than {DEEPEST_NESTING} deep")
+        if isinstance(callee, _Choice):
+            return self._choose(tape, callee, arguments, depth)
+        if not isinstance(callee, _Closure):
+            raise InvalidGraph("it calls something that is not a graph")
+        function, arguments = callee.function, [*callee.arguments, *arguments]
+        if len(arguments) != len(function.inputs):
+            raise InvalidGraph(f"{function.name} does not take {len(arguments)} arguments")
+        scope = _Scope(callee.scope.values.new_child(dict(zip(function.inputs, arguments))))
+        scope.borrowed = set(function.inputs) if depth else set()
+        for node in function.nodes:
+            self._steps += 1
+            tape.layer = node.layer
+            try:
+                if self._steps > _MOST_STEPS:
+                    raise InvalidGraph(f"the graph unfolds into more than {_MOST_STEPS:,} nodes")
+                self._step(tape, scope, node, depth)
+            except operators.Training as error:
+                raise ModelError(
+                    f"{self._path} was exported in training mode: {node.layer} {error}",
+                    hint="call net.set_train(False) before mindspore.export",
+                ) from None
+            # A damaged file can put any value in any place.
+            except (InvalidGraph, ValueError, TypeError, LookupError, ArithmeticError) as error:
+                where = f"{node.operator} at {node.layer or node.output}"
+                raise ModelError(f"cannot convert {where} in {self._path}: {error}") from error
+        return self._lookup(scope, function.output)
+
+    def _lookup(self, scope: _Scope, name: str) -> Any:
+        if (name := scope.root(name)) in scope.values:
+            return scope.values[name]
+        if name in self._functions:
+            return _Closure(self._functions[name], scope)
+        raise damaged(self._path, f"nothing defines {name}")
+
+    def _step(self, tape: Builder, scope: _Scope, node: Node, depth: int) -> None:
+        inputs = [self._lookup(scope, name) for name in node.inputs]
+        result: Any
+        match node.operator:
+            case "Constant":
+                result = _constant(tape, node.attributes.get("value"))
+            case "UpdateState":
+                result = Marker.STATE
+            case "Depend":
+                scope.same_as[node.output] = scope.root(node.inputs[0])
+                result = inputs[0]
+            case "MakeTuple" | "MakeList" | "make_tuple" | "make_list":
+                result = _bounded(tuple(inputs))
+            case "Partial":
+                if not isinstance(callee := inputs[0], _Closure):
+                    raise InvalidGraph("it binds arguments to something that is not a graph")
+                result = callee._replace(arguments=(*callee.arguments, *inputs[1:]))
+            case "Switch":
+                result = _Choice(*inputs)
+                if not isinstance(result.if_true, _Closure | _Choice):
+                    result = table.apply(tape, "Select", inputs, {})
+            case operator if operator == CALL:
+                result = self.call(tape, inputs[0], inputs[1:], depth + 1)
+            case _:
+                data = [value for value in inputs if value is not Marker.STATE]
+                result = _checked(
+                    tape, table.apply(tape, _primitive(node), data, node.attributes), node
+                )
+                if node.operator in operators.IN_PLACE:
+                    scope.write(node.inputs[0], result)
+                    scope.same_as[node.output] = scope.root(node.inputs[0])
+                elif node.operator.endswith("View") or (
+                    node.operator == "TupleGetItem" and scope.root(node.inputs[0]) in scope.views_of
+                ):
+                    scope.views_of[node.output] = scope.base(node.inputs[0])
+        scope.values[node.output] = result
+
+    def _choose(self, tape: Builder, choice: _Choice, arguments: list[Any], depth: int) -> Any:
+        condition = tape.tensor(choice.condition, np.bool_)
+        if condition.constant is not None:
+            taken = choice.if_true if condition.constant.item() else choice.if_false
+            return self.call(tape, taken, arguments, depth + 1)
+        branches, results = [], []
+        for callee in (choice.if_true, choice.if_false):
+            inner = tape.branch()
+            results.append(self.call(inner, callee, arguments, depth + 1))
+            leaves = [inner.op("Identity", inner.tensor(leaf)) for leaf in _leaves(results[-1])]
+            branches.append(Branch(inner.nodes, leaves))
+        outputs = []
+        for a, b in zip(branches[0].outputs, branches[1].outputs, strict=True):
+            if a.dtype != b.dtype or a.rank != b.rank:
+                raise InvalidGraph("its branches give tensors of different types or ranks")
+            outputs.append(
+                tape.value(a.dtype, tuple(m if m == n else None for m, n in zip(a.dims, b.dims)))
+            )
+        attributes = {"then_branch": branches[0], "else_branch": branches[1]}
+        tape.nodes.append(OnnxNode("If", [condition], outputs, attributes, tape.layer))
+        return _refilled(results[0], iter(outputs))
+
+
+def _constant(tape: Builder, value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(_constant(tape, item) for item in value)
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind == "c":
+        return Complex(tape.constant(np.stack([value.real, value.imag], axis=-1)))
+    return tape.constant(value)
+
+
+def _checked(tape: Builder, result: Any, node: Node) -> Any:
+    """Hold a result against the type and shape that MindSpore recorded for it."""
+    if node.recorded is None or not isinstance(result, Value) or node.recorded.dtype.kind == "c":
+        return result
+    dtype, recorded = node.recorded
+    if result.shape is None:
+        result.shape = recorded
+    # A scalar can be recorded as one element, or as none.
+    elif recorded is not None and (result.shape or recorded not in ((0,), (1,))):
+        pairs = list(zip(result.shape, recorded))
+        if len(recorded) != result.rank or any(None not in p and p[0] != p[1] for p in pairs):
+            raise InvalidGraph(
+                f"it would give the shape {shape_text(result.shape)}, "
+                f"but the file records {shape_text(recorded)}"
+            )
+        result.shape = tuple(theirs if ours is None else ours for ours, theirs in pairs)
+    return tape.cast(result, dtype)

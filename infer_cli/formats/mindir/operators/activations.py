@@ -1,0 +1,109 @@
+"""Activations"""
+
+from typing import Annotated, Any
+
+from infer_cli.formats.mindir.builder import Builder, axis_of, static
+from infer_cli.formats.mindir.table import DType, Ints, converts
+from infer_cli.formats.tape import Value, ints
+
+
+def _same_as(operator: str, *primitives: str, **attributes: Any) -> None:
+    @converts(*primitives)
+    def convert(tape: Builder, x: Value) -> Value:
+        return tape.op(operator, tape.floats(x), **attributes)
+
+
+_same_as("Relu", "ReLU")
+_same_as("Sigmoid", "Sigmoid")
+_same_as("Tanh", "Tanh")
+_same_as("Mish", "Mish", "MishExt")
+_same_as("Selu", "SeLU", "SeLUExt")
+_same_as("Softplus", "Softplus")
+_same_as("Softsign", "Softsign")
+_same_as("Gelu", "GeLU", "Gelu", approximate="tanh")
+_same_as("HardSigmoid", "HSigmoid", alpha=1 / 6, beta=0.5)
+_same_as("HardSwish", "HSwish")
+
+
+@converts("ReLU6")
+def relu6(tape: Builder, x: Value) -> Value:
+    return tape.op("Clip", x, 0, 6)
+
+
+@converts("SiLU")
+def silu(tape: Builder, x: Value) -> Value:
+    return tape.op("Mul", x, tape.op("Sigmoid", x))
+
+
+@converts("FastGeLU", "FastGelu")
+def fast_gelu(tape: Builder, x: Value) -> Value:
+    return tape.op("Mul", x, tape.op("Sigmoid", tape.op("Mul", x, 1.702)))
+
+
+@converts("GeluExt")
+def gelu(tape: Builder, x: Value, approximate: Annotated[str, ("none", "tanh")] = "none") -> Value:
+    return tape.op("Gelu", x, approximate=approximate)
+
+
+@converts("Elu", "EluExt")
+def elu(tape: Builder, x: Value, alpha: float = 1.0) -> Value:
+    return tape.op("Elu", x, alpha=alpha)
+
+
+@converts("CeLU", redundant=("alpha2",))
+def celu(tape: Builder, x: Value, alpha: float = 1.0) -> Value:
+    return tape.op("Mul", tape.op("Elu", tape.op("Div", x, alpha)), alpha)
+
+
+@converts("LeakyReLUExt")
+def leaky_relu(tape: Builder, x: Value, negative_slope: float = 0.01) -> Value:
+    return tape.op("LeakyRelu", x, alpha=negative_slope)
+
+
+@converts("PReLU")
+def prelu(tape: Builder, x: Value, slope: Value) -> Value:
+    return tape.op("PRelu", x, tape.per_channel(tape.cast(slope, x.dtype), x.rank))
+
+
+@converts("Hardtanh")
+def hardtanh(tape: Builder, x: Value, low: float = -1, high: float = 1) -> Value:
+    return tape.op("Clip", x, low, high)
+
+
+@converts("SoftplusExt")
+def softplus(tape: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    scaled = tape.op("Mul", x, beta)
+    smooth = tape.op("Div", tape.op("Softplus", scaled), beta)
+    return tape.op("Where", tape.op("Greater", scaled, threshold), x, smooth)
+
+
+@converts("HShrink")
+def hard_shrink(tape: Builder, x: Value, lambd: float = 0.5) -> Value:
+    return tape.op("Shrink", x, lambd=lambd)
+
+
+@converts("SoftShrink")
+def soft_shrink(tape: Builder, x: Value, lambd: float = 0.5) -> Value:
+    return tape.op("Shrink", x, lambd=lambd, bias=lambd)
+
+
+@converts("GLU")
+def glu(tape: Builder, x: Value, axis: int = -1) -> Value:
+    values, gates = tape.ops("Split", 2, x, ints(*[static(x, axis) // 2] * 2), axis=axis)
+    return tape.op("Mul", values, tape.op("Sigmoid", gates))
+
+
+@converts("Softmax")
+def softmax(tape: Builder, x: Value, axis: Ints = (-1,)) -> Value:
+    if len(axis) == 1:
+        return tape.op("Softmax", x, axis=axis_of(x, axis[0]))
+    return tape.op("Exp", tape.op("Sub", x, tape.op("ReduceLogSumExp", x, ints(*axis))))
+
+
+@converts("LogSoftmax", "LogSoftmaxExt")
+def log_softmax(
+    tape: Builder, x: Value, axis: int | None = -1, dtype: DType | None = None
+) -> Value:
+    if axis is None:
+        axis = 0 if x.rank in (0, 1, 3) else 1
+    return tape.op("LogSoftmax", tape.tensor(x, dtype), axis=axis_of(x, axis))

@@ -1,0 +1,180 @@
+"""Normalisation and dropout"""
+
+import numpy as np
+
+from infer_cli.formats.mindir.builder import Builder, Missing, axis_of, require, side, static
+from infer_cli.formats.mindir.operators.windows import in_layout
+from infer_cli.formats.mindir.table import Ints, Layout, converts
+from infer_cli.formats.tape import InvalidGraph, Value, ints
+
+_STATISTICS = (Missing("the statistics of a normalisation"),) * 4
+
+Results = tuple[Value | Missing, ...]
+
+
+class Training(Exception):
+    """A node does what only training should. The message goes on from the layer's name."""
+
+
+@converts("BatchNorm")
+def batch_norm(
+    tape: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    is_training: bool = False,
+    epsilon: float = 1e-5,
+    momentum: float = 0.1,
+    format: Layout = "nchw",
+) -> Results:
+    if is_training:
+        raise Training("normalises by the statistics of each batch")
+    weights = [tape.cast(tensor, np.float32) for tensor in (scale, bias, mean, variance)]
+
+    def normalize(x: Value) -> Value:
+        if any(tensor.shape != (static(x, 1),) for tensor in weights):
+            raise InvalidGraph(f"its weights do not fit {x.dims[1]} channels")
+        return tape.op("BatchNormalization", tape.cast(x, np.float32), *weights, epsilon=epsilon)
+
+    return tape.cast(in_layout(tape, x, format, normalize), x.dtype), *_STATISTICS
+
+
+@converts("BatchNormExt")
+def batch_norm_ext(
+    tape: Builder,
+    x: Value,
+    scale: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    variance: Value | None,
+    training: bool = False,
+    momentum: float = 0.1,
+    epsilon: float = 1e-5,
+) -> Results:
+    if mean is None or variance is None:
+        raise Training("keeps no running statistics")
+    scale, bias = _affine(tape, scale, bias, (static(x, 1),))
+    return batch_norm(tape, x, scale, bias, mean, variance, training, epsilon)
+
+
+def _affine(
+    tape: Builder, scale: Value | None, bias: Value | None, shape: Ints
+) -> tuple[Value, Value]:
+    return (
+        scale or tape.constant(np.ones(shape, np.float32)),
+        bias or tape.constant(np.zeros(shape, np.float32)),
+    )
+
+
+@converts("LayerNorm", "LayerNormV3")
+def layer_norm(
+    tape: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    begin_norm_axis: int = 1,
+    begin_params_axis: int = 1,
+    epsilon: float = 1e-7,
+) -> Results:
+    axis, gamma, beta = (
+        axis_of(x, begin_norm_axis),
+        tape.cast(gamma, x.dtype),
+        tape.cast(beta, x.dtype),
+    )
+    if gamma.dims == beta.dims == x.dims[axis:]:
+        return tape.op(
+            "LayerNormalization", x, gamma, beta, axis=axis, epsilon=epsilon
+        ), *_STATISTICS
+    ones = tape.broadcast(tape.constant(1, x.dtype), tape.sizes(x)[axis:])
+    unit = tape.op("LayerNormalization", x, ones, axis=axis, epsilon=epsilon)
+    return tape.op("Add", tape.op("Mul", unit, gamma), beta), *_STATISTICS
+
+
+@converts("LayerNormExt")
+def layer_norm_ext(
+    tape: Builder,
+    x: Value,
+    normalized_shape: Ints,
+    gamma: Value | None,
+    beta: Value | None,
+    epsilon: float = 1e-5,
+) -> Results:
+    axis = -len(normalized_shape)
+    require("normalized_shape", normalized_shape, x.dims[axis:])
+    return layer_norm(tape, x, *_affine(tape, gamma, beta, normalized_shape), axis, axis, epsilon)
+
+
+@converts("GroupNorm")
+def group_norm(
+    tape: Builder,
+    x: Value,
+    groups: int,
+    gamma: Value | None,
+    beta: Value | None,
+    epsilon: float = 1e-5,
+) -> Results:
+    if groups < 1 or static(x, 1) % groups:
+        raise InvalidGraph(f"{x.dims[1]} channels do not divide into {groups} groups")
+    plain = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
+    flat = tape.op("InstanceNormalization", tape.reshape(x, 0, groups, -1), *plain, epsilon=epsilon)
+    result = tape.reshape_to(flat, tape.sizes(x))
+    for operator, weights in (("Mul", gamma), ("Add", beta)):
+        if weights:
+            result = tape.op(
+                operator, result, tape.per_channel(tape.cast(weights, x.dtype), x.rank)
+            )
+    return result, *_STATISTICS
+
+
+@converts("RmsNorm")
+def rms_norm(tape: Builder, x: Value, gamma: Value, epsilon: float = 1e-6) -> Results:
+    power = tape.op("ReduceMean", tape.op("Mul", x, x), ints(*range(-gamma.rank, 0)))
+    unit = tape.op("Div", x, tape.op("Sqrt", tape.op("Add", power, epsilon)))
+    return tape.op("Mul", unit, tape.cast(gamma, x.dtype)), *_STATISTICS
+
+
+@converts("L2Normalize")
+def l2_normalize(tape: Builder, x: Value, axis: Ints = (0,), epsilon: float = 1e-4) -> Value:
+    energy = tape.op("Max", tape.op("ReduceSumSquare", x, ints(*axis)), epsilon)
+    return tape.op("Div", x, tape.op("Sqrt", energy))
+
+
+@converts("LRN")
+def lrn(
+    tape: Builder,
+    x: Value,
+    depth_radius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+    norm_region: str = "ACROSS_CHANNELS",
+) -> Value:
+    require("norm_region", norm_region, "ACROSS_CHANNELS")
+    size = side("the window", 2 * depth_radius + 1)
+    if alpha > 0 and beta > 0:  # onnxruntime's kernel takes no others.
+        return tape.op("LRN", x, size=size, bias=float(bias), alpha=alpha * size, beta=float(beta))
+    squares = tape.unsqueeze(tape.op("Mul", x, x), 1)
+    window = np.full((1, 1, size, 1, 1), alpha, x.dtype)
+    near = tape.squeeze(tape.op("Conv", squares, window, pads=[depth_radius, 0, 0] * 2), 1)
+    return tape.op("Div", x, tape.op("Pow", tape.op("Add", near, bias), beta))
+
+
+@converts("Dropout", "Dropout2D", "Dropout3D", redundant=("Seed0", "Seed1"))
+def dropout(
+    tape: Builder, x: Value, keep_prob: float = 0.5, seed0: int = 0, seed1: int = 0
+) -> Results:
+    if keep_prob != 1:
+        raise Training("drops values at random")
+    return x, Missing("a dropout's mask")
+
+
+@converts("DropoutExt")
+def dropout_ext(tape: Builder, x: Value, p: float, seed: Value, offset: Value) -> Results:
+    return dropout(tape, x, 1 - p)
+
+
+@converts("DropoutGenMask", "DropoutDoMask", redundant=("Seed0", "Seed1", "_random_effect"))
+def dropout_mask(tape: Builder, x: Value, mask: Value, keep_prob: Value | None = None) -> Value:
+    raise Training("drops values at random")

@@ -1,0 +1,21 @@
+"""Exports whose weights are in a NAME_variables folder beside NAME_graph.mindir."""
+
+from pathlib import Path
+
+from infer_cli.errors import ModelError
+from infer_cli.formats.locations import weights_file
+
+UNLISTED = "*"
+"""Stands for the locations in a graph from MindSpore 1.3, which does not name its weight files."""
+
+
+def variable_files(graph: Path, locations: list[str]) -> list[Path]:
+    if locations != [UNLISTED]:
+        return [weights_file(graph, location) for location in locations]
+    folder = graph.with_name(f"{graph.stem.removesuffix('_graph')}_variables")
+    if not (files := sorted(path for path in folder.glob("data_*") if path.is_file())):
+        raise ModelError(
+            f"{graph} keeps its weights in {folder}, which is missing or empty",
+            hint=f"copy {folder.name} along with the model, and keep its name",
+        )
+    return files

@@ -1,0 +1,125 @@
+"""The table of converters, and how a node's inputs and attributes reach one.
+
+A converter's signature mirrors its MindSpore primitive. Inputs fill the parameters in order, and
+attributes fill the rest by name, so one function serves the releases that pass an argument either
+way. Annotations say what each argument has to be.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
+
+import ml_dtypes
+import numpy as np
+
+from infer_cli.formats.mindir.builder import Builder, Missing, unsupported
+from infer_cli.formats.tape import InvalidGraph, Value
+
+Ints = tuple[int, ...]
+"""Constant whole numbers. One number is taken as a tuple of one."""
+DType = Annotated[np.dtype[Any], "a type, or MindSpore's number for it"]
+Layout = Annotated[str, ("nchw", "nhwc")]
+PadMode = Annotated[str, ("pad", "same", "valid")]
+"""A word in lower case. Newer releases pass its position in the tuple instead."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Converter(NamedTuple):
+    function: Callable[..., Any]
+    redundant: tuple[str, ...]
+    """Attributes that repeat what the arguments or their shapes already say."""
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+_TYPE_IDS: dict[int, Any] = {
+    **{30: "?", 32: "i1", 33: "i2", 34: "i4", 35: "i8", 37: "u1", 38: "u2", 39: "u4", 40: "u8"},
+    **{42: "f2", 43: "f4", 44: "f8", 45: ml_dtypes.bfloat16, 48: "c8", 49: "c16"},
+}
+_SYNONYMS = {"data_format": "format"}
+# Notes to MindSpore's compiler about placement, scheduling and memory. None affects a result.
+_BOOKKEEPING = {
+    *("input_names", "output_names", "name", "instance_name", "primitive_target", "is_load"),
+    *("side_effect_mem", "side_effect_io", "side_effect_hidden", "side_effect_propagate"),
+    *("side_effect_backprop_mem", "op_adaptation_processed", "visited", "pri_format"),
+    *("IsFeatureMapOutput", "IsFeatureMapInputList", "is_dynamic_shape", "input_is_dynamic_shape"),
+    *("output_is_dynamic_shape", "dynamic_shape_depends", "max_length", "cust_aicpu", "non_task"),
+    *("strategy", "in_strategy", "out_strategy", "gen_strategy", "stage", "skip_redistribution"),
+    *("recompute", "recompute_comm_op", "slice_activation", "fix_precision", "primitive_function"),
+    *("io_format", "T", "Tidx", "Tperm", "Tshape", "Index", "dyn_input_sizes", "ir_change"),
+}
+
+
+def converts(*primitives: str, redundant: tuple[str, ...] = ()) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        CONVERTERS.update(dict.fromkeys(primitives, Converter(function, redundant)))
+        return function
+
+    return register
+
+
+def apply(
+    tape: Builder, primitive: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> Any:
+    function, redundant = CONVERTERS[primitive]
+    parameters = _parameters(function)
+    if len(inputs) > len(parameters):
+        raise InvalidGraph(f"it has {len(inputs)} inputs, and we know of {len(parameters)}")
+    given = dict(zip(parameters, inputs))
+    for name, value in attributes.items():
+        if (known := _SYNONYMS.get(name, name)) in parameters:
+            given.setdefault(known, value)
+        elif name not in _BOOKKEEPING and name not in redundant:
+            raise InvalidGraph(f"its attribute {name} = {value!r} is not supported")
+    for name, parameter in parameters.items():
+        if name not in given and parameter.default is parameter.empty:
+            raise InvalidGraph(f"its argument {name} is missing")
+    return function(
+        tape, **{n: _coerce(tape, n, value, parameters[n].annotation) for n, value in given.items()}
+    )
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return dict(list(inspect.signature(function).parameters.items())[1:])
+
+
+def plain(value: Any) -> Any:
+    """A small constant tensor as Python numbers, and anything else as it is."""
+    if type(value) is tuple:
+        return tuple(map(plain, value))
+    array = value.constant if isinstance(value, Value) else value
+    if isinstance(array, np.ndarray) and array.ndim < 2 and array.size <= 64:
+        return tuple(array.tolist()) if array.ndim else array.item()
+    return value
+
+
+def _coerce(tape: Builder, name: str, value: Any, kind: Any) -> Any:
+    if isinstance(value, Missing):
+        tape.tensor(value)
+    if kind is Any:
+        return value
+    if type(None) in get_args(kind):
+        return None if value is None else _coerce(tape, name, value, get_args(kind)[0])
+    if kind is Value:
+        return tape.tensor(value)
+    if isinstance(value := plain(value), Value):
+        raise InvalidGraph(f"its {name} is computed while running, which is not supported")
+    if kind == Ints:
+        numbers = value if isinstance(value, tuple) else (value,)
+        return tuple(_coerce(tape, name, number, int) for number in numbers)
+    if isinstance(value, tuple) and len(value) == 1:
+        value = value[0]
+    if kind == DType:
+        known = _TYPE_IDS.get(value) if isinstance(value, int) else value
+        if isinstance(known, np.dtype | type) or known in (*_TYPE_IDS.values(), "int32", "int64"):
+            return np.dtype(known)
+    elif words := next(iter(getattr(kind, "__metadata__", ())), None):
+        word = dict(enumerate(words)).get(value) if isinstance(value, int) else str(value).lower()
+        if word in words:
+            return word
+    elif isinstance(value, {float: (int, float), bool: (int,)}.get(kind, kind)):
+        return kind(value)
+    raise unsupported(name, value)
