@@ -11,8 +11,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-SIZES = {"inception_v3": 299, "inception_v4": 299, "xception": 299, "swinv2_tiny_window8": 256}
-SIZES |= {"crossvit_9": 240, "mobilevit_xx_small": 256, "edgenext_xx_small": 256}
+SIZES = {
+    "inception_v3": 299,
+    "inception_v4": 299,
+    "xception": 299,
+    "swinv2_tiny_window8": 256,
+    "crossvit_9": 240,
+    "mobilevit_xx_small": 256,
+    "edgenext_xx_small": 256,
+    "cmt_tiny": 160,
+    "halonet_50t": 256,
+}
 MODELS = """
     BiT_resnet50 cait_xxs24_224 cmt_tiny coat_lite_tiny coat_tiny convit_tiny convnext_tiny
     convnextv2_atto crossvit_9 densenet121 dpn92 edgenext_xx_small efficientnet_b0
@@ -28,12 +37,17 @@ MODELS = """
 
 def export_one(folder, name):
     import numpy as np
+    from mindspore import ops
+
+    if not hasattr(ops, "ResizeBilinear"):  # mindcv still uses it.
+        ops.ResizeBilinear = lambda size: lambda x: ops.ResizeBilinearV2()(x, size)
     from mindcv.models import create_model
     from mindspore_export import export, seed_weights
 
     rng, side = np.random.default_rng(0), SIZES.get(name, 224)
     net = create_model(name)
-    seed_weights(net, rng)
+    # With larger weights these two saturate their attention, and amplify mere rounding.
+    seed_weights(net, rng, 0.3 if name.startswith(("xcit", "visformer")) else 1.5)
     export(net, [rng.normal(size=(1, 3, side, side)).astype(np.float32)], folder / name)
 
 

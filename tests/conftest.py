@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+pytest.register_assert_rewrite("support")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """No test sees the user's settings or cache. Hub downloads stay in the hub's usual cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("MODEL", "DEVICE", "THREADS"):
+            patch.delenv(f"INFER_CLI_{name}", raising=False)
+        patch.delenv("INFER_CLI_CACHE", raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", _usual_hub_home()))
+        yield
+
+
+_XDG_CACHE_HOME = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+
+
+def _usual_hub_home():
+    return os.path.join(os.path.expanduser(_XDG_CACHE_HOME), "huggingface")
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """An empty cache, for a test that watches it."""
+    monkeypatch.setenv("INFER_CLI_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Work in an empty folder, so that paths are short and relative."""
+    (folder := tmp_path / "here").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
