@@ -1,0 +1,116 @@
+"""Run the benchmarks that are named, or all. The exit code is 1 if a target is missed."""
+
+import math
+import os
+import statistics
+import sys
+import tempfile
+
+import measuring
+from measuring import alternate, measure, median, ratio, show, target
+from workshop import HERE, INFER_CLI, PACKAGES, WORK, folder_of, ours, peer, resnet50
+
+
+def classes(run):
+    return [line.split("\t")[1] for line in run.output.splitlines()]
+
+
+def model_only(model, seconds):
+    return float(measure([sys.executable, HERE / "model_only.py", model, seconds]).output)
+
+
+def contest(folder, peers, rounds, **more):
+    """Time infer-cli beside peers, after a run on one image has warmed everyone's caches."""
+    first = min(folder.iterdir())
+    for command in (ours(first), *(peer(name, first) for name in peers)):
+        measure(command)
+    commands = {"infer-cli": ours(folder), **{name: peer(name, folder) for name in peers}, **more}
+    show(runs := alternate(commands, rounds))
+    return runs
+
+
+def lead(runs):
+    return min(ratio(runs[name], runs["infer-cli"]) for name in PACKAGES if name in runs)
+
+
+def agreement(runs, name, other):
+    pairs = list(zip(classes(runs[name][0]), classes(runs[other][0]), strict=True))
+    return sum(a == b for a, b in pairs) / len(pairs)
+
+
+def imagenet():
+    """200 ImageNet JPEGs"""
+    folder, mindir = folder_of("imagenet", 200), ["-m", resnet50("mindir")]
+    measure(ours(min(folder.iterdir()), *mindir))
+    runs = contest(folder, PACKAGES, 3, from_mindir=ours(folder, *mindir))
+    target("same class as timm", agreement(runs, "infer-cli", "timm"), at_least=0.995)
+    target("same class as MindSpore", agreement(runs, "from_mindir", "mindspore"), at_least=0.99)
+    target("speed over the fastest peer", lead(runs), at_least=1.05)
+    target("speed over MindSpore", ratio(runs["mindspore"], runs["from_mindir"]), at_least=2)
+
+
+def camera():
+    """40 camera JPEGs"""
+    runs = contest(folder_of("camera", 40), ["onnxruntime", "openvino", "timm"], 3)
+    target("speed over the fastest peer", lead(runs), at_least=2.8)
+
+
+def startup():
+    """One image with a warm cache, and --help"""
+    runs = contest(folder_of("imagenet", 1), ["onnxruntime"], 15)
+    target("speed over onnxruntime", lead(runs), at_least=1)
+    commands = {
+        "--help": [INFER_CLI, "--help"],
+        "import click": [sys.executable, "-c", "import click"],
+    }
+    show(runs := alternate(commands, 21))
+    target("--help over importing click", ratio(*runs.values()), at_most=3)
+
+
+def memory():
+    """Peak memory with 200 and 2,000 JPEGs"""
+    measure(ours(folder_of("imagenet", 1)))
+    few, many = (measure(ours(folder_of("imagenet", n))).megabytes for n in (200, 2000))
+    target("MB with 200", few, at_most=450)
+    target("ten times the files, over that", many / few, at_most=1.1)
+
+
+def sustained():
+    """Five minutes from file to label, in five runs between measurements of the model alone"""
+    rates, shares = [model_only("resnet50", 10)], []
+    count = 100 * math.ceil(rates[0] * 0.6)
+    for _ in range(5):
+        rate = count / measure(ours(folder_of("imagenet", count))).seconds
+        rates.append(model_only("resnet50", 10))
+        shares.append(rate / statistics.mean(rates[-2:]))
+        print(f"  {rate:.2f} images/s, model alone {statistics.mean(rates[-2:]):.2f}")
+    target("share of the model-only rate", statistics.median(shares), at_least=0.92)
+
+
+def mindir():
+    """Loading the ResNet-50 MindIR, and its speed once converted"""
+    path = resnet50("mindir")
+    script = "import sys, infer_cli as ic; ic.Model.build(ic.load(sys.argv[1]))"
+    runs = {"first load": [], "cached load": []}
+    for _ in range(7):
+        with tempfile.TemporaryDirectory(dir=WORK) as cache:
+            for each in runs.values():
+                each.append(measure([sys.executable, "-c", script, path], INFER_CLI_CACHE=cache))
+    show(runs)
+    target("first load over cached", ratio(*runs.values()), at_most=4)
+    peak = median(runs["first load"], "megabytes") * 1e6
+    target("peak memory over the file's size", peak / path.stat().st_size, at_most=6)
+    pairs = [(model_only(path, 2), model_only(resnet50("onnx"), 2)) for _ in range(9)]
+    target("rate over PyTorch's export", statistics.median(a / b for a, b in pairs), at_least=0.97)
+
+
+BENCHMARKS = {f.__name__: f for f in (imagenet, camera, startup, memory, sustained, mindir)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        raise SystemExit(f"unknown: {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+    os.environ["INFER_CLI_CACHE"] = str(WORK / "cache")
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        BENCHMARKS[name]()
+    sys.exit(bool(measuring.missed))

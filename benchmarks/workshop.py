@@ -1,0 +1,57 @@
+"""What the benchmarks need, made once under benchmarks/work: peers, models and image folders."""
+
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent.resolve()
+WORK = HERE / "work"
+INFER_CLI = Path(sys.executable).with_name("infer-cli")
+
+# Each peer has an environment of its own. Without its dependencies OpenVINO has no telemetry.
+PACKAGES = {
+    "onnxruntime": [["onnxruntime", "pillow"]],
+    "openvino": [["numpy", "pillow"], ["--no-deps", "openvino"]],
+    "timm": [["torch", "torchvision", "timm", "onnx"]],
+    "mindspore": [["mindspore", "numpy<2", "huggingface_hub", "safetensors"]],
+}
+
+
+def python_of(peer):
+    if not (folder := WORK / peer).exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for arguments in PACKAGES[peer]:
+            subprocess.run([folder / "bin/pip", "install", "--quiet", *arguments], check=True)
+    return folder / "bin/python"
+
+
+def resnet50(ending):
+    if not (path := WORK / f"resnet50.{ending}").exists():
+        python = python_of("timm" if ending == "onnx" else "mindspore")
+        subprocess.run([python, HERE / f"peers/export_{ending}.py", path], check=True)
+    return path
+
+
+def peer(name, images):
+    model = "resnet50.a1_in1k" if name == "timm" else None
+    model = model or resnet50("mindir" if name == "mindspore" else "onnx")
+    return [python_of(name), HERE / f"peers/with_{name}.py", model, images]
+
+
+def ours(*arguments):
+    return [INFER_CLI, "classify", *arguments]
+
+
+def folder_of(kind, count):
+    """A folder of `count` links, which go round the ImageNet or the camera photographs."""
+    if not (data := os.environ.get("INFER_CLI_TEST_DATA")):
+        raise SystemExit("set INFER_CLI_TEST_DATA to a folder with imagenet/images and camera")
+    if not (folder := WORK / f"{kind}-{count}").exists():
+        source = Path(data).resolve() / ("imagenet/images" if kind == "imagenet" else kind)
+        photos = sorted(p for p in source.iterdir() if p.suffix.lower() in (".jpg", ".jpeg"))
+        folder.mkdir(parents=True)
+        for number, photo in zip(range(count), itertools.cycle(photos)):
+            (folder / f"{number:06}.jpg").symlink_to(photo)
+    return folder
