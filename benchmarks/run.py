@@ -109,6 +109,7 @@ BENCHMARKS = {f.__name__: f for f in (imagenet, camera, startup, memory, sustain
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         raise SystemExit(f"unknown: {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages come with bytecode.
     os.environ["INFER_CLI_CACHE"] = str(WORK / "cache")
     for name in sys.argv[1:] or BENCHMARKS:
         print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)

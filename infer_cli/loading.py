@@ -66,7 +66,7 @@ def _load_mindir(name: str, path: Path) -> Graph:
     def parsed() -> "MindIR":
         from infer_cli.formats.mindir.reader import MindIR
 
-        return MindIR(watch.verified(path).read_bytes(), path)
+        return MindIR(watch.verified(path))
 
     def convert() -> "Draft":
         from infer_cli.formats.mindir.convert import convert
@@ -90,7 +90,7 @@ def _load_encrypted(name: str, path: Path, key: bytes | None) -> Graph:
     from infer_cli.formats.mindir.reader import MindIR
     from infer_cli.formats.mindir.split import variable_files
 
-    mindir = MindIR(path.read_bytes(), path, key)
+    mindir = MindIR(path, key)
     files = (path, *variable_files(path, mindir.locations()))
     data = convert(mindir).serialized()
     origin = Origin(name, "mindir", _Watch().digest(files), lambda: data, files, secret=True)

@@ -57,7 +57,7 @@ def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Ar
     columns = _Taps(columns.positions - left, columns.weight)
 
     if name == "nearest":
-        return pixels.take(rows.positions[0], 0).take(columns.positions[0], 1)
+        return np.asarray(pixels.take(rows.positions[0], 0).take(columns.positions[0], 1))
     if pixels.dtype != np.uint8:
         blended = _down(_across(pixels.astype(np.float32), columns), rows)
         return np.asarray(blended if pixels.dtype.kind == "f" else np.rint(blended), pixels.dtype)

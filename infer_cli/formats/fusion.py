@@ -18,7 +18,8 @@ from infer_cli.formats.tape import Array, Branch, Node, Tape, Value
 def fuse(tape: Tape, nodes: list[Node], outputs: list[Value]) -> list[Node]:
     """Return the nodes that `outputs` need, fused."""
     nodes = _needed(nodes, outputs)
-    uses = Counter([*outputs, *(value for node in nodes for value in reads(node))])
+    uses = Counter(value.name for node in nodes for value in reads(node))
+    uses.update(value.name for value in outputs)
     producers: dict[Value | None, Node] = {}
     kept = []
     for node in nodes:
@@ -27,7 +28,7 @@ def fuse(tape: Tape, nodes: list[Node], outputs: list[Value]) -> list[Node]:
         before = producers.get(node.inputs[0]) if node.inputs else None
         if before and before.operator == "Pad":
             _absorb_padding(before, node, producers.get(before.inputs[0]))
-        elif before and uses[before.outputs[0]] == 1 and _absorb_affine(tape, before, node):
+        elif before and uses[before.outputs[0].name] == 1 and _absorb_affine(tape, before, node):
             before.outputs = node.outputs
             producers[node.outputs[0]] = before
             continue

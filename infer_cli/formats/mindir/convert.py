@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -68,40 +69,50 @@ class _Scope:
 def convert(mindir: MindIR) -> Draft:
     nodes = [node for function in mindir.functions for node in function.nodes]
     _refuse_unknown(mindir, nodes)
-    tape, main = Builder(), mindir.functions[0]
-    weights = {name: _constant(tape, array) for name, array in mindir.take_weights().items()}
-    # A constant is defined once, in whichever graph was exported first, and all may use it.
-    constants = {node.output: node for node in nodes if node.operator == "Constant"}
-    weights |= {name: _constant(tape, n.attributes.get("value")) for name, n in constants.items()}
-    inputs: dict[str, Value] = {}
-    for number, (name, declared) in enumerate(main.inputs.items()):
-        if declared is None or declared.shape is None or declared.dtype.kind == "c":
-            raise ModelError(
-                f"the input {name} of {mindir.path} is not a real tensor of known rank"
-            )
-        if math.prod(size or 1 for size in declared.shape) > _MOST_INPUT_VALUES:
-            raise damaged(mindir.path, f"its input has the shape {shape_text(declared.shape)}")
-        short = name.rpartition(":")[2]
-        usable = short.isidentifier() and short not in inputs and not short[1:].isdecimal()
-        usable &= not short.startswith(("input_", "output_")) or short == "input_data"
-        inputs[short if usable else f"input_{number}"] = tape.value(*declared)
-    walk = _Walk(mindir)
-    result = walk.call(tape, _Closure(main, _Scope(ChainMap(weights))), [*inputs.values()], 0)
-    try:
-        outputs = [tape.tensor(leaf) for leaf in _leaves(result) if leaf is not None]
-        if not outputs or any(output.shape is None for output in outputs):
-            raise InvalidGraph("it gives no tensor of known rank")
-    except (InvalidGraph, ValueError) as error:
-        raise ModelError(f"cannot convert the output of {mindir.path}: {error}") from None
-    counts = Counter(node.operator for node in nodes if node.operator not in STRUCTURAL)
-    for plumbing in ("Load", "TupleGetItem"):
-        del counts[plumbing]
+    tape = Builder()
+    inputs = _inputs(tape, mindir)
+    outputs = _outputs(tape, mindir, nodes, [*inputs.values()])
+    plumbing = {*STRUCTURAL, "Load", "TupleGetItem"}
+    counts = Counter(node.operator for node in nodes if node.operator not in plumbing)
     metadata = {
         "mindspore.producer": f"MindSpore {mindir.release}",
         "mindspore.operators": json.dumps(dict(counts.most_common())),
         "mindspore.preprocess": json.dumps(mindir.preprocessing),
     }
     return Draft(tape, inputs, {f"output_{n}": value for n, value in enumerate(outputs)}, metadata)
+
+
+def _inputs(tape: Builder, mindir: MindIR) -> dict[str, Value]:
+    """Named as the arguments of `construct`, unless that could be taken for another name."""
+    inputs: dict[str, Value] = {}
+    for number, (name, declared) in enumerate(mindir.functions[0].inputs.items()):
+        if declared is None or declared.shape is None or declared.dtype.kind == "c":
+            raise ModelError(f"the input {name} of {mindir.path} is no real tensor of known rank")
+        if math.prod(size or 1 for size in declared.shape) > _MOST_INPUT_VALUES:
+            raise damaged(mindir.path, f"its input has the shape {shape_text(declared.shape)}")
+        short = name.rpartition(":")[2]
+        taken = short in inputs or re.fullmatch(r"(input_|output_|v|c)\d+", short)
+        inputs[f"input_{number}" if taken or not short.isidentifier() else short] = tape.value(
+            *declared
+        )
+    return inputs
+
+
+def _outputs(tape: Builder, mindir: MindIR, nodes: list[Node], inputs: list[Value]) -> list[Value]:
+    """Run the walk. Only the tape holds the weights afterwards, so fusing can free them."""
+    known = {name: _constant(tape, array) for name, array in mindir.take_weights().items()}
+    # A constant is defined once, in whichever graph was exported first, and all may use it.
+    constants = (node for node in nodes if node.operator == "Constant")
+    known |= {node.output: _constant(tape, node.attributes.get("value")) for node in constants}
+    main = _Closure(mindir.functions[0], _Scope(ChainMap(known)))
+    result = _Walk(mindir).call(tape, main, inputs, 0)
+    try:
+        outputs = [tape.tensor(leaf) for leaf in _leaves(result) if leaf is not None]
+        if not outputs or any(output.shape is None for output in outputs):
+            raise InvalidGraph("it gives no tensor of known rank")
+    except (InvalidGraph, ValueError) as error:
+        raise ModelError(f"cannot convert the output of {mindir.path}: {error}") from None
+    return outputs
 
 
 def _refuse_unknown(mindir: MindIR, nodes: list[Node]) -> None:

@@ -1,6 +1,7 @@
 """Parsing a MindIR file into one form, whichever layout and release it is from."""
 
 import json
+import mmap
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,19 +53,22 @@ def damaged(path: Path, reason: object) -> ModelError:
 
 
 class MindIR:
-    def __init__(self, data: bytes, path: Path, key: bytes | None = None) -> None:
+    def __init__(self, path: Path, key: bytes | None = None) -> None:
         self.path = path
         self._key = key
-        self._model = self._parse(ModelProto, data, path)
+        self._model = self._parse(ModelProto, path)
         if not self._model.HasField("graph"):
             raise damaged(path, "it has no graph")
         if self._model.HasField("little_endian") and not self._model.little_endian:
             raise ModelError(f"{path} is from a big-endian machine, which is not supported")
         self.release = text(self._model.model_version)
 
-    def _parse(self, kind: Any, data: bytes, path: Path) -> Any:
-        if encryption.is_encrypted(data):
-            for plain in encryption.decryptions(data, self._key, path):
+    def _parse(self, kind: Any, path: Path) -> Any:
+        with open(path, "rb") as file:  # Mapped, since the parser copies everything anyway.
+            size = path.stat().st_size
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
+        if encryption.is_encrypted(bytes(data[:4])):
+            for plain in encryption.decryptions(bytes(data), self._key, path):
                 with suppress(DecodeError):
                     message = kind.FromString(plain)
                     if message.parameter if kind is GraphProto else message.HasField("graph"):
@@ -127,7 +131,7 @@ class MindIR:
             yield from graph.parameter
         if self.locations() == [split.UNLISTED]:
             for path in split.variable_files(self.path, [split.UNLISTED]):
-                yield from self._parse(GraphProto, path.read_bytes(), path).parameter
+                yield from self._parse(GraphProto, path).parameter
 
     def _data(self, parameter: Any) -> bytes:
         if not _is_external(parameter):
