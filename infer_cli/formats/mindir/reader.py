@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from infer_cli.errors import ModelError
 from infer_cli.formats.locations import read_span, weights_file
 from infer_cli.formats.mindir import encryption, split, values
+from infer_cli.formats.mindir.detach import TO_WEIGHTS, detached
 from infer_cli.formats.mindir.schema import GraphProto, ModelProto
 from infer_cli.formats.mindir.values import Damaged, text
 from infer_cli.formats.tape import Array
@@ -56,6 +57,8 @@ class MindIR:
     def __init__(self, path: Path, key: bytes | None = None) -> None:
         self.path = path
         self._key = key
+        self._mapped = memoryview(b"")
+        self._plain: dict[Path, bytes | None] = {}
         self._model = self._parse(ModelProto, path)
         if not self._model.HasField("graph"):
             raise damaged(path, "it has no graph")
@@ -64,7 +67,7 @@ class MindIR:
         self.release = text(self._model.model_version)
 
     def _parse(self, kind: Any, path: Path) -> Any:
-        with open(path, "rb") as file:  # Mapped, since the parser copies everything anyway.
+        with open(path, "rb") as file:  # Mapped, so that the weights need never be copied.
             size = path.stat().st_size
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
         if encryption.is_encrypted(bytes(data[:4])):
@@ -75,7 +78,10 @@ class MindIR:
                         return message
             raise encryption.wrong_key(path)
         try:
-            return kind.FromString(data)
+            if kind is not ModelProto:
+                return kind.FromString(data)
+            self._mapped = data
+            return kind.FromString(detached(data, 0, len(data), TO_WEIGHTS))
         except DecodeError:
             raise damaged(path, "it does not parse as MindIR") from None
 
@@ -133,7 +139,9 @@ class MindIR:
             for path in split.variable_files(self.path, [split.UNLISTED]):
                 yield from self._parse(GraphProto, path).parameter
 
-    def _data(self, parameter: Any) -> bytes:
+    def _data(self, parameter: Any) -> bytes | memoryview:
+        if len(parameter.span) == 2:
+            return self._mapped[parameter.span[0] : parameter.span[1]]
         if not _is_external(parameter):
             return parameter.raw_data  # type: ignore[no-any-return]
         where, name = parameter.external_data, text(parameter.name)
@@ -153,10 +161,6 @@ class MindIR:
             if self._plain[path] == b"":
                 raise encryption.wrong_key(path)
         return self._plain[path]
-
-    @cached_property
-    def _plain(self) -> dict[Path, bytes | None]:
-        return {}
 
     def _function(self, graph: Any, table: dict[str, tuple[str, dict[str, Any]]]) -> Function:
         if len(graph.output) != 1 or any(len(node.output) != 1 for node in graph.node):

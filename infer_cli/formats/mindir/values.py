@@ -53,7 +53,7 @@ def byte_count(tensor: Any) -> int:
     return math.prod(list[int](tensor.dims)) * data_type(tensor.data_type).itemsize
 
 
-def array(tensor: Any, data: bytes) -> Array:
+def array(tensor: Any, data: bytes | memoryview) -> Array:
     """View `data` as the tensor declares, if it is that long. Nothing is allocated."""
     if tensor.compression_type:
         raise Damaged(f"the tensor {text(tensor.name)} is compressed, as only MindSpore Lite does")
