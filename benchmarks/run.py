@@ -104,7 +104,20 @@ def mindir():
     target("rate over PyTorch's export", statistics.median(a / b for a, b in pairs), at_least=0.97)
 
 
-BENCHMARKS = {f.__name__: f for f in (imagenet, camera, startup, memory, sustained, mindir)}
+def thumbnails():
+    """10,000 and 100,000 thumbnails with a tiny model, written to a file that can be resumed"""
+    measure([sys.executable, HERE / "thumbnails.py", WORK, 10_000, 100_000])
+    options = ["-m", WORK / "tiny.onnx", "-o", WORK / "thumbnails.jsonl", "--overwrite"]
+    commands = {f"{n:,}": ours(WORK / f"thumbnails-{n}", *options) for n in (10_000, 100_000)}
+    measure(commands["10,000"])
+    show(runs := alternate(commands, 3))
+    target("images a second", 100_000 / median(runs["100,000"]), at_least=2000)
+    few, many = (median(each, "megabytes") for each in runs.values())
+    target("memory at ten times the files", many / few, at_most=1.1)
+
+
+EVERY = (imagenet, camera, startup, memory, sustained, mindir, thumbnails)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in EVERY}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

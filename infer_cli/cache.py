@@ -38,9 +38,13 @@ def file_digest(path: Path) -> str:
     return hasher.hexdigest()
 
 
+def key(*parts: str) -> str:
+    """Name something made from a model. With the converters' code in it, no upgrade goes stale."""
+    return digest(_code_digest(), *parts)
+
+
 @cache
-def code_digest() -> str:
-    """A hash of the code that converts models, so that no upgrade meets a stale conversion."""
+def _code_digest() -> str:
     from infer_cli import __version__, formats, models
 
     folders = (Path(package.__path__[0]) for package in (formats, models))

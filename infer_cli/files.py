@@ -19,14 +19,19 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:
         for path in inputs:
             with suppress(OSError, ValueError):
                 if output.samefile(path):
-                    raise Error(f"-o {output} would overwrite an input", hint="choose another name")
+                    raise Error(
+                        f"writing {output} would overwrite an input", hint="choose another name"
+                    )
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that takes the place of `path` only once it is complete."""
+def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
+    """Write a file that takes the place of `path` only once it is complete.
+
+    The only writer always uses one name for its draft, and so clears up after one that was killed.
+    """
     target = Path(os.path.realpath(path))
-    part = target.with_name(f".{target.name[:64]}.{os.getpid()}.part")
+    part = target.with_name(f".{target.name[:200]}.{'new' if only_writer else os.getpid()}.part")
     try:
         if path.exists() and not path.is_file():  # Such as /dev/null or a pipe.
             with open(path, "wb") as file:

@@ -38,8 +38,8 @@ def load(model: str | os.PathLike[str] = sources.DEFAULT, *, key: bytes | None =
 
 def _load_onnx(name: str, path: Path) -> Graph:
     watch = _Watch()
-    main = cache.digest(cache.code_digest(), watch.digest([path]))
-    summary = cache.memo(main, lambda: _summary_of(watch.verified(path), name))
+    main = watch.digest([path])
+    summary = cache.memo(cache.key(main, "file"), lambda: _summary_of(watch.verified(path), name))
     weights = [weights_file(path, location) for location in summary["external_files"]]
     for file, needed in zip(weights, summary["external_files"].values()):
         check_length(file, needed)
@@ -60,7 +60,7 @@ def _load_onnx(name: str, path: Path) -> Graph:
 
 def _load_mindir(name: str, path: Path) -> Graph:
     watch = _Watch()
-    main = cache.digest(cache.code_digest(), watch.digest([path]))
+    main = watch.digest([path])
 
     @once
     def parsed() -> "MindIR":
@@ -77,10 +77,12 @@ def _load_mindir(name: str, path: Path) -> Graph:
 
     from infer_cli.formats.mindir.split import variable_files
 
-    weights = variable_files(path, cache.memo(main, lambda: parsed().locations()))
+    weights = variable_files(
+        path, cache.memo(cache.key(main, "file"), lambda: parsed().locations())
+    )
     digest = cache.digest(main, watch.digest(weights))
     onnx = _conversion(digest, convert)
-    summary = cache.memo(cache.digest(digest, "summary"), lambda: _summary_of(onnx(), name))
+    summary = cache.memo(cache.key(digest, "summary"), lambda: _summary_of(onnx(), name))
     parsed.cache_clear()
     return Graph(Origin(name, "mindir", digest, onnx, (path, *weights)), summary)
 
@@ -100,7 +102,7 @@ def _load_encrypted(name: str, path: Path, key: bytes | None) -> Graph:
 def _load_checkpoint(name: str, checkpoint: sources.Checkpoint) -> Graph:
     watch = _Watch()
     files = () if checkpoint.pinned else tuple(checkpoint.files())
-    digest = cache.digest(cache.code_digest(), checkpoint.pinned or watch.digest(files))
+    digest = cache.digest(checkpoint.pinned or watch.digest(files))
 
     def convert() -> "Draft":
         from infer_cli.models.build import build
@@ -116,7 +118,7 @@ def _load_checkpoint(name: str, checkpoint: sources.Checkpoint) -> Graph:
         return {**_summary_of(onnx(), name), "documents": documents}
 
     onnx = _conversion(digest, convert)
-    summary = cache.memo(cache.digest(digest, "summary"), describe)
+    summary = cache.memo(cache.key(digest, "summary"), describe)
     return Graph(Origin(name, "checkpoint", digest, onnx, files, summary["documents"]), summary)
 
 
@@ -126,7 +128,9 @@ def _conversion(digest: str, convert: Callable[[], "Draft"]) -> Callable[[], Pat
 
     def onnx() -> Path | bytes:
         if not made or (isinstance(made[-1], Path) and not made[-1].exists()):
-            folder = cache.fetch(digest, lambda folder: convert().save(folder / "model.onnx"))
+            folder = cache.fetch(
+                cache.key(digest), lambda folder: convert().save(folder / "model.onnx")
+            )
             made.append(folder / "model.onnx" if folder else convert().serialized())
         return made[-1]
 

@@ -104,7 +104,7 @@ def _prepare(device: Device, graph: Graph, config: Config) -> Executable:
     device_key = device.cache_key(config)
     if not device_key or graph._origin.secret or graph._summary["weight_bytes"] < _WORTH_CACHING:
         return device.prepare(graph, config)
-    key = cache.digest(graph._origin.digest, device.description.name, device_key)
+    key = cache.key(graph._origin.digest, device.description.name, device_key)
     prepared: list[Executable] = []
 
     def export(folder: Path) -> None:

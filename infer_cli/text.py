@@ -7,7 +7,7 @@ from pathlib import Path
 from infer_cli.errors import Error
 
 # Control characters, line separators, direction overrides, and bytes that were not UTF-8.
-UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
 _SHORT_ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}

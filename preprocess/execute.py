@@ -71,10 +71,12 @@ def _apply(steps: Sequence[Step], data: Any) -> Array:
 class _Table:
     """Steps that treat each 8-bit value alone, worked out ahead for all 256 of them."""
 
-    def __init__(self, values: Array, channels: list[int], channels_first: bool) -> None:
-        self._values = np.ascontiguousarray(values.T)
-        self._channels = channels
+    def __init__(self, values: Array, swapped: bool, channels_first: bool) -> None:
+        self._values = values.T.ravel()
+        self._order = slice(None, None, -1 if swapped else 1)
         self._channels_first = channels_first
+        starts = np.arange(3, dtype=np.intp) * 256
+        self._starts = starts[:, None, None] if channels_first else starts
 
     @classmethod
     def of(cls, steps: list[Step]) -> "_Table | None":
@@ -88,10 +90,10 @@ class _Table:
             values = _apply(steps, ramp)[0]
         except Error:  # These steps are for another number of channels.
             return None
-        return cls(values, [2, 1, 0] if swaps % 2 else [0, 1, 2], channels_first)
+        return cls(values, swaps % 2 == 1, channels_first)
 
     def __call__(self, pixels: Array) -> Array:
-        planes = np.empty((3, *pixels.shape[:2]), self._values.dtype)
-        for plane, values, channel in zip(planes, self._values, self._channels):
-            values.take(pixels[:, :, channel], out=plane, mode="clip")
-        return planes if self._channels_first else np.ascontiguousarray(planes.transpose(1, 2, 0))
+        pixels = pixels[:, :, self._order]
+        pixels = pixels.transpose(2, 0, 1) if self._channels_first else pixels
+        result: Array = self._values.take(np.add(pixels, self._starts, order="C"), mode="clip")
+        return result

@@ -48,3 +48,11 @@ def here(tmp_path, monkeypatch):
     (folder := tmp_path / "here").mkdir()
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture
+def color_default(tmp_path, monkeypatch, here):
+    """Work in an empty folder, with the colour model as the default."""
+    from support import named_color_model
+
+    monkeypatch.setenv("INFER_CLI_MODEL", str(named_color_model(tmp_path)))

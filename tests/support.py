@@ -1,10 +1,13 @@
 """What the tests share: data, a way to run the command, and tiny models with obvious answers."""
 
+import contextlib
 import io
 import json
 import os
+import pty
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,18 @@ PHOTOS = ROOT / "test_data"
 COMMAND = [sys.executable, "-m", "infer_cli"]
 RED, GREEN, BLUE = (230, 20, 20), (20, 230, 20), (20, 20, 230)
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+
+# As sitecustomize.py, this makes a picture of 13 x 13 pixels crash the process that decodes it.
+CRASHING_DECODER = """
+import os, signal
+from PIL import ImageFile
+load = ImageFile.ImageFile.load
+def crash(image):
+    if image.size == (13, 13):
+        os.kill(os.getpid(), signal.SIGSEGV)
+    return load(image)
+ImageFile.ImageFile.load = crash
+"""
 
 
 def whole_set(name):
@@ -74,6 +89,27 @@ def color_model(path, shape="N,3,8,8", then="Identity", classes=3, metadata=None
         pooled = GlobalAveragePool(x)  flat = Flatten(pooled)  logits = Gemm(flat, w, b)
         y = {then}(logits) }}"""
     return save_model(path, text, metadata, w=weights, b=bias)
+
+
+def named_color_model(folder, shape="N,3,8,8", labels=("red", "green", "blue")):
+    """A colour model that brings its recipe and labels, so that nothing is guessed."""
+    steps = f'op="resize"\nsize=[8,8]\n[[step]]\nop="normalize"\nmean={MEAN}\nstd={STD}'
+    metadata = {"infer_cli.recipe": f"[[step]]\n{steps}", "infer_cli.labels": json.dumps(labels)}
+    return color_model(folder / "m.onnx", shape, classes=len(labels), metadata=metadata)
+
+
+def on_terminal(*arguments):
+    """Run the command with stderr on a terminal, and return what was drawn there."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=theirs):
+        os.close(theirs)
+        drawn = b""
+        with contextlib.suppress(OSError):
+            while data := os.read(ours, 1 << 16):
+                drawn += data
+    os.close(ours)
+    return drawn.decode()
 
 
 def encoded(picture, format="PNG", **settings):

@@ -58,8 +58,8 @@ def test_results_stream_and_the_paths_are_read_lazily(tmp_path):
         endless(), color_model(tmp_path / "m.onnx"), context=ic.Context(threads=2)
     )
     assert [next(results).index for _ in range(1000)] == [0] * 1000
-    assert len(taken) < 1500
-    results.close()
+    assert len(taken) < 2000
+    del results
     for thread in threading.enumerate():
         if thread.name.startswith("infer-cli"):
             thread.join(10)

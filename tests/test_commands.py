@@ -31,6 +31,7 @@ from support import (
     cat,
     cli,
     color_model,
+    named_color_model,
     parse_jsonl,
     records,
     save_color,
@@ -43,7 +44,6 @@ from infer_cli.classifier import export
 from infer_cli.classifier.task import Choices
 
 SCORES = softmax((np.array(RED) - MEAN) / STD)
-RECIPE = f'[[step]]\nop="resize"\nsize=[8,8]\n[[step]]\nop="normalize"\nmean={MEAN}\nstd={STD}'
 ODD_NAMES = [
     "-dash",
     "=SUM(1)",
@@ -58,10 +58,8 @@ ODD_NAMES += ["사진 é", "caf\udce9", "\u202egnp", "\x9b0m"]
 
 
 @pytest.fixture(autouse=True)
-def _model(tmp_path, monkeypatch, here):
-    (tmp_path / "labels.txt").write_text("red\ngreen, mostly\nblue\n")
-    metadata = {"infer_cli.recipe": RECIPE}
-    monkeypatch.setenv("INFER_CLI_MODEL", str(color_model(tmp_path / "m.onnx", metadata=metadata)))
+def _model(tmp_path, color_default):
+    named_color_model(tmp_path, labels=["red", "green, mostly", "blue"])
 
 
 @pytest.fixture

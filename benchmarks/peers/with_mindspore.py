@@ -1,6 +1,10 @@
 """MODEL.mindir PATH: MindSpore in graph mode, with its own image steps."""
 
+import os
 import sys
+
+# With AVX-512, MindSpore's oneDNN falls back to a reference convolution that is 40 times slower.
+os.environ.setdefault("DNNL_MAX_CPU_ISA", "AVX2")
 
 import mindspore
 import numpy as np

@@ -1,10 +1,13 @@
 """Turning the paths that a user names into image files, lazily and in a fixed order."""
 
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from infer_cli.errors import ImageError
+from infer_cli.batch.selection import Selection
+from infer_cli.errors import Error, ImageError
+from infer_cli.text import plural
 
 STDIN = "-"
 
@@ -27,45 +30,119 @@ class Source(NamedTuple):
 
     path: str
     """As the user wrote it, with the rest of the way joined on."""
+    relative: str = ""
+    """Its place among the inputs, with forward slashes. It stays the same if they all move."""
     error: ImageError | None = None
-    """Why it cannot even be opened."""
+    """Why it is not even to be opened."""
+    stamp: tuple[int, int] | None = None
+    """Its size and time before it was read, where a run keeps track."""
+
+
+Sources = Iterator[Source | None]
+"""None means that the next one may be a while, so everything before it should be finished."""
 
 
 class Finder:
-    """Iterates over the sources under `paths`, counting the files that it passes over."""
+    """Iterates over the sources under some paths, and then over those that a list names."""
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
-        self._paths = paths
+    def __init__(
+        self,
+        paths: Iterable[str | os.PathLike[str]],
+        listed: Iterable[str | None] = (),
+        selection: Selection | None = None,
+    ) -> None:
+        self._paths, self._listed = paths, listed
+        self._selection = selection or Selection()
+        self._roots: dict[str, tuple[int, int] | None] = {}
+        self.found = 0
+        """Sources so far, those of other shards included."""
         self.passed_over = 0
 
-    def __iter__(self) -> Iterator[Source]:
+    def start(self) -> Sources:
+        """Check that there is something to do, before a model is downloaded for it."""
+        sources = iter(self)
+        first = next(filter(None, sources), None)
+        if not self.found:
+            passed = (
+                f" ({plural(self.passed_over, 'file')} passed over)" if self.passed_over else ""
+            )
+            raise Error(
+                f"no images found{passed}",
+                hint="folders are searched by extension; a file that you name is always tried",
+            )
+        return itertools.chain([first] if first else [], sources)
+
+    def __iter__(self) -> Sources:
+        for source in self._all():
+            self.found += source is not None
+            if source is None or self._selection.in_shard(source.relative):
+                yield source
+
+    def check_roots(self) -> None:
+        """Tell a drive that has been unplugged from a file that has failed."""
+        for root, identity in self._roots.items():
+            if _identity(root) != identity:
+                raise Error(f"{root} has vanished", hint="bring it back, and go on with --resume")
+
+    def _all(self) -> Sources:
+        base = os.getcwd()
+        if isinstance(self._paths, Sequence) and self._paths:
+            base = _common_folder([os.fsdecode(path) for path in self._paths])
+            self._roots[base] = _identity(base)
         for path in map(os.fsdecode, self._paths):
             if path != STDIN and os.path.isdir(path):
-                yield from self._walk(path)
+                self._roots[path] = _identity(path)
+                yield from self._walk(path, _relative(path, base))
             else:
-                yield Source(path)
+                yield Source(path, _relative(path, base))
+        base, folder = os.getcwd(), None
+        for entry in self._listed:
+            if entry is None:
+                yield None
+            elif os.path.isdir(entry):
+                yield from self._walk(entry, _relative(entry, base))
+            elif self._selection.takes_file(relative := _relative(entry, base)):
+                if folder != (folder := os.path.dirname(entry)):
+                    self._watch_drive_of(folder or ".")
+                yield Source(f"./{entry}" if entry == STDIN else entry, relative)
+            else:
+                self.passed_over += 1
 
-    def _walk(self, root: str) -> Iterator[Source]:
-        # Each level: a folder, its identity, and the names that are still to come.
-        levels: list[tuple[str, tuple[int, int], Iterator[bytes]]] = []
-        entering: str | None = root
-        while entering is not None or levels:
-            if entering is not None:
+    def _watch_drive_of(self, folder: str) -> None:
+        if _identity(folder):
+            mount = os.path.realpath(folder)
+            while not os.path.ismount(mount):
+                mount = os.path.dirname(mount)
+            self._roots.setdefault(mount, _identity(mount))
+
+    def _walk(self, root: str, prefix: str) -> Iterator[Source]:
+        # Each level: a folder, the way to it from the root, its identity, and the names to come.
+        levels: list[tuple[str, str, object, Iterator[bytes]]] = []
+        entering: tuple[str, str] | None = (root, "")
+        prefix += "/" * bool(prefix)
+        while entering or levels:
+            if entering:
+                (folder, inner), entering = entering, None
+                identity = _identity(folder)
+                if identity and identity[1] and any(identity == level[2] for level in levels):
+                    continue
                 try:
-                    found = os.stat(entering)
-                    identity = (found.st_dev, found.st_ino)
-                    if not found.st_ino or all(identity != level[1] for level in levels):
-                        levels.append((entering, identity, iter(self._list(entering))))
+                    levels.append((folder, inner, identity, iter(self._list(folder))))
                 except OSError as error:
-                    message = f"cannot read the folder: {error.strerror}"
-                    yield Source(entering, ImageError(message, "unreadable"))
-                entering = None
-            elif (name := next(levels[-1][2], None)) is None:
+                    problem = ImageError(f"cannot read the folder: {error.strerror}", "unreadable")
+                    yield Source(folder, prefix + inner or "/", problem)
+                continue
+            if (raw := next(levels[-1][3], None)) is None:
                 levels.pop()
-            elif name.endswith(b"/"):
-                entering = os.path.join(levels[-1][0], os.fsdecode(name[:-1]))
+                continue
+            name = os.fsdecode(raw)
+            path, inner = os.path.join(levels[-1][0], name.rstrip("/")), levels[-1][1] + name
+            if name.endswith("/"):
+                entering = (path, inner) if self._selection.takes_folder(inner, path) else None
+            elif self._selection.takes_file(inner, prefix + inner, path):
+                yield Source(path, prefix + inner)
             else:
-                yield Source(os.path.join(levels[-1][0], os.fsdecode(name)))
+                self.passed_over += 1
 
     def _list(self, folder: str) -> list[bytes]:
         """The images and subfolders. A slash after each folder makes whole paths sort bytewise."""
@@ -83,6 +160,30 @@ class Finder:
                     self.passed_over += 1
         names.sort()
         return names
+
+
+def _identity(folder: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(folder)
+    except (OSError, ValueError):
+        return None
+    return found.st_dev, found.st_ino
+
+
+def _common_folder(paths: list[str]) -> str:
+    """The deepest folder that holds all these files and is or holds all these folders."""
+    whole = [os.path.abspath(path) for path in paths]
+    try:
+        return os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in whole])
+    except ValueError:  # They are on different drives.
+        return os.getcwd()
+
+
+def _relative(path: str, base: str) -> str:
+    """The way from `base`, or for a path outside it, from the top. It never climbs."""
+    whole, base = os.path.abspath(path) + os.sep, base.rstrip(os.sep) + os.sep
+    inner = whole[len(base) :] if whole.startswith(base) else os.path.splitdrive(whole)[1]
+    return inner.strip(os.sep).replace(os.sep, "/")
 
 
 def _is_folder(entry: os.DirEntry[bytes]) -> bool:

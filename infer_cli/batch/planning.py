@@ -8,14 +8,13 @@ from infer_cli.classifier.recipes import is_uniform
 from infer_cli.classifier.task import Task
 from infer_cli.errors import DeviceError, Error, ModelError
 from infer_cli.model import Model
-from infer_cli.notes import note
 
 # One stream on t threads runs about t ** this times as fast as on one.
 _WIDE_SCALING = 0.85
 # A model's work goes roughly with its parameters times its pixels. Under this much, a call's
 # fixed costs matter, and batches pay. Above it, single images stay in the processor's cache.
 _SMALL_WORK = 1 << 31
-_SMALL_BATCH = 16
+_SMALL_BATCH = 32
 _SMALL_SAMPLE = 3 * 128 * 128
 
 
@@ -24,8 +23,6 @@ def batch_size(task: Task, asked: int | None) -> int:
     if asked is not None and asked < 1:
         raise Error(f"the batch size must be at least 1, not {asked}")
     if fixed := task.image.batch:
-        if asked not in (None, fixed):
-            note(f"the model's batch size is fixed at {fixed}, so --batch-size has no effect")
         return fixed
     if not task.image.fixed_size and not is_uniform(task.recipe):
         return 1

@@ -19,17 +19,34 @@ def read_ahead(sources: Sequence[Source]) -> list[bytes | None]:
     contents: list[bytes | None] = []
     room = _READ_AHEAD_BYTES
     for source in sources:
-        data = None
-        try:
-            found = os.stat(source.path) if source.path != STDIN else None
-            if found and stat.S_ISREG(found.st_mode) and found.st_size <= room:
-                with open(source.path, "rb", buffering=0) as file:
-                    data = file.readall()
-                room -= len(data)
-        except (OSError, ValueError):
-            pass
+        stamp = None if source.error else source.stamp or stamp_of(source.path)
+        data = _read(source.path, stamp[0]) if stamp and stamp[0] <= room else None
+        room -= len(data or b"")
         contents.append(data)
     return contents
+
+
+def stamp_of(path: str) -> tuple[int, int] | None:
+    """A regular file's size and time."""
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    regular = stat.S_ISREG(found.st_mode) and path != STDIN
+    return (found.st_size, found.st_mtime_ns) if regular else None
+
+
+def _read(path: str, size: int) -> bytes | None:
+    # Three system calls where open() makes seven, and each one hands the GIL to another thread.
+    try:
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            data = os.read(descriptor, size + 1)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data if len(data) == size else None
 
 
 @contextmanager

@@ -20,6 +20,8 @@ class Result:
     top: tuple[Prediction, ...] = ()
     error: str | None = None
     error_kind: str | None = None
+    unsure: bool = False
+    """The score is under the `min_score` that was asked for."""
 
     @property
     def index(self) -> int | None:

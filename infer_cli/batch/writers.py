@@ -2,13 +2,16 @@
 
 import base64
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from infer_cli.batch.records import Prediction, Result
+from infer_cli.errors import Error
 from infer_cli.text import UNSAFE, as_bytes, escaped, hex_escape
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
@@ -16,6 +19,7 @@ _UNSAFE = re.compile(f"[{UNSAFE}]")
 _UNSAFE_IN_CSV = re.compile(rf"(?![\t\n])[{UNSAFE}]|\\(?=x[0-9a-f]{{2}})")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\n", "'")
 _WIDEST_LABEL = 32
+_BY_ENDING = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".txt": "text", ".tsv": "text"}
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,24 @@ class Format:
     header: str = ""
 
 
-def choose_format(name: str, top_k: int) -> Format:
+def choose_format(name: str, top_k: int, marks_unsure: bool = False) -> Format:
     if name == "csv":
-        more = (f",index_{n},label_{n},score_{n}" for n in range(2, top_k + 1))
-        return Format(lambda r: _csv(r, top_k), f"path,index,label,score,error{''.join(more)}\n")
-    return Format({"text": _tab_separated, "jsonl": _jsonl, "mindspore": _mindspore}[name])
+        more = [f",index_{n},label_{n},score_{n}" for n in range(2, top_k + 1)]
+        header = "".join(["path,index,label,score,error", *more, ",unsure" * marks_unsure, "\n"])
+        return Format(lambda result: _csv(result, top_k, marks_unsure), header)
+    if name == "jsonl":
+        return Format(lambda result: _jsonl(result, marks_unsure))
+    return Format(_tab_separated if name == "text" else _mindspore)
+
+
+def format_for(output: Path | None, name: str | None) -> str:
+    """The format that was asked for, or the one that the file's ending implies."""
+    if name := name or (_BY_ENDING.get(output.suffix.lower()) if output else "text"):
+        return name
+    raise Error(
+        f"cannot tell the format from the name {output}",
+        hint=f"end it in {', '.join(_BY_ENDING)}, or give --format",
+    )
 
 
 def to_json(value: object, indent: int | None = None) -> str:
@@ -48,13 +65,13 @@ def _rounded(score: float | None) -> float | None:
     return None if score is None else float(f"{score:.6g}")
 
 
-def _jsonl(result: Result) -> str:
+def _jsonl(result: Result, marks_unsure: bool) -> str:
     record: dict[str, Any] = {"path": result.path}
     if not result.path.isascii() and re.search("[\ud800-\udfff]", result.path):
         record["path_bytes"] = base64.b64encode(as_bytes(result.path)).decode()
     if result.error is None:
         top = [{"index": p.index, "label": p.label, "score": _rounded(p.score)} for p in result.top]
-        record |= {**top[0], "top": top}
+        record |= {**top[0], "top": top, **({"unsure": result.unsure} if marks_unsure else {})}
     else:
         record |= {"error": result.error, "error_kind": result.error_kind}
     return to_json(record) + "\n"
@@ -67,12 +84,19 @@ def _cell(text: str) -> str:
     return '"{}"'.format(text.replace('"', '""')) if re.search('[",;\t\n]', text) else text
 
 
-def _csv(result: Result, top_k: int) -> str:
+def from_cell(cell: str) -> str:
+    """Undo the escaping of a CSV cell."""
+    data = as_bytes(cell.removeprefix("'"))
+    return os.fsdecode(re.sub(rb"\\x([0-9a-f]{2})", lambda m: bytes.fromhex(m[1].decode()), data))
+
+
+def _csv(result: Result, top_k: int, marks_unsure: bool) -> str:
     ranks = [
         f"{p.index},{_cell(p.label)},{'' if p.score is None else _rounded(p.score)}"
         for p in result.top
     ]
     first, *rest = ranks + [",,"] * (top_k - len(ranks))
+    rest += [str(result.unsure).lower() if result.top else ""] * marks_unsure
     return ",".join([_cell(result.path), first, _cell(result.error or ""), *rest]) + "\n"
 
 
@@ -81,8 +105,8 @@ def _score(prediction: Prediction) -> str:
 
 
 def _tab_separated(result: Result) -> str:
-    path = escaped(result.path)
-    return "".join(f"{path}\t{p.index}\t{escaped(p.label)}\t{_score(p)}\n" for p in result.top)
+    path, end = escaped(result.path), "\tunsure\n" if result.unsure else "\n"
+    return "".join(f"{path}\t{p.index}\t{escaped(p.label)}\t{_score(p)}{end}" for p in result.top)
 
 
 def _mindspore(result: Result) -> str:
@@ -101,7 +125,8 @@ def aligned(paths: Iterable[str], labels: Sequence[str], classes: int) -> Format
         path_width = max(path_width, _width(path))
         return "".join(
             f"{_padded('' if rank else path, path_width)}  {p.index:>{index_width}}  "
-            f"{_padded(escaped(p.label), label_width)}  {_score(p)}\n"
+            f"{_padded(escaped(p.label), label_width)}  {_score(p)}"
+            f"{'  unsure' if result.unsure and not rank else ''}\n"
             for rank, p in enumerate(result.top)
         )
 

@@ -97,6 +97,12 @@ class Task:
             note(said)
         return found
 
+    @property
+    def files_beside(self) -> set[Path]:
+        """The files beside the model that its recipe and labels depend on."""
+        _ = self.output, self.recipe, self.labels, self.scores
+        return set(self._belongings.consulted)
+
     def _unaligned_labels(self) -> Labels | None:
         given, keys = self.choices.labels, self.output.keys
         if isinstance(given, str | os.PathLike):

@@ -1,75 +1,75 @@
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from infer_cli.cli import console, options
+from infer_cli.cli import options
 from infer_cli.errors import Error
 
-_BY_ENDING = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".txt": "text", ".tsv": "text"}
+
+def _shard(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", value)) or not 0 < int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"{value!r} is not I/N with I from 1 to N")
+    return int(match[1]), int(match[2])
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("paths", nargs=-1, metavar="PATH...")
 @options.model
-@click.option("-k", "--top-k", type=options.COUNT, default=1, metavar="N", help="How many classes.")
+@options.records
+@click.option("--resume", is_flag=True, help="Continue -o: do only new, changed and failed files.")
 @click.option(
-    "--format",
-    type=click.Choice(["text", "jsonl", "csv", "mindspore"]),
-    help="How records are written. By default the ending of -o decides, or else text.",
+    "--min-score",
+    type=float,
+    callback=options.finite,
+    metavar="X",
+    help="Mark weaker answers as unsure.",
 )
-@click.option("-o", "--output", type=options.FILE, help="Write the records to this file.")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first input that fails.")
+@click.option("--files-from", metavar="FILE", help="Also take the paths listed here; - is stdin.")
+@click.option("-0", "--null", is_flag=True, help="The list is separated by NUL, not by newlines.")
+@options.globs
+@click.option("--no-recursive", is_flag=True, help="Stay out of subfolders.")
+@click.option(
+    "--sort-into",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Also put each image at DIR/label/relative/path.",
+)
+@click.option(
+    "--sort-mode",
+    type=click.Choice(["copy", "link", "symlink"]),
+    default="copy",
+    help="How --sort-into does it. By default it copies; link makes hard links where it can.",
+)
+@click.option("--shard", callback=_shard, metavar="I/N", help="Do only part I of N, from 1.")
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; local starts one.")
 @options.recipe
 @options.limits
 @options.classes
 @options.device
-@click.option("--batch-size", type=options.COUNT, metavar="N", help="Images in each call.")
-def classify(paths: tuple[str, ...], output: Path | None, **given: Any) -> None:
+@options.batch_size
+def classify(paths: tuple[str, ...], **given: Any) -> None:
     """Classify image files and folders.
 
     Folders are searched recursively, and - reads one image from stdin.
     """
-    from infer_cli import files
-    from infer_cli.batch import writers
-    from infer_cli.batch.api import at_least_one
-    from infer_cli.batch.finding import STDIN, Finder
-    from infer_cli.batch.loop import Loop
-    from infer_cli.classifier.task import Task
-    from infer_cli.text import plural
-
-    name = given["format"] or (_BY_ENDING.get(output.suffix.lower()) if output else "text")
-    if name is None:
-        raise Error(
-            f"cannot tell the format from the name {output}",
-            hint=f"end it in {', '.join(_BY_ENDING)}, or give --format",
-        )
-    if not any(path == STDIN or os.path.lexists(path) for path in paths):
+    listing, folder = given["files_from"], given["sort_into"]
+    if not paths and not listing:
+        raise click.UsageError("Missing argument 'PATH...'.")
+    if given["null"] and not listing:
+        raise click.UsageError("-0 describes the list of --files-from.")
+    if "-" in paths and (listing == "-" or folder or paths.count("-") > 1):
+        raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
+    if not listing and not any(path == "-" or os.path.lexists(path) for path in paths):
         raise Error(f"no images found: there is no {paths[0]}")
-    finder, context = Finder(paths), options.context_from(given)
-    sources = at_least_one(finder)
-    task = Task(options.graph_from(given), options.choices_from(given))
-    loop = Loop(task, context, sources, given["top_k"], given["batch_size"])
+    if folder and any(os.path.realpath(path) == os.path.realpath(folder) for path in paths):
+        raise Error(f"cannot sort {folder} into itself", hint=f"try --sort-into {folder}/sorted")
 
-    descriptor = console.STDOUT
-    if output:
-        files.refuse_to_overwrite(output, [*paths, *options.files_read(given, task.graph)])
-        try:
-            descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-        except OSError as error:
-            raise files.cannot_write(output, error) from error
-    form = writers.choose_format(name, loop.top_k)
-    if name == "text" and os.isatty(descriptor):
-        shown = (source.path for source in loop.first)
-        form = writers.aligned(shown, task.labels.names, task.output.classes or 1)
+    from infer_cli.cli.jobs import run_classify
 
-    failed = False
-    files.write_whole(descriptor, form.header.encode(), output or "to stdout")
-    for result in loop:
-        if result.error:
-            console.say("error", f"{result.path}: {result.error}")
-            failed = True
-        files.write_whole(descriptor, form.record(result).encode(), output or "to stdout")
-    if finder.passed_over:
-        console.say("note", f"passed over {plural(finder.passed_over, 'file')}: hidden or no image")
-    raise click.exceptions.Exit(int(failed))
+    raise click.exceptions.Exit(run_classify(paths, given))

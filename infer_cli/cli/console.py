@@ -26,9 +26,13 @@ def show_notes() -> None:
     import logging
     import warnings
 
+    said: set[str] = set()
+
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            say("note", record.getMessage())
+            if (message := record.getMessage()) not in said:
+                said.add(message)
+                say("note", message)
 
     logging.getLogger("infer_cli").handlers = [Notes()]
     # Decoders remark on damage that we either report ourselves or can safely ignore.

@@ -12,6 +12,7 @@ from infer_cli import __version__
 from infer_cli.cli import console
 from infer_cli.cli.classify import classify
 from infer_cli.cli.convert import convert
+from infer_cli.cli.evaluate import evaluate
 from infer_cli.cli.inspect import inspect
 from infer_cli.cli.preprocess import preprocess
 from infer_cli.cli.run import run
@@ -19,7 +20,7 @@ from infer_cli.errors import Error
 
 
 @click.group(
-    commands=[classify, convert, inspect, preprocess, run],
+    commands=[classify, convert, evaluate, inspect, preprocess, run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="infer-cli")

@@ -1,7 +1,7 @@
 """Options that mean the same in every command that has them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from infer_cli.classifier.task import Choices
+    from infer_cli.batch.selection import Selection
+    from infer_cli.classifier.task import Choices, Task
     from infer_cli.context import Context
     from infer_cli.graph import Graph
 
@@ -44,6 +45,12 @@ def _color(context: click.Context, option: click.Parameter, value: str | None) -
         ]
     except ValueError:
         raise click.BadParameter(f"{value!r} is not a colour such as black or '#808080'") from None
+
+
+def finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not abs(value) < float("inf"):
+        raise click.BadParameter(f"{value} is not a number")
+    return value
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -135,15 +142,40 @@ device = together(
     ),
 )
 
+records = together(
+    click.option("-k", "--top-k", type=COUNT, default=1, metavar="N", help="How many classes."),
+    click.option(
+        "--format",
+        type=click.Choice(["text", "jsonl", "csv", "mindspore"]),
+        help="How records are written. By default the ending of -o decides, or else text.",
+    ),
+    click.option("-o", "--output", type=FILE, help="Write the records to this file."),
+    click.option("--overwrite", is_flag=True, help="Replace an output that was left unfinished."),
+    click.option("--report", type=FILE, metavar="FILE.html", help="Write a page with thumbnails."),
+)
+
+globs = together(
+    click.option("--include", multiple=True, metavar="GLOB", help="Take only images that match."),
+    click.option(
+        "--exclude", multiple=True, metavar="GLOB", help="Skip files or folders that match."
+    ),
+)
+
+batch_size = click.option("--batch-size", type=COUNT, metavar="N", help="Images in each call.")
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 def graph_from(given: Given) -> "Graph":
     from infer_cli.loading import load
+
+    return load(given["model"], key=key_from(given))
+
+
+def key_from(given: Given) -> bytes | None:
     from infer_cli.text import read_file
 
-    key = read_file(given["key_file"], "key file") if given["key_file"] else None
-    return load(given["model"], key=key)
+    return read_file(given["key_file"], "key file") if given["key_file"] else None
 
 
 def context_from(given: Given) -> "Context":
@@ -160,5 +192,26 @@ def choices_from(given: Given) -> "Choices":
 
 def files_read(given: Given, graph: "Graph") -> list[Path]:
     """The files behind these options, which no output may replace."""
-    named = (given.get(name) for name in ("key_file", "labels", "recipe"))
-    return [*graph._origin.files, *(Path(name) for name in named if name)]
+    names = ("key_file", "labels", "recipe", "files_from", "truth", "baseline")
+    return [*graph._origin.files, *(Path(given[name]) for name in names if given.get(name))]
+
+
+def check_outputs(given: Given, task: "Task", inputs: Iterable[str]) -> None:
+    """Refuse an output that cannot be written, or that would replace anything that is read."""
+    from infer_cli.batch.output import check_destinations
+
+    names = ("output", "report", "junit", "summary")
+    read: list[str | Path] = [*inputs, *files_read(given, task.graph), *task.files_beside]
+    check_destinations([given[name] for name in names if given.get(name)], read)
+
+
+def selection_from(given: Given) -> "Selection":
+    from infer_cli.batch.selection import Selection
+
+    return Selection(
+        given["include"],
+        given["exclude"],
+        recursive=not given.get("no_recursive"),
+        left_out=given.get("sort_into"),
+        shard=given.get("shard"),
+    )

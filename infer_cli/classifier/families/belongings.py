@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from infer_cli.graph import Graph
 class Belongings:
     graph: Graph
     image: ImageInput
+    consulted: set[Path] = field(default_factory=set)
+    """The files beside the model that have been looked at."""
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -37,7 +39,9 @@ class Belongings:
                 except OSError:
                     found = {name.lower(): place / name for name in names}
                 paths = (found[name.lower()] for name in names if name.lower() in found)
-                yield from filter(Path.is_file, paths)
+                for path in filter(Path.is_file, paths):
+                    self.consulted.add(path)
+                    yield path
 
     def json(self, name: str) -> tuple[dict[str, Any], str]:
         """A JSON document of the model's, empty if there is none, and what to call it."""

@@ -1,0 +1,176 @@
+"""The same loop on Ray Data: each actor loads the model once, and takes chunks of sources."""
+
+import logging
+import os
+import pickle
+import signal
+import sys
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from infer_cli.batch.finding import STDIN, Source, Sources
+from infer_cli.batch.loop import Asked, Done, Loop
+from infer_cli.batch.screening import screened
+from infer_cli.classifier.task import Choices, Task
+from infer_cli.context import Context
+from infer_cli.errors import Error, ModelError, install_hint
+from infer_cli.loading import load
+
+_CHUNK = 32
+_CHUNKS_AHEAD_PER_ACTOR = 8
+_MOST_ATTEMPTS = 5  # Ray itself would retry a chunk that kills its worker for ever.
+
+
+class _Orders(NamedTuple):
+    """What an actor needs. The driver has resolved it all, so that every worker agrees."""
+
+    model: str
+    key: bytes | None
+    digest: str
+    resolved: dict[str, Any]
+    context: Context
+    asked: Asked
+    folder: str
+    attempts: Any
+    """A handle to the `_Attempts` actor."""
+
+
+class Cluster:
+    """Connects on entry. `local` starts a cluster of its own, and ends it on exit."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def __enter__(self) -> Self:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+        try:
+            import ray
+            import ray.data
+        except ImportError:
+            raise Error("--ray needs the ray extra", hint=install_hint("ray")) from None
+        self._ray = ray
+        handler = signal.getsignal(signal.SIGTERM)
+        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        settings: dict[str, Any] = local if self._address == "local" else {}
+        # Ray prints news of its workers to sys.stdout. Records do not go through that object.
+        self._stdout, sys.stdout = sys.stdout, sys.stderr
+        try:
+            ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR, **settings)
+        except Exception as error:  # It fails in many ways, each with a type of its own.
+            raise Error(f"cannot connect to Ray at {self._address}: {_gist(error)}") from error
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        data = ray.data.DataContext.get_current()
+        data.execution_options.preserve_order = True
+        data.enable_progress_bars = data.print_on_execution_start = False
+        self._cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._ray.shutdown()
+        sys.stdout = self._stdout
+
+    @property
+    def window(self) -> int:
+        """The most inputs that are under way at once."""
+        return _CHUNK * _CHUNKS_AHEAD_PER_ACTOR * self._cpus
+
+    def run(
+        self, loop: Loop, threads: int, key: bytes | None, sources: Sources
+    ) -> Generator[Done, None, None]:
+        """Do what `loop` would, with `threads` processors for each actor."""
+        task, everything = loop.task, [source for source in sources if source]
+        loop.model.close()
+        if any(source.path == STDIN for source in everything):
+            raise Error("--ray cannot read an image from stdin")
+        if not (chunks := [everything[n : n + _CHUNK] for n in range(0, len(everything), _CHUNK)]):
+            return
+        name = task.graph._origin.name
+        orders = _Orders(
+            os.path.abspath(name) if task.graph._origin.files and os.path.exists(name) else name,
+            key,
+            task.graph._origin.digest,
+            {part: getattr(task, part) for part in ("recipe", "output", "labels", "scores")},
+            Context(loop.model.device, threads=threads, precision=loop.model.precision),
+            loop.asked,
+            os.getcwd(),
+            self._ray.remote(num_cpus=0)(_Attempts).remote(),
+        )
+        items = [{"number": n, "sources": pickle.dumps(chunk)} for n, chunk in enumerate(chunks)]
+        actors = min(len(chunks), max(1, self._cpus // threads))
+        dataset = self._ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
+            _Actor,
+            fn_constructor_args=(orders,),
+            batch_size=None,
+            compute=self._ray.data.ActorPoolStrategy(
+                min_size=1, max_size=actors, initial_size=actors
+            ),
+            num_cpus=min(threads, self._cpus),
+        )
+        try:
+            for block in dataset.iter_batches(batch_size=None):
+                for number, data in zip(block["number"], block["results"]):
+                    if isinstance(results := pickle.loads(data), Error):
+                        raise results
+                    yield list(zip(chunks[number], results, strict=True))
+        except self._ray.exceptions.RayError as error:
+            hint = "go on with --resume"
+            raise Error(f"the run on Ray failed: {_gist(error)}", hint=hint) from error
+
+
+class _Attempts:
+    """Counts how often each chunk has been begun, where that outlives a worker."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+
+    def begin(self, chunk: int) -> int:
+        self._counts[chunk] += 1
+        return self._counts[chunk]
+
+
+class _Actor:
+    def __init__(self, orders: _Orders) -> None:
+        self._folder, self._attempts = orders.folder, orders.attempts
+        self._loop: Loop | Error
+        try:
+            graph = load(orders.model, key=orders.key)
+            if graph._origin.digest != orders.digest:
+                raise ModelError(f"{orders.model} is another model there")
+            task = Task(graph, Choices())
+            vars(task).update(orders.resolved)
+            self._loop = Loop(task, orders.context, orders.asked)
+        except Error as error:  # Raised here, it would only have Ray start the actor again.
+            hint = "every node needs the model and the images at the same paths"
+            self._loop = Error(f"on a Ray worker: {error}", hint=hint)
+
+    def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
+        chunks = zip(block["number"].tolist(), map(pickle.loads, block["sources"]))
+        results = [pickle.dumps(self._classify(number, chunk)) for number, chunk in chunks]
+        return {"number": block["number"], "results": np.array(results, object)}
+
+    def _classify(self, number: int, chunk: list[Source]) -> object:
+        import ray
+
+        if isinstance(self._loop, Error):
+            return self._loop
+        placed: Sources = (s._replace(path=os.path.join(self._folder, s.path)) for s in chunk)
+        if (attempt := ray.get(self._attempts.begin.remote(number))) > _MOST_ATTEMPTS:
+            return Error(f"Ray workers keep dying on the files from {chunk[0].path} on")
+        if attempt > 1:
+            placed = screened(placed, self._loop.task.recipe, len(chunk), lambda source: False)
+        try:
+            results = [result for done in self._loop.run(placed) for _, result in done]
+        except Error as error:
+            return error
+        return [replace(result, path=source.path) for source, result in zip(chunk, results)]
+
+
+def _gist(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,0 +1,242 @@
+"""Where records go: stdout, a plain file, or a file with a state beside it that can be resumed."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from infer_cli import cache, files
+from infer_cli.batch import state
+from infer_cli.batch.finding import IMAGE_SUFFIXES, Sources
+from infer_cli.batch.loop import Asked, Done, Loop
+from infer_cli.batch.reading import stamp_of
+from infer_cli.batch.records import Result
+from infer_cli.batch.writers import Format
+from infer_cli.classifier.task import Task
+from infer_cli.context import Context
+from infer_cli.errors import Error, ImageError
+from infer_cli.preprocess import sniff
+
+if TYPE_CHECKING:
+    from infer_cli.batch.resuming import Earlier
+
+_STDOUT = 1
+_RESUMABLE = ("jsonl", "csv")
+
+
+def check_destinations(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> None:
+    """Refuse, before any work is done, outputs that would fail or would replace an input."""
+    real = [os.path.realpath(path) for path in outputs if not _is_special(path)]
+    for path in outputs:
+        files.refuse_to_overwrite(path, inputs)
+        if path.is_file() and _is_image(path):  # Folders and lists are read lazily, so any image.
+            raise Error(f"writing {path} would overwrite an image", hint="choose another name")
+        if real.count(os.path.realpath(path)) > 1:
+            raise Error(f"{path} is named as two different outputs")
+        if not os.access(path if path.exists() else path.parent, os.W_OK) or path.parent.is_file():
+            reason = "Permission denied" if path.parent.is_dir() else "its folder does not exist"
+            raise Error(f"cannot write {path}: {reason}")
+
+
+def _is_special(path: Path) -> bool:
+    return (path.exists() and not path.is_file()) or str(path).startswith(("/dev/std", "/dev/fd/"))
+
+
+def _is_image(path: Path) -> bool:
+    with suppress(OSError, ImageError), open(path, "rb") as file:
+        return bool(sniff.image_format(file.read(sniff.HEAD_BYTES)))
+    return os.fsencode(path.suffix.lower()) in IMAGE_SUFFIXES
+
+
+def open_output(path: Path | None, format: str, resume: bool, overwrite: bool) -> "Output":
+    if resume and overwrite:
+        raise Error("--resume and --overwrite contradict each other")
+    if path and format in _RESUMABLE and not _is_special(path):
+        return ResumableOutput(path, format, resume, overwrite)
+    if resume:
+        raise Error("--resume needs a JSONL or CSV file to continue", hint="add -o results.jsonl")
+    if path and Path(f"{path}.state").exists():  # An earlier run's, which this one would outdate.
+        with ResumableOutput(path, format, resume, overwrite):
+            return Output(path, outdated=Path(f"{path}.state"))
+    return Output(path)
+
+
+class Output:
+    """Nothing is touched before `begin`, so a run that fails to start leaves the file as it was."""
+
+    earlier: "Earlier | None" = None
+
+    def __init__(self, path: Path | None, outdated: Path | None = None) -> None:
+        self.path = path
+        self._outdated = outdated
+        self._descriptor = _STDOUT
+        self._format = Format(lambda result: "")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._descriptor != _STDOUT:
+            os.close(self._descriptor)
+
+    def prepare(
+        self, task: Task, context: Context, asked: Asked, shard: object, sources: Sources
+    ) -> tuple[Context, Sources]:
+        """Say where to run, and on which sources."""
+        return context, sources
+
+    def begin(self, format: Format, loop: Loop, window: int) -> None:
+        self._format = format
+        if self._outdated:
+            self._outdated.unlink(missing_ok=True)
+        self._open(os.O_TRUNC)
+        self._write(format.header)
+
+    def add(self, done: Done) -> None:
+        self._write("".join(self._format.record(result) for _, result in done))
+
+    def finish(self) -> None:
+        """Every input has its record."""
+
+    def _open(self, mode: int) -> None:
+        if self.path:
+            flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0) | mode
+            try:
+                self._descriptor = os.open(self.path, flags, 0o666)
+            except OSError as error:
+                raise files.cannot_write(self.path, error) from error
+
+    def _write(self, text: str) -> None:
+        files.write_whole(self._descriptor, text.encode(), self.path or "to stdout")
+
+
+class ResumableOutput(Output):
+    path: Path
+
+    def __init__(self, path: Path, format: str, resume: bool, overwrite: bool) -> None:
+        super().__init__(path)
+        self._settings: dict[str, Any] = {"format": format}
+        self._running = False
+        self._state = state.StateFile(path)
+        try:
+            self._check(resume, overwrite)
+        except BaseException:
+            self._state.close()
+            raise
+
+    def _check(self, resume: bool, overwrite: bool) -> None:
+        if not self.path.exists():  # Deleting the output starts afresh, whatever state is left.
+            return
+        if resume:
+            from infer_cli.batch.resuming import Earlier
+
+            if (earlier := Earlier(self._state)).settings:
+                self.earlier = earlier
+            elif self.path.stat().st_size:
+                raise Error(
+                    f"{self.path} cannot be resumed without its {self._state.path.name}",
+                    hint="start again with --overwrite",
+                )
+        elif not (overwrite or self._state.is_empty() or self._state.is_finished()):
+            raise Error(
+                f"{self.path} is from a run that did not finish",
+                hint="go on with --resume, or start again with --overwrite",
+            )
+
+    def __exit__(self, *exception: object) -> None:
+        if self._running:
+            with suppress(Error):
+                self._state.append({"stopped": True})
+        self._state.close()
+        super().__exit__()
+
+    def prepare(
+        self, task: Task, context: Context, asked: Asked, shard: object, sources: Sources
+    ) -> tuple[Context, Sources]:
+        self._settings |= json.loads(json.dumps(_settings_of(task, asked) | {"shard": shard}))
+        sources = (source and source._replace(stamp=stamp_of(source.path)) for source in sources)
+        if not (earlier := self.earlier):
+            return context, sources
+        before, named = earlier.settings, [str(device) for device in context.devices]
+        now = self._settings | {
+            "device": before["device"] if {"auto", before["device"]} & {*named} else named[0],
+            "precision": context.precision or before["precision"],
+        }
+        if changed := [name for name in before if now.get(name) != before[name]]:
+            shown = (_difference(name, before[name], now.get(name)) for name in changed)
+            raise Error(
+                f"{self.path} was begun with other settings: {'; '.join(shown)}",
+                hint="repeat the first run's, or start again with --overwrite",
+            )
+        sources = earlier.pending(sources)
+        if earlier.died:
+            from infer_cli.batch.screening import screened
+
+            window = earlier.last_run["window"]
+            sources = screened(sources, task.recipe, window, earlier.survived_last_run)
+        kept = [d for d in context.devices if str(d) == before["device"]][:1] or before["device"]
+        return Context(kept, threads=context.threads, precision=before["precision"]), sources
+
+    def begin(self, format: Format, loop: Loop, window: int) -> None:
+        self._format = format
+        started = {"started": True, "window": window}
+        if self.earlier:
+            self._state.continue_after_read()
+            self._state.append(started)
+            self._running = True
+            self._rewrite(self.earlier.so_far())  # This mends a torn last record.
+            self._open(os.O_APPEND)
+            return
+        self._settings |= {"device": loop.model.device, "precision": loop.model.precision}
+        self._state.continue_after_read()
+        self._state.append(
+            {"format_version": state.FORMAT_VERSION, "settings": self._settings}, started
+        )
+        self._running = True
+        super().begin(format, loop, window)
+
+    def add(self, done: Done) -> None:
+        lines = [state.to_line(source, result) for source, result in done]
+        self._state.append(*lines)
+        super().add(done)
+        if self.earlier:
+            for line in lines:
+                self.earlier.add(line)
+
+    def finish(self) -> None:
+        if self.earlier:
+            for line in self.earlier.renamed():
+                self._state.append(line)
+            self._rewrite(result for _, result in self.earlier.in_order())
+        else:
+            with suppress(OSError):
+                os.fsync(self._descriptor)
+        self._state.append({"finished": True})
+        self._running = False
+
+    def _rewrite(self, results: Iterator[Result]) -> None:
+        with files.replacing(self.path, only_writer=True) as file:
+            file.write(self._format.header.encode())
+            file.writelines(self._format.record(result).encode() for result in results)
+
+
+def _settings_of(task: Task, asked: Asked) -> dict[str, Any]:
+    """Everything that decides what a record says."""
+    return {
+        "model": task.graph._origin.digest,
+        "recipe": task.recipe.tables(),
+        "labels": cache.digest(json.dumps(list(task.labels.names))),
+        "scores": task.scores,
+        "output_name": task.output.tensor.name,
+        "top_k": min(asked.top_k, task.output.classes or asked.top_k),
+        "min_score": asked.min_score,
+    }
+
+
+def _difference(name: str, before: object, now: object) -> str:
+    if name in ("model", "recipe", "labels"):
+        others = {"recipe": "another recipe (or --exact, --background)", "labels": "other labels"}
+        return others.get(name, "another model")
+    return f"--{name.replace('_', '-')} was {before}, and is {now}"

@@ -1,0 +1,92 @@
+"""Turning the options of `classify` and `eval` into a job, and seeing it through."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING
+
+from infer_cli.batch import writers
+from infer_cli.batch.finding import STDIN, Finder, Source, Sources
+from infer_cli.batch.job import Job
+from infer_cli.batch.lists import listed_paths
+from infer_cli.batch.loop import Asked, Loop
+from infer_cli.batch.output import open_output
+from infer_cli.batch.records import Result
+from infer_cli.classifier.task import Task
+from infer_cli.cli import console, options
+from infer_cli.cli.options import Given
+from infer_cli.cli.progress import Progress
+
+if TYPE_CHECKING:
+    from infer_cli.batch.sorting import Sorter
+
+
+def choose_format(name: str, given: Given, loop: Loop, few: list[Source]) -> writers.Format:
+    if name == "text" and not given["output"] and os.isatty(console.STDOUT):
+        task = loop.task
+        return writers.aligned((s.path for s in few), task.labels.names, task.output.classes or 1)
+    top_k = min(loop.top_k, given["top_k"])
+    return writers.choose_format(name, top_k, given.get("min_score") is not None)
+
+
+def results_of(
+    job: Job, sources: Sources, everything: Callable[[], Iterable[object]] | None
+) -> Generator[tuple[Source, Result], None, None]:
+    progress = Progress(job, everything)
+    with progress, closing(job.run(sources, progress.around_output)) as batches:
+        for done in batches:
+            yield from done
+    progress.summarize()
+
+
+def run_classify(paths: Sequence[str], given: Given) -> int:
+    listing, context = given["files_from"], options.context_from(given)
+    name = writers.format_for(given["output"], given["format"])
+
+    def find() -> Finder:
+        listed = listed_paths(listing, "\0" if given["null"] else "\n") if listing else ()
+        return Finder(paths, listed, options.selection_from(given))
+
+    def sorter() -> "Sorter":
+        from infer_cli.batch.sorting import Sorter
+
+        return Sorter(given["sort_into"], given["sort_mode"], task.labels.names)
+
+    sources = (finder := find()).start()
+    with open_output(given["output"], name, given["resume"], given["overwrite"]) as output:
+        task = Task(options.graph_from(given), options.choices_from(given))
+        options.check_outputs(given, task, paths)
+        job = Job(
+            task,
+            context,
+            Asked(given["top_k"], given["min_score"], given["batch_size"]),
+            finder,
+            output,
+            partial(choose_format, name, given),
+            shard=given["shard"],
+            sorter=sorter if given["sort_into"] else None,
+            ray=given["ray"],
+            key=options.key_from(given) if given["ray"] else None,
+            fail_fast=given["fail_fast"],
+        )
+        once_only = listing and (listing == STDIN or not os.path.isfile(listing))
+        with closing(results_of(job, sources, None if once_only else find)) as results:
+            if not given["report"]:
+                for _ in results:
+                    pass
+            else:
+                from infer_cli.evaluation.report import Report
+
+                report = Report(task)
+                for _, result in _all_of(results, job):
+                    report.add(result)
+                report.write(given["report"])
+    return 1 if job.counts["failed"] else 0
+
+
+def _all_of(results: Iterable[tuple[Source, Result]], job: Job) -> Iterator[tuple[Source, Result]]:
+    """This run's results, or after a resume the whole output's."""
+    earlier = job.output.earlier if job.output else None
+    yield from (pair for pair in results if not earlier)
+    yield from earlier.in_order() if earlier else ()

@@ -1,0 +1,1 @@
+"""Scoring results against known classes or a baseline: metrics, gates and reports."""

@@ -1,0 +1,90 @@
+"""Comparing each image's class with an earlier run's records."""
+
+import base64
+import csv
+import io
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from infer_cli import text
+from infer_cli.batch.finding import Source
+from infer_cli.batch.records import Result
+from infer_cli.batch.writers import from_cell
+from infer_cli.errors import Error
+
+
+class Record(NamedTuple):
+    path: str
+    answer: int | None
+    """None if the image failed."""
+    label: str | None
+
+
+def read(path: Path, found: Sequence[Source]) -> dict[str, Record]:
+    """The baseline's records by relative path, wherever the images were when it was made."""
+    records = list(_records(path))
+    here = {source.relative for source in found}
+    paths = [_parts(record.path) for record in records]
+    # The images' old root is the start that, taken off, leaves the most paths that are here.
+    votes = Counter(p[:n] for p in paths for n in range(len(p)) if "/".join(p[n:]) in here)
+    if not votes:
+        first = f"; its first is {records[0].path}" if records else ""
+        raise Error(
+            f"the baseline {path} has none of these images{first}",
+            hint="make it with infer-cli classify on the same folder",
+        )
+    root = max(votes, key=lambda start: (votes[start], -len(start)))
+    return {
+        "/".join(parts[len(root) :] if parts[: len(root)] == root else ("..", *parts)): record
+        for parts, record in zip(paths, records)
+    }
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    from_windows = "/" not in path or re.match(r"[A-Za-z]:[\\/]", path)
+    parts = re.split(r"[\\/]" if from_windows else "/", path)
+    return tuple(part for part in parts if part not in ("", "."))
+
+
+def _records(path: Path) -> Iterator[Record]:
+    content, line = text.decode(text.read_file(path, "baseline")), 0
+    try:
+        if content.startswith("path,index,"):
+            for row in (rows := csv.DictReader(io.StringIO(content, newline=""))):
+                line, index = rows.line_num, int(row["index"]) if row["index"] else None
+                yield Record(from_cell(row["path"]), index, from_cell(row["label"]) or None)
+            return
+        for line, data in enumerate(content.split("\n"), 1):  # noqa: B007
+            if data.strip():
+                row = json.loads(data)
+                raw = base64.b64decode(row.get("path_bytes", ""))
+                index = None if "error" in row else int(row["index"])
+                yield Record(os.fsdecode(raw) or str(row["path"]), index, row.get("label"))
+    except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
+        raise Error(
+            f"line {line} of the baseline {path} is not a record",
+            hint="make it with infer-cli classify -o baseline.jsonl",
+        ) from None
+
+
+def compare(before: Mapping[str, Record], results: Mapping[Source, Result]) -> dict[str, Any]:
+    now = {source.relative: result for source, result in results.items()}
+    changes = [
+        {
+            "path": result.path if result else record.path,
+            "before_index": record.answer,
+            "before_label": record.label,
+            "index": result.index if result else None,
+            "label": result.label if result else None,
+            "error": result.error if result else "missing",
+        }
+        for relative, record in before.items()
+        if (result := now.get(relative)) is None or result.index != record.answer
+    ]
+    new = len(set(now) - set(before))
+    return {"compared": len(before), "changed": len(changes), "new": new, "changes": changes}

@@ -1,0 +1,68 @@
+"""Accuracy, with its uncertainty, and where the mistakes are. A failed image counts as wrong."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from infer_cli.batch.records import Result
+from infer_cli.classifier.task import Task
+
+Pairs = Sequence[tuple[Result, int]]
+"""Each result with its true class."""
+
+_Z_95 = 1.959963984540054
+_MOST_CONFUSIONS = 20
+
+
+def wilson(right: int, total: int) -> tuple[float, float]:
+    """The 95% score interval of a proportion, which stays sound near 0 and 1."""
+    centre = right + _Z_95**2 / 2
+    spread = _Z_95 * math.sqrt(right * (total - right) / total + _Z_95**2 / 4)
+    low, high = ((centre + sign * spread) / (total + _Z_95**2) for sign in (-1, 1))
+    return (low if right else 0.0), (high if right < total else 1.0)
+
+
+def score(pairs: Pairs, task: Task) -> dict[str, Any]:
+    found: dict[str, Any] = {"scored": len(pairs)}
+    for k in (1, 5):
+        right = sum(true in [p.index for p in result.top[:k]] for result, true in pairs)
+        measurable = pairs and (k == 1 or task.output.meaning != "indices")
+        found[f"top{k}"] = right / len(pairs) if measurable else None
+        found[f"top{k}_interval"] = wilson(right, len(pairs)) if measurable else None
+    outcomes = Counter((true, result.index) for result, true in pairs)
+    images = Counter(true for _, true in pairs)
+    answers = Counter(result.index for result, _ in pairs if result.index is not None)
+    found["classes"] = [
+        {
+            "index": index,
+            "label": task.labels[index],
+            "images": images[index],
+            "predicted": answers[index],
+            "precision": outcomes[index, index] / answers[index] if answers[index] else None,
+            "recall": outcomes[index, index] / images[index] if images[index] else None,
+        }
+        for index in sorted({*images, *answers})
+    ]
+    wrong = [
+        (-n, true, said)
+        for (true, said), n in outcomes.items()
+        if said is not None and said != true
+    ]
+    found["confusions"] = [
+        {
+            "true_index": true,
+            "true_label": task.labels[true],
+            "index": said,
+            "label": task.labels[said],
+            "count": -count,
+        }
+        for count, true, said in sorted(wrong)[:_MOST_CONFUSIONS]
+    ]
+    return found
+
+
+def true_class_score(pairs: Pairs) -> float:
+    """The mean score of the true class, taken as 0 where it is not among the best five."""
+    scores = (p.score or 0 for result, true in pairs for p in result.top[:5] if p.index == true)
+    return sum(scores) / len(pairs)

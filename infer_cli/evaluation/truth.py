@@ -1,0 +1,111 @@
+"""Each image's known class, from the folder that it is in or from a truth file."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+
+from infer_cli.batch.finding import Source
+from infer_cli.batch.selection import Selection
+from infer_cli.classifier.task import Task
+from infer_cli.errors import Error
+from infer_cli.evaluation.classes import Classes
+from infer_cli.evaluation.truth_files import Row, read_rows
+from infer_cli.notes import note
+from infer_cli.text import plural
+
+Parts = tuple[str, ...]
+
+
+def from_folders(found: Sequence[Source], task: Task) -> dict[Source, int]:
+    names = {s: s.relative.partition("/")[0] for s in found if "/" in s.relative.lstrip("/")}
+    if not names:
+        raise Error(
+            "no image has a known class",
+            hint="put them in folders named after their classes, or give --truth or --baseline",
+        )
+    indices = Classes(task.labels, task.output.classes).resolve(names.values(), "the folder names")
+    _note_unscored(len(found) - len(names), "outside any class's folder")
+    return {source: indices[name] for source, name in names.items()}
+
+
+def from_file(
+    path: Path, root: str, found: Sequence[Source], task: Task, selection: Selection
+) -> dict[Source, int]:
+    classes = Classes(task.labels, task.output.classes)
+    rows = read_rows(path, lambda name: bool(classes.matches(name)))
+    indices = classes.resolve((row.name for row in rows), str(path))
+    images, known, elsewhere = _Images(root, found, path), dict[Source, int](), 0
+    for row in rows:
+        source = images.named_by(row)
+        if source is None or not selection.takes_file(source.relative, source.path):
+            elsewhere += 1
+        elif known.setdefault(source, indices[row.name]) != indices[row.name]:
+            raise Error(f"line {row.line} of {path} gives {row.path} a second, different class")
+    if not any(os.path.lexists(source.path) for source in known):
+        raise Error(
+            f"none of the images in {path} is under {root}; the first is {rows[0].path}",
+            hint="write the paths relative to that folder, or to the truth file",
+        )
+    _note_unscored(elsewhere, f"in {path} but left out or not under {root}")
+    _note_unscored(len(set(found) - set(known)), f"not in {path}")
+    return known
+
+
+def _note_unscored(count: int, why: str) -> None:
+    if count:
+        note(f"not scored: {plural(count, 'image')} {why}")
+
+
+def _folded(parts: Sequence[str]) -> Parts:
+    return tuple(unicodedata.normalize("NFC", part).casefold() for part in parts)
+
+
+class _Images:
+    """Finds the image that a row means, even if the row was written on another machine."""
+
+    def __init__(self, root: str, found: Sequence[Source], truth_file: Path) -> None:
+        self._root = root if os.path.isdir(root) else os.path.dirname(root)
+        self._file = truth_file
+        self._by_path = {os.path.abspath(source.path): source for source in found}
+        self._by_relative: defaultdict[Parts, list[Source]] = defaultdict(list)
+        self._by_ending: defaultdict[Parts, list[Source]] = defaultdict(list)
+        for source in found:
+            parts = _folded(source.relative.split("/"))
+            self._by_relative[parts].append(source)
+            for start in range(len(parts)):
+                self._by_ending[parts[start:]].append(source)
+            self._by_ending[os.path.splitext(parts[-1])[:1]].append(source)
+
+    def named_by(self, row: Row) -> Source | None:
+        """None for a file that exists elsewhere. A missing one gets a source, and will fail."""
+        written, inside = PureWindowsPath(row.path), os.path.join(os.path.abspath(self._root), "")
+        places = [
+            os.path.abspath(os.path.join(base, spelling))
+            for base in (self._root, self._file.parent, "")
+            for spelling in dict.fromkeys([row.path, written.as_posix()])
+        ]
+        for place in filter(os.path.isfile, places):
+            if place.startswith(inside):
+                return self._by_path.get(place) or self._source(place.removeprefix(inside))
+        parts = _folded(written.parts)
+        matches = self._by_relative.get(parts) or self._by_ending.get(parts)
+        # A path from another place ends in ours. Where its folder is here too, it is just missing.
+        if not matches and (written.anchor or not Path(self._root, *written.parts[:-1]).is_dir()):
+            endings = (self._by_relative.get(parts[start:]) for start in range(len(parts)))
+            matches = next(filter(None, endings), None)
+        if matches and len(matches) > 1:
+            raise Error(
+                f"line {row.line} of {self._file} could mean {matches[0].path} "
+                f"or {matches[1].path}",
+                hint="write enough of the path to tell them apart",
+            )
+        if any(map(os.path.isfile, places)) and not written.anchor:
+            return None
+        if matches or any(map(os.path.isfile, places)):
+            return matches[0] if matches else None
+        return self._source("/".join(written.parts[bool(written.anchor) :]))
+
+    def _source(self, relative: str) -> Source:
+        return Source(os.path.join(self._root, relative), relative.replace(os.sep, "/"))
