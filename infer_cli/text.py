@@ -57,9 +57,11 @@ def decode(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return data.decode(encoding, errors="replace")
-    if b"\0" in data and len(data) % 2 == 0:
+    # Without a mark, UTF-16 shows by a NUL in every line break.
+    if data.count(0) >= max(2, data.count(b"\n")) and len(data) % 2 == 0:
         little = data[1::2].count(0) >= data[::2].count(0)
         return data.decode("utf-16-le" if little else "utf-16-be", errors="replace")
+    data = data.replace(b"\0", b"")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:

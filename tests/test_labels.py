@@ -67,6 +67,7 @@ def test_legacy_encodings(text, encoding, tmp_path):
         ("1 euro\n2 euro\n5 euro", ["1 euro", "2 euro", "5 euro"]),
         ("[unknown]\ncat", ["[unknown]", "cat"]),
         ("names: [no, yes, 007]", ["no", "yes", "007"]),
+        ("cat\0\ndog\nfish\n", ["cat", "dog", "fish"]),
         ("cat,dog,fish", ["cat", "dog", "fish"]),
         ("n01440764\nn01443537\nn09999999", ["tench", "goldfish", "n09999999"]),
         (

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -87,7 +86,8 @@ def _cell(text: str) -> str:
 def from_cell(cell: str) -> str:
     """Undo the escaping of a CSV cell."""
     data = as_bytes(cell.removeprefix("'"))
-    return os.fsdecode(re.sub(rb"\\x([0-9a-f]{2})", lambda m: bytes.fromhex(m[1].decode()), data))
+    data = re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes.fromhex(match[1].decode()), data)
+    return data.decode(errors="surrogateescape")
 
 
 def _csv(result: Result, top_k: int, marks_unsure: bool) -> str:

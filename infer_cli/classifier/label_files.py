@@ -46,7 +46,7 @@ def labels_from(document: Any, origin: str) -> Labels:
             if isinstance(document.get(key), list | Mapping):
                 return labels_from(document[key], origin)
         document = _in_order(document, origin)
-    if not isinstance(document, list | tuple) or not document:
+    if not isinstance(document, list | tuple) or all(item == "" for item in document):
         raise Error(f"there are no labels in {origin}")
     if all(_is_pair(item) for item in document):
         return Labels([str(item[1]) for item in document], origin, [item[0] for item in document])

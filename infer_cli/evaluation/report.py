@@ -43,7 +43,8 @@ class Report:
     def write(self, path: Path, summary: Mapping[str, Any] | None = None) -> None:
         self._rows.execute("create index by_class on image (class, score)")
         mistakes = self._section("class != truth", "score desc", _MOST_MISTAKES)
-        least_sure = self._section("score is not null", "score", _MOST_LEAST_SURE)
+        few = min(_MOST_LEAST_SURE, max(8, self._count("1") // 4))
+        least_sure = self._section("score is not null", "score", few)
         classes = self._classes(MOST_THUMBNAILS - len(mistakes["rows"]) - len(least_sure["rows"]))
         shown = {r["id"]: r["raw"] for s in (mistakes, least_sure, *classes) for r in s["rows"]}
         with ThreadPoolExecutor(usable_cpus()) as pool:

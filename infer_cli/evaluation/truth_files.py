@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from infer_cli import text
 from infer_cli.batch.finding import IMAGE_SUFFIXES
-from infer_cli.batch.writers import from_cell
 from infer_cli.errors import Error
 
 _PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img")
@@ -62,7 +61,10 @@ def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[Row]:
             raise Error(
                 f"line {line} of {path} has no {missing}: {shown}", hint="fill or remove it"
             )
-        rows.append(Row(line, from_cell(cells[where]), from_cell(name)))
+        # A spreadsheet, and our own CSV, put a quote before what would be read as a formula.
+        rows.append(
+            Row(line, *(re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[where], name)))
+        )
     if not rows:
         raise Error(f"there are no images in {path}", hint="each row needs a path and a class")
     return rows

@@ -1,0 +1,42 @@
+"""Write the pages that come from the code: `make docs`. A test checks that they are current."""
+
+from pathlib import Path
+
+import click
+
+from infer_cli.cli.main import cli
+from infer_cli.formats.mindir import operators
+from infer_cli.formats.mindir.convert import STRUCTURAL
+from infer_cli.formats.mindir.reader import CALL
+from infer_cli.formats.mindir.table import CONVERTERS
+
+
+def commands() -> str:
+    parts = ["# Commands\n\nThis page is generated from `--help`.\n"]
+    for name, command in sorted(cli.commands.items()):
+        context = click.Context(command, info_name=f"infer-cli {name}", terminal_width=100)
+        parts.append(f"## {name}\n\n```text\n{command.get_help(context)}\n```\n")
+    return "\n".join(parts)
+
+
+def mindir_operators() -> str:
+    groups = {
+        str(module.__doc__): [
+            name
+            for name, entry in CONVERTERS.items()
+            if entry.function.__module__ == module.__name__
+        ]
+        for module in operators.GROUPS
+    }
+    groups |= {"In place": [*operators.IN_PLACE], "Structure": [*STRUCTURAL - {CALL}]}
+    return (
+        "# MindIR operators\n\nThis page is generated from the table of converters. "
+        "[MindIR](mindir.md) gives the limits.\n\n| Kind | Operators |\n|---|---|\n"
+    ) + "".join(f"| {kind} | {', '.join(sorted(names))} |\n" for kind, names in groups.items())
+
+
+PAGES = {"commands.md": commands, "mindir-operators.md": mindir_operators}
+
+if __name__ == "__main__":
+    for name, make in PAGES.items():
+        Path(__file__).with_name(name).write_text(make())
