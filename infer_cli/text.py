@@ -2,12 +2,13 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from infer_cli.errors import Error
 
 # Control characters, line separators, direction overrides, and bytes that were not UTF-8.
-UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff"
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
 _SHORT_ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
@@ -39,6 +40,12 @@ def printable(text: str) -> str:
 def escaped(text: str) -> str:
     """One harmless line that can be turned back, for records."""
     return printable(text.replace("\\", "\\\\"))
+
+
+def shared_ending(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items at the end of two sequences are the same."""
+    pairs = enumerate(zip(reversed(a), reversed(b)))
+    return next((count for count, (x, y) in pairs if x != y), min(len(a), len(b)))
 
 
 def plural(count: int, noun: str) -> str:

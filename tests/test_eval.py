@@ -238,3 +238,30 @@ def test_a_real_model_with_wordnet_folders():
     Path("data/Egyptian cat/1.png").write_bytes(encoded(cat()))
     assert summary("data", "-m", "resnet18", "--min-top1", "1", "-o", "out.jsonl")["passed"]
     assert [r["index"] for r in parse_jsonl(Path("out.jsonl").read_text())] == [285, 967]
+
+
+def test_a_missing_image_is_not_taken_for_another_of_its_name(data):
+    Path("truth.csv").write_text("red/1.png,red\nold/red/1.png,red\n")
+    found = summary("data", "--truth", "truth.csv", "--min-top1", "1", code=3)
+    assert (found["scored"], found["top1"]) == (2, 0.5)
+
+
+def test_a_baseline_of_more_folders_with_the_same_names():
+    for name, color in (("blue", BLUE), ("red", RED), ("green", GREEN)):
+        save_color(f"data/{name}/1.png", color)
+    cli("classify", "data", "-o", "before.csv")
+    changes = summary("data/red", "--baseline", "before.csv", code=3)["baseline"]["changes"]
+    assert [(c["before_label"], c["error"]) for c in changes] == [
+        ("blue", "missing"),
+        ("green", "missing"),
+    ]
+    os.rename("data/red", "data/redd")
+    assert "'redd' names no" in cli("eval", "data", "--baseline", "before.csv", code=3).stderr
+
+
+def test_a_baseline_that_compares_nothing_never_passes(data):
+    Path("data/0.png").touch()
+    cli("classify", "data", "-o", "before.csv", "--fail-fast", code=1)
+    assert "did not finish" in cli("eval", "data", "--baseline", "before.csv", code=2).stderr
+    os.unlink("before.csv.state")
+    assert "none of these" in cli("eval", "data", "--baseline", "before.csv", code=2).stderr

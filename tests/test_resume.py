@@ -265,3 +265,41 @@ def test_a_newer_state_is_refused():
     Path("out.jsonl").touch()
     Path("out.jsonl.state").write_text(json.dumps({"format_version": 2}) + "\n")
     assert "upgrade" in cli("classify", "a.png", "-o", "out.jsonl", "--resume", code=2).stderr
+
+
+def test_a_second_card_with_the_same_names_is_refused_but_a_copy_is_not():
+    for name, color in (("a/1.png", GREEN), ("a/2.png", GREEN), ("b/1.png", BLUE)):
+        save_color(name, color)
+    cli("classify", "a", "-o", "out.jsonl")
+    assert "other images" in cli("classify", "b", "-o", "out.jsonl", "--resume", code=2).stderr
+    assert results() == [("a/1.png", 1), ("a/2.png", 1)]
+    shutil.copytree("a", "copy")
+    save_color("copy/1.png", BLUE, (30, 30))
+    cli("classify", "copy", "-o", "out.jsonl", "--resume")
+    assert results() == [("copy/1.png", 2), ("copy/2.png", 1)]
+
+
+def test_a_list_of_absolute_paths_that_have_moved(here):
+    names = ["x/1.png", "x/2.png", "y/1.png"]
+    for name in names:
+        save_color(f"first/{name}")
+
+    def run(root):
+        listed = "\n".join(str(here / root / name) for name in names).encode()
+        cli("classify", "--files-from", "-", "-o", "out.jsonl", "--resume", stdin=listed)
+
+    run("first")
+    os.rename("first", "second")
+    disguise("second/y/1.png", BLUE)
+    save_color("second/x/2.png", GREEN, (30, 30))
+    for _ in range(2):
+        run("second")
+        assert results() == [(f"{here}/second/{n}", i) for n, i in zip(names, (0, 1, 0))]
+
+
+def test_failing_fast_again_leaves_one_record_for_each_input():
+    save_color("in/b.png")
+    Path("in/a.png").touch()
+    cli("classify", "in", "-o", "out.jsonl", code=1)
+    cli("classify", "in", "-o", "out.jsonl", "--resume", "--fail-fast", code=1)
+    assert results() == [("in/a.png", None), ("in/b.png", 0)]

@@ -36,6 +36,8 @@ class Source(NamedTuple):
     """Why it is not even to be opened."""
     stamp: tuple[int, int] | None = None
     """Its size and time before it was read, where a run keeps track."""
+    listed: bool = False
+    """It is from a list, which has no root that its relative path could start from."""
 
 
 Sources = Iterator[Source | None]
@@ -104,7 +106,7 @@ class Finder:
             elif self._selection.takes_file(relative := _relative(entry, base)):
                 if folder != (folder := os.path.dirname(entry)):
                     self._watch_drive_of(folder or ".")
-                yield Source(f"./{entry}" if entry == STDIN else entry, relative)
+                yield Source(f"./{entry}" if entry == STDIN else entry, relative, listed=True)
             else:
                 self.passed_over += 1
 

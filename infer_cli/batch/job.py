@@ -65,6 +65,8 @@ class Job:
                 self._record(done, sorter, around_output)
                 yield done
                 if failures and self.fail_fast:
+                    if output:
+                        output.stop()
                     return
         self.finder.check_roots()
         if output:

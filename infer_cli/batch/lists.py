@@ -27,6 +27,8 @@ def listed_paths(name: str, separator: str) -> Iterator[str | None]:
                 *entries, rest = (rest + decoder.decode(data, not data)).split(separator)
                 if separator != "\0" and any("\0" in entry for entry in (*entries, rest)):
                     raise Error(f"the list {name} holds NUL bytes", hint="add -0")
+                if separator == "\0" and not data and rest.endswith("\n"):
+                    raise Error(f"the list {name} ends in a newline, not a NUL", hint="drop -0")
                 if len(rest) > _LONGEST_ENTRY:
                     raise Error(f"{name} is not a list of paths", hint="check -0")
                 for entry in entries if data else (*entries, rest):

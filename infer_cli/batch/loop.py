@@ -62,6 +62,8 @@ class Loop:
         _ = task.output, task.recipe, task.labels, task.scores
         if asked.min_score is not None and task.output.meaning == "indices":
             raise Error("--min-score needs scores, and this model gives only a class index")
+        if (asked.min_score or 0) > 1 and task.scores != "raw":
+            raise Error(f"--min-score is {asked.min_score:g}, but scores run from 0 to 1")
         self.task = task
         self.asked = asked
         self.top_k = min(asked.top_k, task.output.classes or asked.top_k)

@@ -57,9 +57,9 @@ def open_output(path: Path | None, format: str, resume: bool, overwrite: bool) -
         return ResumableOutput(path, format, resume, overwrite)
     if resume:
         raise Error("--resume needs a JSONL or CSV file to continue", hint="add -o results.jsonl")
-    if path and Path(f"{path}.state").exists():  # An earlier run's, which this one would outdate.
+    if path and state.state_path(path).exists():  # An earlier run's, which this would outdate.
         with ResumableOutput(path, format, resume, overwrite):
-            return Output(path, outdated=Path(f"{path}.state"))
+            return Output(path, outdated=state.state_path(path))
     return Output(path)
 
 
@@ -91,7 +91,7 @@ class Output:
         self._format = format
         if self._outdated:
             self._outdated.unlink(missing_ok=True)
-        self._open(os.O_TRUNC)
+        self._open(os.O_APPEND if self.path and _is_special(self.path) else os.O_TRUNC)
         self._write(format.header)
 
     def add(self, done: Done) -> None:
@@ -99,6 +99,9 @@ class Output:
 
     def finish(self) -> None:
         """Every input has its record."""
+
+    def stop(self) -> None:
+        """The run ends early, as it was asked to."""
 
     def _open(self, mode: int) -> None:
         if self.path:
@@ -139,7 +142,7 @@ class ResumableOutput(Output):
                     f"{self.path} cannot be resumed without its {self._state.path.name}",
                     hint="start again with --overwrite",
                 )
-        elif not (overwrite or self._state.is_empty() or self._state.is_finished()):
+        elif self._state.is_unfinished() and not overwrite:
             raise Error(
                 f"{self.path} is from a run that did not finish",
                 hint="go on with --resume, or start again with --overwrite",
@@ -199,6 +202,7 @@ class ResumableOutput(Output):
 
     def add(self, done: Done) -> None:
         lines = [state.to_line(source, result) for source, result in done]
+        self._journal_renamed()
         self._state.append(*lines)
         super().add(done)
         if self.earlier:
@@ -207,14 +211,21 @@ class ResumableOutput(Output):
 
     def finish(self) -> None:
         if self.earlier:
-            for line in self.earlier.renamed():
-                self._state.append(line)
+            self._journal_renamed()
             self._rewrite(result for _, result in self.earlier.in_order())
         else:
             with suppress(OSError):
                 os.fsync(self._descriptor)
         self._state.append({"finished": True})
         self._running = False
+
+    def stop(self) -> None:
+        if self.earlier:
+            self._rewrite(self.earlier.so_far())
+
+    def _journal_renamed(self) -> None:
+        for line in self.earlier.take_renamed() if self.earlier else ():
+            self._state.append(line)
 
     def _rewrite(self, results: Iterator[Result]) -> None:
         with files.replacing(self.path, only_writer=True) as file:

@@ -1,10 +1,12 @@
 """What earlier runs have done, indexed on disk so that memory stays flat."""
 
+import filecmp
 import heapq
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from infer_cli.batch import state
@@ -12,9 +14,10 @@ from infer_cli.batch.finding import Source, Sources
 from infer_cli.batch.records import Result
 from infer_cli.batch.state import Line, StateFile
 from infer_cli.errors import Error, ImageError
-from infer_cli.text import as_bytes
+from infer_cli.text import as_bytes, shared_ending
 
 CRASHED = "crashed"
+_SAMPLE = 20
 
 
 class Earlier:
@@ -26,9 +29,12 @@ class Earlier:
         """Whether that run ended without a word: killed, or crashed."""
         self.reused = 0
         self._runs = 0
+        self._move: tuple[bytes, bytes] | None = None
         self._index = sqlite3.connect("")  # A private temporary file.
         self._index.executescript("""
-            create table done (input blob primary key, path blob unique, run, line, renamed);
+            create table done (input blob primary key, path blob unique, looks, run, line, renamed);
+            create index by_looks on done (looks);
+            create index to_journal on done (renamed) where renamed;
             create table seen (input blob, path blob);
         """)
         try:
@@ -54,15 +60,23 @@ class Earlier:
             self.died = False
 
     def add(self, line: Line) -> None:
-        row = (as_bytes(line["input"]), as_bytes(line["path"]), self._runs, json.dumps(line))
-        self._index.execute("replace into done values (?, ?, ?, ?, false)", row)
+        if "was" in line:
+            self._index.execute("delete from done where path = ?", (as_bytes(line["was"]),))
+        self._put(line, self._runs, renamed=False)
+
+    def _put(self, line: Line, run: int, renamed: bool) -> None:
+        names = as_bytes(line["input"]), as_bytes(line["path"])
+        row = (*names, _looks(line["path"], line["stamp"]), run, json.dumps(line), renamed)
+        self._index.execute("replace into done values (?, ?, ?, ?, ?, ?)", row)
 
     def pending(self, sources: Sources) -> Sources:
         """Note the order of all the sources, and pass on those that are new, changed or failed."""
-        for source in sources:
+        for number, source in enumerate(sources):
             if source is None:
                 yield None
                 continue
+            if number == 0 and not source.listed:
+                self._refuse_other_inputs(source)
             line = self._line_for(source)
             self._index.execute("insert into seen values (?, ?)", _names(source))
             unchanged = line and source.stamp and line["stamp"] == list(source.stamp)
@@ -74,26 +88,57 @@ class Earlier:
             else:
                 yield source
 
+    def _refuse_other_inputs(self, first: Source) -> None:
+        """A second camera card has the first one's names. That shows while the first is there."""
+        root, alike = os.path.abspath(first.path).removesuffix(first.relative), []
+        for relative, path in self._index.execute(f"select input, path from done limit {_SAMPLE}"):
+            with suppress(OSError, ValueError):
+                other = os.path.join(os.fsencode(root), relative)
+                alike.append(os.path.samefile(path, other) or filecmp.cmp(path, other, False))
+        if alike and not any(alike):
+            raise Error(
+                f"the output was begun on other images than those of the same names in {root}",
+                hint="name both folders to add these, or write to another file",
+            )
+
     def _line_for(self, source: Source) -> Line | None:
         """Find a source's line by its path, or else by its relative path, and give it both."""
         # Moving the inputs changes the first, and naming one more folder changes the second.
         relative, path = _names(source)
-        query = (
-            "select input, path, run, line from done where path = ? or input = ? order by path != ?"
-        )
-        if not (row := self._index.execute(query, (path, relative, path)).fetchone()):
+        row = self._row("path", path) or self._row("input", relative)
+        if not row and source.listed and os.path.isabs(path):
+            row = self._row_before_moving(source, path)
+        if not row:
             return None
         line: Line = json.loads(row[3]) | {"input": source.relative, "path": source.path}
+        line.pop("was", None)
         if row[:2] != (relative, path):
-            renamed = (relative, path, row[2], json.dumps(line))
-            self._index.execute("replace into done values (?, ?, ?, ?, true)", renamed)
+            self._index.execute("delete from done where path = ?", (row[1],))
+            self._put(line | {"was": row[1].decode(errors="surrogateescape")}, row[2], renamed=True)
         return line
 
-    def renamed(self) -> Iterator[Line]:
-        """The lines whose input was found under another name, and has not been done again."""
-        return (
-            json.loads(row[0]) for row in self._index.execute("select line from done where renamed")
-        )
+    def _row(self, column: str, value: bytes) -> Any:
+        query = f"select input, path, run, line from done where {column} = ?"
+        return self._index.execute(query, (value,)).fetchone()
+
+    def _row_before_moving(self, source: Source, path: bytes) -> Any:
+        """A listed file that has vanished from elsewhere shows where all the others came from."""
+        if self._move and path.startswith(self._move[1]):
+            return self._row("path", self._move[0] + path.removeprefix(self._move[1]))
+        query = "select path from done where looks = ?"
+        rows = self._index.execute(query, (_looks(source.path, source.stamp),)).fetchall()
+        gone = [old for (old,) in rows if source.stamp and not os.path.lexists(old)]
+        shared = {old: shared_ending(old, path) for old in gone}
+        if (old := max(shared, key=shared.__getitem__, default=None)) is None:
+            return None
+        self._move = old[: -shared[old]], path[: -shared[old]]
+        return self._row("path", old)
+
+    def take_renamed(self) -> Iterator[Line]:
+        """The lines whose input has been found under another name since the last call."""
+        for (data,) in self._index.execute("select line from done where renamed"):
+            yield json.loads(data)
+        self._index.execute("update done set renamed = false where renamed")
 
     def survived_last_run(self, source: Source) -> bool:
         query = "select 1 from done where input = ? and run = ?"
@@ -122,3 +167,7 @@ class Earlier:
 
 def _names(source: Source) -> tuple[bytes, bytes]:
     return as_bytes(source.relative), as_bytes(source.path)
+
+
+def _looks(path: str, stamp: Sequence[int] | None) -> bytes:
+    return as_bytes(f"{os.path.basename(path)} {list(stamp or ())}")

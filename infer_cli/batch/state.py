@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from infer_cli import files
 from infer_cli.batch.finding import Source
@@ -33,11 +33,30 @@ def to_result(line: Line, path: str) -> Result:
     return Result(path, top, line.get("error"), line.get("error_kind"), line.get("unsure", False))
 
 
+def state_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.state")
+
+
+def is_unfinished(output: Path) -> bool:
+    """Whether the output has a state, and that is of a run that began and did not finish."""
+    try:
+        with open(state_path(output), "rb") as file:
+            return _is_unfinished(file)
+    except OSError:
+        return False
+
+
+def _is_unfinished(file: IO[bytes]) -> bool:
+    mark = b'\n{"finished": true}\n'
+    file.seek(max(0, file.seek(0, os.SEEK_END) - len(mark)))
+    return file.read() not in (mark, b"")
+
+
 class StateFile:
     """Open, and locked against any other writer until it is closed or the process ends."""
 
     def __init__(self, output: Path) -> None:
-        self.path = output.with_name(f"{output.name}.state")
+        self.path = state_path(output)
         self._whole = 0
         try:
             self._file = open(self.path, "a+b")  # noqa: SIM115
@@ -56,10 +75,8 @@ class StateFile:
     def is_empty(self) -> bool:
         return os.fstat(self._file.fileno()).st_size == 0
 
-    def is_finished(self) -> bool:
-        mark = b'\n{"finished": true}\n'
-        self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - len(mark)))
-        return self._file.read() == mark
+    def is_unfinished(self) -> bool:
+        return _is_unfinished(self._file)
 
     def read(self) -> Iterator[Line]:
         """Every whole line. What follows the last is dropped before the next is written."""

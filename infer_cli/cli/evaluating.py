@@ -24,7 +24,7 @@ from infer_cli.preprocess.builtin import RECIPES
 def run_eval(path: str, given: Given) -> int:
     finder = Finder([path], selection=options.selection_from(given))
     found = [source for source in finder.start() if source]
-    before = baseline.read(given["baseline"], found) if given["baseline"] else None
+    before = baseline.read(given["baseline"], path, found) if given["baseline"] else None
     task = Task(options.graph_from(given), options.choices_from(given))
     options.check_outputs(given, task, [path])
     limits = {name: given[f"min_{name}"] for name in ("top1", "top5")}
@@ -61,12 +61,8 @@ def run_eval(path: str, given: Given) -> int:
 def _known_classes(path: str, found: list[Source], task: Task, given: Given) -> dict[Source, int]:
     if given["truth"]:
         return truth.from_file(given["truth"], path, found, task, options.selection_from(given))
-    try:
-        return truth.from_folders(found, task)
-    except Error:  # A baseline needs no truth, so then the folders may be named anything.
-        if given["baseline"] and given["min_top1"] is None and given["min_top5"] is None:
-            return {}
-        raise
+    gated = given["min_top1"] is not None or given["min_top5"] is not None
+    return truth.from_folders(found, task, needed=gated or not given["baseline"])
 
 
 def _classify(

@@ -6,7 +6,6 @@ import io
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +13,10 @@ from typing import Any, NamedTuple
 from infer_cli import text
 from infer_cli.batch.finding import Source
 from infer_cli.batch.records import Result
+from infer_cli.batch.state import is_unfinished
 from infer_cli.batch.writers import from_cell
 from infer_cli.errors import Error
+from infer_cli.evaluation.moved import old_root
 
 
 class Record(NamedTuple):
@@ -25,23 +26,22 @@ class Record(NamedTuple):
     label: str | None
 
 
-def read(path: Path, found: Sequence[Source]) -> dict[str, Record]:
+def read(path: Path, root: str, found: Sequence[Source]) -> dict[str, Record]:
     """The baseline's records by relative path, wherever the images were when it was made."""
-    records = list(_records(path))
-    here = {source.relative for source in found}
-    paths = [_parts(record.path) for record in records]
-    # The images' old root is the start that, taken off, leaves the most paths that are here.
-    votes = Counter(p[:n] for p in paths for n in range(len(p)) if "/".join(p[n:]) in here)
-    if not votes:
-        first = f"; its first is {records[0].path}" if records else ""
+    if is_unfinished(path):
+        raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
+    records = {_parts(record.path): record for record in _records(path)}
+    answered = (parts for parts, record in records.items() if record.answer is not None)
+    here = {tuple(source.relative.split("/")) for source in found}
+    if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
+        first = f"; its first is {next(iter(records.values())).path}" if records else ""
         raise Error(
-            f"the baseline {path} has none of these images{first}",
+            f"the baseline {path} has a class for none of these images{first}",
             hint="make it with infer-cli classify on the same folder",
         )
-    root = max(votes, key=lambda start: (votes[start], -len(start)))
     return {
-        "/".join(parts[len(root) :] if parts[: len(root)] == root else ("..", *parts)): record
-        for parts, record in zip(paths, records)
+        "/".join(parts[len(start) :] if parts[: len(start)] == start else ("..", *parts)): record
+        for parts, record in records.items()
     }
 
 

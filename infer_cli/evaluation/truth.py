@@ -11,21 +11,28 @@ from infer_cli.batch.selection import Selection
 from infer_cli.classifier.task import Task
 from infer_cli.errors import Error
 from infer_cli.evaluation.classes import Classes
+from infer_cli.evaluation.moved import Parts, old_root
 from infer_cli.evaluation.truth_files import Row, read_rows
 from infer_cli.notes import note
 from infer_cli.text import plural
 
-Parts = tuple[str, ...]
 
-
-def from_folders(found: Sequence[Source], task: Task) -> dict[Source, int]:
+def from_folders(found: Sequence[Source], task: Task, needed: bool) -> dict[Source, int]:
+    """Where no truth is `needed`, the folders may be named anything."""
     names = {s: s.relative.partition("/")[0] for s in found if "/" in s.relative.lstrip("/")}
+    classes = Classes(task.labels, task.output.classes)
+    if not needed:
+        unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
+        if unknown and unknown != set(names.values()):
+            note(f"accuracy is not measured, as the folder {min(unknown)!r} names no single class")
+        if unknown or not names:
+            return {}
     if not names:
         raise Error(
             "no image has a known class",
             hint="put them in folders named after their classes, or give --truth or --baseline",
         )
-    indices = Classes(task.labels, task.output.classes).resolve(names.values(), "the folder names")
+    indices = classes.resolve(names.values(), "the folder names")
     _note_unscored(len(found) - len(names), "outside any class's folder")
     return {source: indices[name] for source, name in names.items()}
 
@@ -36,7 +43,7 @@ def from_file(
     classes = Classes(task.labels, task.output.classes)
     rows = read_rows(path, lambda name: bool(classes.matches(name)))
     indices = classes.resolve((row.name for row in rows), str(path))
-    images, known, elsewhere = _Images(root, found, path), dict[Source, int](), 0
+    images, known, elsewhere = _Images(root, found, path, rows), dict[Source, int](), 0
     for row in rows:
         source = images.named_by(row)
         if source is None or not selection.takes_file(source.relative, source.path):
@@ -65,7 +72,9 @@ def _folded(parts: Sequence[str]) -> Parts:
 class _Images:
     """Finds the image that a row means, even if the row was written on another machine."""
 
-    def __init__(self, root: str, found: Sequence[Source], truth_file: Path) -> None:
+    def __init__(
+        self, root: str, found: Sequence[Source], truth_file: Path, rows: Sequence[Row]
+    ) -> None:
         self._root = root if os.path.isdir(root) else os.path.dirname(root)
         self._file = truth_file
         self._by_path = {os.path.abspath(source.path): source for source in found}
@@ -77,6 +86,10 @@ class _Images:
             for start in range(len(parts)):
                 self._by_ending[parts[start:]].append(source)
             self._by_ending[os.path.splitext(parts[-1])[:1]].append(source)
+        written = (_folded(PureWindowsPath(row.path).parts) for row in rows)
+        self._old_root = (
+            old_root(written, self._by_relative, _folded(Path(root).absolute().parts)) or ()
+        )
 
     def named_by(self, row: Row) -> Source | None:
         """None for a file that exists elsewhere. A missing one gets a source, and will fail."""
@@ -90,11 +103,8 @@ class _Images:
             if place.startswith(inside):
                 return self._by_path.get(place) or self._source(place.removeprefix(inside))
         parts = _folded(written.parts)
-        matches = self._by_relative.get(parts) or self._by_ending.get(parts)
-        # A path from another place ends in ours. Where its folder is here too, it is just missing.
-        if not matches and (written.anchor or not Path(self._root, *written.parts[:-1]).is_dir()):
-            endings = (self._by_relative.get(parts[start:]) for start in range(len(parts)))
-            matches = next(filter(None, endings), None)
+        start = len(self._old_root) if parts[: len(self._old_root)] == self._old_root else 0
+        matches = self._by_relative.get(parts[start:]) or self._by_ending.get(parts)
         if matches and len(matches) > 1:
             raise Error(
                 f"line {row.line} of {self._file} could mean {matches[0].path} "
@@ -105,7 +115,7 @@ class _Images:
             return None
         if matches or any(map(os.path.isfile, places)):
             return matches[0] if matches else None
-        return self._source("/".join(written.parts[bool(written.anchor) :]))
+        return self._source("/".join(written.parts[start or bool(written.anchor) :]))
 
     def _source(self, relative: str) -> Source:
         return Source(os.path.join(self._root, relative), relative.replace(os.sep, "/"))

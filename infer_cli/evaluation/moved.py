@@ -1,0 +1,21 @@
+"""Matching paths that were written when the images were somewhere else."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+
+from infer_cli.text import shared_ending
+
+Parts = tuple[str, ...]
+
+
+def old_root(paths: Iterable[Parts], here: Container[Parts], root: Parts) -> Parts | None:
+    """The start that, taken off, leaves the most paths that are here; None if none is.
+
+    Where folders hold files of the same names, the one that ends most like `root` wins.
+    """
+    votes = Counter(path[:n] for path in paths for n in range(len(path)) if path[n:] in here)
+
+    def merit(start: Parts) -> tuple[int, int, int]:
+        return votes[start], shared_ending(start, root), -len(start)
+
+    return max(votes, key=merit, default=None)
