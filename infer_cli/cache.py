@@ -109,7 +109,8 @@ def store(key: str, fill: Callable[[Path], object], replace: bool = False) -> Pa
                     shutil.rmtree(entry, ignore_errors=True)
                     entry.unlink(missing_ok=True)
                     draft.rename(entry)
-            _prune(entry.parent)
+            if _size(entry) > SIZE_LIMIT >> 13:  # Looking through them all is not free.
+                _prune(entry.parent)
             return entry
     return None
 
@@ -142,6 +143,10 @@ def _is_intact(entry: Path) -> bool:
         return False
 
 
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
 def _prune(entries: Path) -> None:
     """Drop what killed processes left behind, and the least recently used past the limit."""
     import shutil
@@ -150,7 +155,7 @@ def _prune(entries: Path) -> None:
         folders = [(path.stat().st_mtime, path) for path in entries.iterdir() if path.is_dir()]
         total = 0
         for used, folder in sorted(folders, reverse=True):
-            total += sum(path.stat().st_size for path in folder.iterdir())
+            total += _size(folder)
             unwanted = total > SIZE_LIMIT or folder.suffix == ".part"
             if unwanted and time.time() - used > _SPARED_SECONDS:
                 shutil.rmtree(folder, ignore_errors=True)
