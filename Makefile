@@ -8,7 +8,7 @@ run: $(VENV)/installed
 	$(BIN)/infer-cli classify test_data
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -98,11 +98,12 @@ def named_color_model(folder, shape="N,3,8,8", labels=("red", "green", "blue")):
     return color_model(folder / "m.onnx", shape, classes=len(labels), metadata=metadata)
 
 
-def on_terminal(*arguments):
+def on_terminal(*arguments, env=None):
     """Run the command with stderr on a terminal, and return what was drawn there."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=theirs):
+    streams = {"stdout": subprocess.DEVNULL, "stderr": theirs}
+    with subprocess.Popen([*COMMAND, *arguments], env=os.environ | (env or {}), **streams):
         os.close(theirs)
         drawn = b""
         with contextlib.suppress(OSError):

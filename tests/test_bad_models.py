@@ -95,12 +95,16 @@ def test_operators_that_only_accelerators_run(tmp_path):
         net.node("MaxPool", b"x", kernel_size=(1, 2, 2, 1), strides=(1, 2, 2, 1), **last),
         net.node("DepthwiseConv2dNative", b"x", net.weight(deep), stride=(1, 1, 1, 1), mode=3),
     ]
+    statistics = [net.weight(np.full(4, value)) for value in (2, 1, 9, 9)]
+    normalised = net.node("InstanceNorm", b"x", *statistics, epsilon=0.5)
+    outputs.append(net.node("TupleGetItem", normalised, net.constant(0)))
     path = net.save(tmp_path / "m.mindir", net.node("MakeTuple", *outputs))
     blocks = x.reshape(1, 2, 2, 2, 2, 3)
     expected = [
         np.einsum("nyaxbc,oabc->nyxo", blocks, dense) + np.arange(5),
         blocks.max((2, 4)),
         np.einsum("nchw,mc->ncmhw", x, deep[:, :, 0, 0]).reshape(1, 8, 4, 3),
+        (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + 0.5) * 2 + 1,
     ]
     for got, want in zip(ic.Model.build(ic.load(path)).predict([x]), expected, strict=True):
         np.testing.assert_allclose(got, want, 0, 1e-5)
@@ -206,7 +210,9 @@ def test_report_19_versions_that_are_too_new(tmp_path):
     onnx.save(model, path)
     said = cli("classify", PHOTOS, "-m", path, code=2).stderr
     assert "has IR version 99, but onnxruntime" in said
-    assert "hint: upgrade onnxruntime, or set ir_version" in said
+    assert "hint: upgrade onnxruntime, or have infer-cli convert" in said
+    cli("convert", path, "-o", tmp_path / "older.onnx")
+    assert len(records(PHOTOS, "-m", tmp_path / "older.onnx")) == 3
     model.ir_version, model.opset_import[0].version = 9, 99
     onnx.save(model, path)
     assert "uses opset 99" in cli("classify", PHOTOS, "-m", path, code=2).stderr

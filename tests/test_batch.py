@@ -147,6 +147,12 @@ def test_sorting(mode, here):
         assert os.path.samefile(f"sorted/{place}", original) == (mode != "copy")
 
 
+def test_sorting_into_the_folder_above_still_takes_subfolders():
+    save_color("photos/new/deep/a.png")
+    cli("classify", "photos/new", "--sort-into", "photos")
+    assert files_in("photos") == ["new/deep/a.png", "red/deep/a.png"]
+
+
 def test_another_image_of_the_same_name_is_neither_lost_nor_overwritten():
     cards = [save_color(f"card{n}/IMG.png", (200 + n, 0, 0)) for n in (1, 2)]
     for card in (*cards, *cards):

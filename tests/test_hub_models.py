@@ -9,7 +9,18 @@ import sys
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import DATA, MEAN, PHOTOS, STD, assert_matches, cli, color_model, records, whole_set
+from support import (
+    DATA,
+    MEAN,
+    PHOTOS,
+    STD,
+    assert_matches,
+    cli,
+    color_model,
+    on_terminal,
+    records,
+    whole_set,
+)
 
 import infer_cli as ic
 from infer_cli.models import hub
@@ -137,6 +148,7 @@ def test_a_home_that_cannot_be_written_still_downloads_and_runs(tmp_path):
     (tmp_path / "temp").mkdir()
     env = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "HF_HOME"], str(tmp_path / "home"))
     env["TMPDIR"] = str(tmp_path / "temp")
+    assert "model.safetensors: 100%|" in on_terminal("inspect", "resnet18", env=env)
     assert records(PHOTOS / "espresso.jpg", "-m", "resnet18", env=env)[0]["index"] == 967
     assert list((tmp_path / "temp").glob("infer-cli-*/hub/*/snapshots/*/model.safetensors"))
 

@@ -26,7 +26,7 @@ class Selection:
     def takes_folder(self, inner: str, path: str) -> bool:
         if not self._recursive or (self._exclude and self._exclude.match(inner)):
             return False
-        return not self._left_out or not Path(path).resolve().is_relative_to(self._left_out)
+        return not self._left_out or os.path.realpath(path) != self._left_out
 
     def takes_file(self, *spellings: str) -> bool:
         """Globs are tried on each way to write the path, from the innermost outwards."""

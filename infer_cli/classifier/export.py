@@ -14,6 +14,7 @@ from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.draft import append_external
 from infer_cli.formats.locations import LARGEST_SINGLE_FILE
+from infer_cli.formats.tape import IR_VERSION
 from infer_cli.graph import Graph
 from infer_cli.notes import note
 
@@ -34,6 +35,8 @@ def export(graph: Graph, choices: Choices, path: Path) -> None:
     else:
         metadata = own.to_metadata(task.recipe, task.labels, task.scores, output)
     model = graph.to_onnx()
+    needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = min(model.ir_version, max(IR_VERSION, needed))
     kept = {e.key: e.value for e in model.metadata_props if not e.key.startswith(own.PREFIX)}
     onnx.helper.set_model_props(model, kept | metadata)
     with files.replacing(path) as file:

@@ -63,7 +63,7 @@ def _explain_load_failure(graph: Graph, error: Exception) -> ModelError:
     if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
         return ModelError(
             f"{name} has IR version {found[1]}, but onnxruntime {VERSION} reads up to {found[2]}",
-            hint=f"upgrade onnxruntime, or set ir_version = {found[2]} with onnx and save it again",
+            hint="upgrade onnxruntime, or have infer-cli convert write it with an older version",
         )
     if found := re.search(r"Opset (\d+) is under development.* opset (\d+)", reason):
         return ModelError(

@@ -34,6 +34,7 @@ def _config(model: Belongings) -> tuple[dict[str, Any], Path] | None:
             continue
         content = text.decode(text.read_file(path, "file"))
         if re.search(r"^PreProcess\s*:", content, re.MULTILINE) and "transform_ops" in content:
+            model.consulted.add(path)
             return load_yaml(content, str(path)), path
     return None
 
@@ -90,5 +91,6 @@ def labels(model: Belongings) -> Labels | None:
         # The path is relative to wherever PaddleClas was run, so look for the bare name too.
         for candidate in (path.parent / location, path.parent / PureWindowsPath(location).name):
             if candidate.is_file():
+                model.consulted.add(candidate)
                 return read_labels(candidate)
     return None

@@ -128,6 +128,21 @@ def group_norm(
     return result, *_STATISTICS
 
 
+@converts("InstanceNorm")
+def instance_norm(
+    tape: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    mean: Value,
+    variance: Value,
+    epsilon: float = 1e-5,
+    momentum: float = 0.1,
+) -> Results:
+    """It keeps running statistics, but always normalises by each image's own."""
+    return group_norm(tape, x, static(x, 1), gamma, beta, epsilon)
+
+
 @converts("RmsNorm")
 def rms_norm(tape: Builder, x: Value, gamma: Value, epsilon: float = 1e-6) -> Results:
     power = tape.op("ReduceMean", tape.op("Mul", x, x), ints(*range(-gamma.rank, 0)))
