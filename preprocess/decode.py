@@ -143,6 +143,12 @@ class _Decoding:
             from infer_cli.preprocess.extra_formats import open_tiff
 
             return self._from_header(open_tiff(self.file, self.file_size))
+        except OSError:
+            from infer_cli.preprocess.bitfields import open_bitfields
+
+            if self.name != "BMP" or not (header := open_bitfields(self.file)):
+                raise
+            return self._from_header(header)
         deep = image.mode[0] in "IF"
         self._admit(*image.size, _BYTES_PER_PIXEL.get(self.name, 20 if deep else 14))
         if self.name == "PNG":

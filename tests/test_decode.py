@@ -189,6 +189,14 @@ def test_unusable_profiles_and_exif_are_ignored(mode):
             np.testing.assert_array_equal(decode(encoded(picture, "JPEG", **extra)), decode(plain))
 
 
+def test_a_bmp_with_unusual_masks():
+    masks, pixels = (0xFF000000, 0x00000FF0, 0x001F0000), (0xFF000000, 0x801F0400)
+    header = struct.pack("<2s8xIIiiHHI20x3I", b"BM", 66, 40, 1, 2, 1, 32, 3, *masks)
+    data = header + struct.pack("<2I", *pixels)
+    assert Decode()(data).tolist() == [[[128, 64, 255]], [[255, 0, 0]]]
+    assert failure(data[:-2]).kind == "truncated"
+
+
 JPEGS = ["baseline", "progressive", "restart_markers", "arithmetic"]
 
 

@@ -58,10 +58,9 @@ def test_mindspores_pixels(which, release):
         got = Execute([Decode(exact=True), *steps], shortcuts=True)((folder / name).read_bytes())
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape), key
         error = np.abs(got.astype(float) - expected)
-        if key.endswith("PILCUBIC"):  # MindSpore's own port of Pillow strays in one case.
-            assert error.mean() < 0.5, key
-        else:
-            assert error.max() <= (1 if "CUBIC" in key else 5e-7 if release == "1.3" else 0), key
+        allowed = 1 if key.endswith("BICUBIC") else 5e-7 if release == "1.3" else 0
+        # Here alone, MindSpore's port of Pillow's filter strays from Pillow.
+        assert error.max() <= (14 if key == "portrait.png|resize|29x47|PILCUBIC" else allowed), key
 
 
 @pytest.mark.parametrize("name, column", [("mindspore", "ms2.10"), ("mindspore-1.3", "ms1.3")])

@@ -77,7 +77,8 @@ def save_timm(folder, name, arguments, side):
 
 root = Path(sys.argv[1])
 if "--all" in sys.argv:
-    for name in timm.list_models(module="resnet"):
+    # That one cannot be made shallow, and at its depth seeded weights amplify mere rounding.
+    for name in timm.list_models(module="resnet", exclude_filters="ecaresnet101d_pruned"):
         arguments = {} if "pruned" in name else {"layers": (1, 1, 1, 1), "num_classes": 5}
         save_timm(root / name, name, arguments, 64)
     sys.exit()
