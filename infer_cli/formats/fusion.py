@@ -27,7 +27,7 @@ def fuse(tape: Tape, nodes: list[Node], outputs: list[Value]) -> list[Node]:
             branch.nodes = fuse(tape, branch.nodes, branch.outputs)
         before = producers.get(node.inputs[0]) if node.inputs else None
         if before and before.operator == "Pad":
-            _absorb_padding(before, node, producers.get(before.inputs[0]))
+            _absorb_padding(tape, before, node, producers.get(before.inputs[0]))
         elif before and uses[before.outputs[0].name] == 1 and _absorb_affine(tape, before, node):
             before.outputs = node.outputs
             producers[node.outputs[0]] = before
@@ -64,7 +64,7 @@ def _constants(values: list[Value | None]) -> list[Array] | None:
     return arrays if len(arrays) == len(values) else None
 
 
-def _absorb_padding(pad: Node, node: Node, before_pad: Node | None) -> None:
+def _absorb_padding(tape: Tape, pad: Node, node: Node, before_pad: Node | None) -> None:
     settings = _constants(pad.inputs[1:])
     if node.operator not in ("Conv", "MaxPool") or not settings or "auto_pad" in node.attributes:
         return
@@ -77,6 +77,8 @@ def _absorb_padding(pad: Node, node: Node, before_pad: Node | None) -> None:
         fits = (pads.reshape(2, -1) < node.attributes["kernel_shape"]).all()
         plain = len(node.outputs) == 1 and not node.attributes.get("ceil_mode")
         if not (fits and plain and before_pad and before_pad.operator == "Relu"):
+            # onnxruntime 1.24 fuses these even so, wrongly, unless the zero is a negative one.
+            pad.inputs[2:] = [tape.constant(-0.0, pad.outputs[0].dtype)]
             return
     node.inputs[0] = pad.inputs[0]
     node.attributes["pads"] = pads.tolist()

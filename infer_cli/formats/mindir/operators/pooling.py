@@ -38,13 +38,14 @@ def _with_overhang(x: Value, spans: Ints, strides: Ints, pads: Ints) -> Ints:
     return (*pads[:count], *(after + more for after, more in zip(pads[count:], extra)))
 
 
-def _fitting(tape: Builder, x: Value, kernel: Ints, pads: Ints, fill: float) -> tuple[Value, Ints]:
-    """onnxruntime pools only with pads smaller than the kernel, so apply larger ones first."""
-    if all(pad < size for pad, size in zip(pads, kernel * 2)):
-        return x, pads
-    count = len(kernel)
-    padded = tape.op("Pad", x, ints(0, 0, *pads[:count], 0, 0, *pads[count:]), fill)
-    return padded, (0,) * len(pads)
+def _padded(tape: Builder, x: Value, pads: Ints, fill: float) -> Value:
+    count = len(pads) // 2
+    return tape.op("Pad", x, ints(0, 0, *pads[:count], 0, 0, *pads[count:]), fill)
+
+
+def _fits(kernel: Ints, pads: Ints) -> bool:
+    """onnxruntime pools only with pads smaller than the kernel."""
+    return all(pad < size for pad, size in zip(pads, kernel * 2))
 
 
 def _flattened(
@@ -78,7 +79,8 @@ def _max_pool(
     if ceil and None not in x.dims[2:]:
         spans = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, dilation))
         pads, ceil = _with_overhang(x, spans, strides, pads), False
-    x, pads = _fitting(tape, x, kernel, pads, -math.inf)
+    if not _fits(kernel, pads):
+        x, pads = _padded(tape, x, pads, -math.inf), (0,) * len(pads)
     gaps = dilation if max(dilation) > 1 else None
     return tape.op("MaxPool", x, **window, pads=pads, dilations=gaps, ceil_mode=int(ceil) or None)
 
@@ -108,11 +110,12 @@ def _average_pool(
     if ceil and None in x.dims[2:] and not divisor and not (with_padding and any(pads)):
         return pool(x, pads=pads, ceil_mode=1)
     reach = _with_overhang(x, kernel, strides, pads) if ceil else pads
-    padded, own = _fitting(tape, x, kernel, reach, 0)
-    if padded is x and not divisor and (reach == pads or not with_padding):
+    # onnxruntime 1.24 miscounts padding that differs between the two ends of an axis.
+    even = reach == pads and pads[: len(kernel)] == pads[len(kernel) :]
+    if _fits(kernel, reach) and not divisor and (even or not with_padding):
         return pool(x, pads=reach, count_include_pad=int(with_padding))
     # Average over whole windows, then correct each by what it should have been divided by.
-    whole = pool(padded, pads=own, count_include_pad=1)
+    whole = pool(_padded(tape, x, reach, -0.0))  # With +0.0 it would fuse the two again.
     counts: Any = divisor
     if not divisor:
         lengths = []
