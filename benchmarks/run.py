@@ -5,6 +5,7 @@ import os
 import statistics
 import sys
 import tempfile
+import textwrap
 
 import measuring
 from measuring import alternate, measure, median, ratio, show, target
@@ -29,8 +30,8 @@ def contest(folder, peers, rounds, **more):
     return runs
 
 
-def lead(runs):
-    return min(ratio(runs[name], runs["infer-cli"]) for name in PACKAGES if name in runs)
+def lead(runs, of="infer-cli"):
+    return min(ratio(runs[name], runs[of]) for name in PACKAGES if name in runs)
 
 
 def agreement(runs, name, other):
@@ -47,6 +48,38 @@ def imagenet():
     target("same class as MindSpore", agreement(runs, "from_mindir", "mindspore"), at_least=0.99)
     target("speed over the fastest peer", lead(runs), at_least=1.05)
     target("speed over MindSpore", ratio(runs["mindspore"], runs["from_mindir"]), at_least=2)
+
+
+def int8():
+    """250 ImageNet JPEGs, with models that were optimized on 250 others"""
+    halves = [folder_of("imagenet", 250, half) for half in (0, 1)]
+    same = {"guarded": 0, "plain": 0}
+    for seen, unseen in (halves[::-1], halves):  # Each half in turn, so that all 500 are checked.
+        exact = classes(measure(ours(unseen)))
+        for name in same:
+            options = ["-o", WORK / f"{name}.onnx", *["--no-guard"] * (name == "plain")]
+            made = measure([INFER_CLI, "optimize", "resnet50", seen, *options])
+            print(f"  {name}, made in {made.seconds:.0f} s and {made.megabytes:.0f} MB")
+            print(textwrap.indent(made.output, "    "), end="")
+            fast = classes(measure(ours(unseen, "-m", WORK / f"{name}.onnx")))
+            same[name] += sum(a == b for a, b in zip(exact, fast, strict=True))
+    theirs = WORK / "peer-int8.onnx"
+    measure([sys.executable, HERE / "peers/quantize.py", resnet50("onnx"), seen, theirs])
+    runs = contest(
+        unseen,
+        ["onnxruntime", "openvino"],
+        5,
+        **{name: ours(unseen, "-m", WORK / f"{name}.onnx") for name in same},
+        openvino_int8=peer("openvino", unseen, theirs),
+        openvino_on_plain=peer("openvino", unseen, WORK / "plain.onnx"),
+    )
+    print(f"  onnxruntime's int8 keeps {agreement(runs, 'openvino_int8', 'infer-cli'):.3f}")
+    target("guarded, same class as fp32", same["guarded"] / 500, at_least=0.998)
+    target("plain, same class as fp32", same["plain"] / 500, at_least=0.975)
+    target("guarded, speed over the fastest fp32 peer", lead(runs, "guarded"), at_least=1.5)
+    target("plain, speed over the fastest fp32 peer", lead(runs, "plain"), at_least=1.8)
+    ahead = min(ratio(each, runs["plain"]) for name, each in runs.items() if "openvino_" in name)
+    target("plain, speed over OpenVINO in int8", ahead, at_least=1)
 
 
 def camera():
@@ -116,7 +149,7 @@ def thumbnails():
     target("memory at ten times the files", many / few, at_most=1.1)
 
 
-EVERY = (imagenet, camera, startup, memory, sustained, mindir, thumbnails)
+EVERY = (imagenet, int8, camera, startup, memory, sustained, mindir, thumbnails)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in EVERY}
 
 if __name__ == "__main__":

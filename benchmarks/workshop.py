@@ -34,8 +34,8 @@ def resnet50(ending):
     return path
 
 
-def peer(name, images):
-    model = "resnet50.a1_in1k" if name == "timm" else None
+def peer(name, images, model=None):
+    model = "resnet50.a1_in1k" if name == "timm" else model
     model = model or resnet50("mindir" if name == "mindspore" else "onnx")
     return [python_of(name), HERE / f"peers/with_{name}.py", model, images]
 
@@ -44,13 +44,17 @@ def ours(*arguments):
     return [INFER_CLI, "classify", *arguments]
 
 
-def folder_of(kind, count):
-    """A folder of `count` links, which go round the ImageNet or the camera photographs."""
+def folder_of(kind, count, half=None):
+    """A folder of `count` links, which go round the ImageNet or the camera photographs.
+
+    With `half` 0 or 1 they go round the even or the odd ones.
+    """
     if not (data := os.environ.get("INFER_CLI_TEST_DATA")):
         raise SystemExit("set INFER_CLI_TEST_DATA to a folder with imagenet/images and camera")
-    if not (folder := WORK / f"{kind}-{count}").exists():
+    if not (folder := WORK / f"{kind}-{count}{'' if half is None else f'-half{half}'}").exists():
         source = Path(data).resolve() / ("imagenet/images" if kind == "imagenet" else kind)
         photos = sorted(p for p in source.iterdir() if p.suffix.lower() in (".jpg", ".jpeg"))
+        photos = photos if half is None else photos[half::2]
         folder.mkdir(parents=True)
         for number, photo in zip(range(count), itertools.cycle(photos)):
             (folder / f"{number:06}.jpg").symlink_to(photo)

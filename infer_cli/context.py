@@ -61,3 +61,8 @@ class Context:
         object.__setattr__(self, "devices", chosen)
         object.__setattr__(self, "threads", threads)
         object.__setattr__(self, "precision", precision)
+
+    def _on(self, device: str, precision: str) -> "Context":
+        """The same, held to the device and precision that a model was built with."""
+        kept = [info for info in self.devices if str(info) == device][:1] or device
+        return Context(kept, threads=self.threads, precision=precision)

@@ -36,6 +36,12 @@ def load(model: str | os.PathLike[str] = sources.DEFAULT, *, key: bytes | None =
         raise ModelError(f"cannot read {error.filename or name}: {error.strerror}") from error
 
 
+def from_memory(name: str, data: bytes) -> Graph:
+    """Load serialized ONNX that has no file. Nothing made from it is cached."""
+    origin = Origin(name, "onnx", cache.digest(data), lambda: data, secret=True)
+    return Graph(origin, _summary_of(data, name))
+
+
 def _load_onnx(name: str, path: Path) -> Graph:
     watch = _Watch()
     main = watch.digest([path])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +38,12 @@ class Model:
         `streams` is how many threads will be inside `predict` at once; they share the
         context's threads.
         """
+        return cls._build(graph, context, streams)
+
+    @classmethod
+    def _build(
+        cls, graph: Graph, context: Context | None, streams: int = 1, profile: bool = False
+    ) -> Self:
         if not isinstance(graph, Graph):
             raise Error(f"Model.build takes a Graph, not {graph!r}", hint="call infer_cli.load")
         context = context or Context()
@@ -44,7 +51,7 @@ class Model:
         for info in list(devices.candidates(context.devices)):
             try:
                 device = devices.open_device(info)
-                config = _configure(device, context, streams)
+                config = replace(_configure(device, context, streams), profile=profile)
                 _check_supported(device, info, graph, config)
                 executable = _prepare(device, graph, config)
             except DeviceError as error:
@@ -57,8 +64,7 @@ class Model:
 
     def predict(self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Run on arrays given in the order of `self.inputs`, or by name."""
-        if self._executable is None:
-            raise Error("the model is closed")
+        executable = self._prepared
         if isinstance(inputs, np.ndarray):
             inputs = [inputs]
         names = [info.name for info in self.inputs]
@@ -66,8 +72,14 @@ class Model:
         if len(inputs) != len(names) or any(name not in given for name in names):
             got = ", ".join(inputs) if isinstance(inputs, Mapping) else f"{len(inputs)} array(s)"
             raise Error(f"the model takes {'; '.join(map(str, self.inputs))}, but got {got}")
-        outputs = self._executable.run({i.name: _fitted(given[i.name], i) for i in self.inputs})
+        outputs = executable.run({i.name: _fitted(given[i.name], i) for i in self.inputs})
         return [outputs[info.name] for info in self.outputs]
+
+    @property
+    def _prepared(self) -> Executable:
+        if self._executable is None:
+            raise Error("the model is closed")
+        return self._executable
 
     def close(self) -> None:
         """Free the device now, without waiting for the garbage collector."""

@@ -1,6 +1,6 @@
 """Running a chain of transforms, fused where that leaves the values the same."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,18 +38,25 @@ class Execute:
         self._table = _Table.of([step for step in self._tail if step is not self._crop])
 
     def __call__(self, data: Any) -> Array:
+        return self._run(data, str)
+
+    def _run(self, data: Any, lap: Callable[[str], object]) -> Array:
+        """`lap` is told when decoding has ended, and when resizing has."""
         if self._resize is None:
             return _apply(self._head, data)
         resize = self._resize
         if len(self._head) == 1 and isinstance(decode := self._head[0], Decode):
             shortcuts = self._shortcuts and resize._antialiased and not decode.exact
             with decode._picture(data, resize._size_for if shortcuts else None) as picture:
+                lap("decode")
                 pixels = self._resized(resize, picture, picture.size)
         else:
             image = _apply(self._head, data)
+            lap("decode")
             if hwc(resize, image) is not image:  # Each step has its own way with a 2-D array.
                 return _apply([resize, *self._tail], image)
             pixels = self._resized(resize, image, (image.shape[0], image.shape[1]))
+        lap("resize")
         padded = self._crop is not None and pixels.shape[:2] != as_size(self._crop.size)
         if self._table and not padded and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return self._table(pixels)
@@ -73,6 +80,8 @@ class _Table:
 
     def __init__(self, values: Array, swapped: bool, channels_first: bool) -> None:
         self._values = values.T.ravel()
+        self._mean_and_std: Array | None = None
+        """For Normalize alone, on whole planes, the arithmetic takes half a look-up's time."""
         self._order = slice(None, None, -1 if swapped else 1)
         self._channels_first = channels_first
         starts = np.arange(3, dtype=np.intp) * 256
@@ -90,10 +99,19 @@ class _Table:
             values = _apply(steps, ramp)[0]
         except Error:  # These steps are for another number of channels.
             return None
-        return cls(values, swaps % 2 == 1, channels_first)
+        table = cls(values, swaps % 2 == 1, channels_first)
+        plain = [step for step in steps if step != TypeCast("float32")]
+        if channels_first and len(plain) == 1 and isinstance(only := plain[0], Normalize):
+            table._mean_and_std = np.array([only.mean, only.std], np.float32)[:, :, None, None]
+        return table
 
     def __call__(self, pixels: Array) -> Array:
         pixels = pixels[:, :, self._order]
         pixels = pixels.transpose(2, 0, 1) if self._channels_first else pixels
+        if self._mean_and_std is not None:
+            planes = pixels.astype(np.float32, order="C")
+            planes -= self._mean_and_std[0]
+            planes /= self._mean_and_std[1]
+            return planes
         result: Array = self._values.take(np.add(pixels, self._starts, order="C"), mode="clip")
         return result

@@ -116,7 +116,7 @@ class Loop:
                 batch = []
 
     def _classify(self, batch: Sequence[Source], contents: Future[list[bytes | None]]) -> Done:
-        outcomes = [self._tensor(source, data) for source, data in zip(batch, contents.result())]
+        outcomes = [reading.tensor(self.task, *pair) for pair in zip(batch, contents.result())]
         samples = [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
         rankings = iter(rank(self.task, self._predict(samples), self.top_k) if samples else ())
         results, least = [], self.asked.min_score
@@ -130,17 +130,6 @@ class Loop:
                 message = "the model gave NaN or infinite scores"
                 results.append(Result(source.path, (), message, "invalid_scores"))
         return list(zip(batch, results))
-
-    def _tensor(self, source: Source, data: bytes | None) -> Array | ImageError:
-        try:
-            if data is not None:
-                return self.task.tensor(data)
-            with reading.opened(source, self.task.recipe.decode.max_bytes) as file:
-                return self.task.tensor(file)
-        except ImageError as error:
-            return ImageError(str(error), error.kind)  # Without the frames, and their pixels.
-        except MemoryError:
-            return ImageError("not enough memory for this picture", "too_large")
 
     def _predict(self, samples: Sequence[Array]) -> Array:
         # A short batch is padded even where the model allows any size: with one shape, memory

@@ -179,8 +179,7 @@ class ResumableOutput(Output):
 
             window = earlier.last_run["window"]
             sources = screened(sources, task.recipe, window, earlier.survived_last_run)
-        kept = [d for d in context.devices if str(d) == before["device"]][:1] or before["device"]
-        return Context(kept, threads=context.threads, precision=before["precision"]), sources
+        return context._on(before["device"], before["precision"]), sources
 
     def begin(self, format: Format, loop: Loop, window: int) -> None:
         self._format = format

@@ -5,10 +5,14 @@ import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from infer_cli.batch.finding import STDIN, Source
 from infer_cli.errors import ImageError
+
+if TYPE_CHECKING:
+    from infer_cli.classifier.task import Task
+    from infer_cli.preprocess.checks import Array
 
 _READ_AHEAD_BYTES = 8 << 20
 """For each batch. Larger files are left for the decoder to read as it goes."""
@@ -47,6 +51,27 @@ def _read(path: str, size: int) -> bytes | None:
     except OSError:
         return None
     return data if len(data) == size else None
+
+
+def tensor_of_file(task: "Task", source: Source) -> "Array | ImageError":
+    """For work that will read the source again, which rules out a pipe."""
+    path = source.path
+    if not source.error and (path == STDIN or (os.path.exists(path) and not stamp_of(path))):
+        return ImageError("it is not a file that can be read twice", "unreadable")
+    return tensor(task, source, None)
+
+
+def tensor(task: "Task", source: Source, data: bytes | None) -> "Array | ImageError":
+    """A source as one sample for the model, from `data` if it has been read ahead."""
+    try:
+        if data is not None:
+            return task.tensor(data)
+        with opened(source, task.recipe.decode.max_bytes) as file:
+            return task.tensor(file)
+    except ImageError as error:
+        return ImageError(str(error), error.kind)  # Without the frames, and their pixels.
+    except MemoryError:
+        return ImageError("not enough memory for this picture", "too_large")
 
 
 @contextmanager

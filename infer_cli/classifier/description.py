@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from infer_cli.classifier.families import own
 from infer_cli.classifier.task import Choices, Task
 from infer_cli.errors import Error, ModelError
 from infer_cli.graph import Graph, TensorInfo, shape_text
@@ -30,6 +31,7 @@ def describe(graph: Graph, choices: Choices) -> dict[str, Any]:
         if is_mindir
         else summary["operators"],
         "onnx_operators": summary["operators"],
+        "optimized": own.optimization(graph),
         **dict.fromkeys(_PARTS),
         "problems": [],
     }
@@ -98,6 +100,10 @@ def to_text(found: dict[str, Any]) -> str:
         ),
         ("operators", ", ".join(f"{name} {count}" for name, count in found["operators"].items())),
     ]
+    if made := found["optimized"]:
+        how = f"guarded, {made['run_again']:.1%} run again" if made["guarded"] else "no guard"
+        measured = f"{made['agreement']:.2%} of {made['checked']:,} images kept their class"
+        rows.append(("optimized", f"int8, {how}; {measured}"))
     if head := found["classifier"]:
         rows.append(("images", f"{head['layout']}, {head['channels']} channel(s)"))
         count = head["classes"] or "unknown"

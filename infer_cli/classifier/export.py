@@ -37,8 +37,7 @@ def export(graph: Graph, choices: Choices, path: Path) -> None:
     model = graph.to_onnx()
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = min(model.ir_version, max(IR_VERSION, needed))
-    kept = {e.key: e.value for e in model.metadata_props if not e.key.startswith(own.PREFIX)}
-    onnx.helper.set_model_props(model, kept | metadata)
+    onnx.helper.set_model_props(model, own.passed_on(graph) | metadata)
     with files.replacing(path) as file:
         if graph._summary["weight_bytes"] <= LARGEST_SINGLE_FILE:
             file.write(model.SerializeToString())

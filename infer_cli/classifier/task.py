@@ -1,7 +1,7 @@
 """Everything about classifying with one graph, each part worked out once and when first needed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -122,9 +122,9 @@ class Task:
     def _chain(self) -> Execute:
         return Execute([self.recipe.decode, *self.recipe.steps], shortcuts=True)
 
-    def tensor(self, data: Encoded) -> Array:
-        """Turn one file into one sample for the model."""
-        tensor, wanted = self._chain(data), self.image.sample_shape
+    def tensor(self, data: Encoded, lap: Callable[[str], object] = str) -> Array:
+        """Turn one file into one sample for the model. `lap` is told as each stage ends."""
+        tensor, wanted = self._chain._run(data, lap), self.image.sample_shape
         if any(want and want != got for want, got in zip(wanted, tensor.shape)):
             raise ImageError(
                 f"the recipe makes it {shape_text(tensor.shape)}, "

@@ -10,17 +10,19 @@ import click
 
 from infer_cli import __version__
 from infer_cli.cli import console
+from infer_cli.cli.bench import bench
 from infer_cli.cli.classify import classify
 from infer_cli.cli.convert import convert
 from infer_cli.cli.evaluate import evaluate
 from infer_cli.cli.inspect import inspect
+from infer_cli.cli.optimize import optimize
 from infer_cli.cli.preprocess import preprocess
 from infer_cli.cli.run import run
 from infer_cli.errors import Error
 
 
 @click.group(
-    commands=[classify, convert, evaluate, inspect, preprocess, run],
+    commands=[bench, classify, convert, evaluate, inspect, optimize, preprocess, run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="infer-cli")

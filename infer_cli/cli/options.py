@@ -122,6 +122,20 @@ classes = together(
     click.option("--output-name", metavar="NAME", help="Which output holds the classes."),
 )
 
+threads = click.option(
+    "--threads",
+    type=click.IntRange(1, 1024),
+    envvar="INFER_CLI_THREADS",
+    metavar="N",
+    help="By default, the processors that this process may use.",
+)
+
+device_settings = together(
+    click.option(
+        "--precision", type=click.Choice(["fp32", "fp16"]), help="By default the device's own."
+    ),
+)
+
 device = together(
     click.option(
         "--device",
@@ -130,16 +144,8 @@ device = together(
         metavar="NAME",
         help="Where to run: auto (the default), cpu, or a comma list in order of preference.",
     ),
-    click.option(
-        "--precision", type=click.Choice(["fp32", "fp16"]), help="By default the device's own."
-    ),
-    click.option(
-        "--threads",
-        type=click.IntRange(1, 1024),
-        envvar="INFER_CLI_THREADS",
-        metavar="N",
-        help="By default, the processors that this process may use.",
-    ),
+    device_settings,
+    threads,
 )
 
 records = together(

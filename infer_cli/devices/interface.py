@@ -33,12 +33,21 @@ class Config:
     """Host threads, over all streams."""
     streams: int
     """How many callers will be inside `run` at once."""
+    profile: bool = False
+    """Whether to record each operator's time, for `Executable.timings`."""
 
 
 class Refusal(NamedTuple):
     operator: str
     node: str
     reason: str
+
+
+class Timing(NamedTuple):
+    """One run of one node or kernel."""
+
+    operator: str
+    seconds: float
 
 
 class Executable(ABC):
@@ -51,6 +60,10 @@ class Executable(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free the device."""
+
+    def timings(self) -> list[Timing] | None:
+        """What `Config.profile` has recorded, or None if the device cannot. Asked only once."""
+        return None
 
 
 class Device(ABC):

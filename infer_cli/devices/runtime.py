@@ -9,7 +9,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at import.
 
 import onnxruntime
 
-from infer_cli.devices.interface import Config, Executable, Tensors
+from infer_cli.devices.interface import Config, Executable, Tensors, Timing
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.graph import Graph
 
@@ -30,9 +30,32 @@ def session_options(config: Config, optimize: bool) -> Any:
     options.intra_op_num_threads = max(1, config.threads - config.streams + 1)
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_profiling = config.profile
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options
+
+
+def simplified(model: bytes, name: str) -> bytes:
+    """The model after those optimisations that leave it standard ONNX."""
+    import tempfile
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(path := Path(folder, "model.onnx"))
+        try:
+            onnxruntime.InferenceSession(
+                model,
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=["MatMulAddFusion"],
+            )
+        except Exception as error:
+            raise _explain_load_failure(name, error) from error
+        return path.read_bytes()
 
 
 class Session(Executable):
@@ -40,12 +63,17 @@ class Session(Executable):
         self._output_names = [output.name for output in graph.outputs]
         if isinstance(model, Path) and not can_open(model):
             model = graph.to_onnx().SerializeToString()
+        if options.enable_profiling:
+            import tempfile
+
+            self._scratch = tempfile.TemporaryDirectory()
+            options.profile_file_prefix = os.path.join(self._scratch.name, "profile")
         try:
             self._session = onnxruntime.InferenceSession(
                 model, options, providers=[provider], enable_fallback=False
             )
         except Exception as error:  # Its exceptions share no base of their own.
-            raise _explain_load_failure(graph, error) from error
+            raise _explain_load_failure(graph._origin.name, error) from error
 
     def run(self, inputs: Tensors) -> Tensors:
         try:
@@ -54,12 +82,22 @@ class Session(Executable):
             raise DeviceError(f"the model failed while running: {_reason(error)}") from error
         return dict(zip(self._output_names, outputs))
 
+    def timings(self) -> list[Timing]:
+        import json
+
+        with open(self._session.end_profiling(), errors="replace") as file:
+            events = json.load(file, strict=False)
+        ran = (event for event in events if event["name"].endswith("_kernel_time"))
+        timings = (Timing(event["args"]["op_name"], event["dur"] / 1e6) for event in ran)
+        # These three take the time of the nodes inside them, which are listed too.
+        return [timing for timing in timings if timing.operator not in ("If", "Loop", "Scan")]
+
     def close(self) -> None:
         self._session = None
 
 
-def _explain_load_failure(graph: Graph, error: Exception) -> ModelError:
-    name, reason = graph._origin.name, _reason(error)
+def _explain_load_failure(name: str, error: Exception) -> ModelError:
+    reason = _reason(error)
     if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
         return ModelError(
             f"{name} has IR version {found[1]}, but onnxruntime {VERSION} reads up to {found[2]}",

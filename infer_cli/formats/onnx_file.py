@@ -57,7 +57,7 @@ def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     pending = [*model.graph.node, *(node for f in model.functions for node in f.node)]
     for node in pending:
         yield node
-        pending += (inner for graph in _subgraphs(node) for inner in graph.node)
+        pending += (inner for graph in subgraphs(node) for inner in graph.node)
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -65,7 +65,7 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     graphs = [model.graph]
     sparse: list[onnx.SparseTensorProto] = []
     for node in nodes(model):
-        graphs += _subgraphs(node)
+        graphs += subgraphs(node)
         for attribute in node.attribute:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
             has_one = attribute.HasField("sparse_tensor")
@@ -108,5 +108,5 @@ def text(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]

@@ -16,7 +16,7 @@ from infer_cli.formats.onnx_file import byte_count, dtype, external_tensors, nod
 _KEEPS_MEANING = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "Dropout"),
     *("QuantizeLinear", "DequantizeLinear", "GlobalAveragePool", "AveragePool", "ReduceMean"),
-    *("ZipMap", "Gather", "Slice"),
+    *("ZipMap", "Gather", "Slice", "ScatterND"),
 }
 _LINEAR = {"Gemm", "MatMul", "Conv", "QGemm", "QLinearMatMul", "QLinearConv", "BatchNormalization"}
 _KEEPS_LAYOUT = {"Identity", "Cast", "Add", "Sub", "Mul", "Div", "Pad", "Resize", "Clip"} | {

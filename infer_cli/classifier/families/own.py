@@ -1,7 +1,10 @@
-"""Our own ONNX metadata, which `convert` writes. docs/formats.md gives its keys."""
+"""Our own ONNX metadata, which `convert` and `optimize` write. docs/formats.md gives its keys."""
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from infer_cli.classifier.families.belongings import Belongings
 from infer_cli.classifier.labels import Labels
@@ -11,6 +14,7 @@ from infer_cli.preprocess.recipe import Recipe, from_toml
 
 SOURCE = "the model's metadata"
 PREFIX = "infer_cli."
+OPTIMIZED = f"{PREFIX}optimized"
 FORMAT_VERSION = "1"
 
 
@@ -36,6 +40,21 @@ def to_metadata(recipe: Recipe, labels: Labels, scores: str, output_name: str) -
         "output_name": output_name,
     }
     return {PREFIX + key: value for key, value in entries.items()}
+
+
+def passed_on(graph: Graph) -> dict[str, str]:
+    """The metadata that still holds when a graph is saved with another recipe or other labels."""
+    entries = graph._summary["metadata"].items()
+    return {key: text for key, text in entries if key == OPTIMIZED or not key.startswith(PREFIX)}
+
+
+def optimization(graph: Graph) -> dict[str, Any] | None:
+    """What `optimize` measured, if it made this graph."""
+    with suppress(ValueError, TypeError, KeyError):
+        facts = json.loads(stored(graph, "optimized") or "")
+        if all(0 <= facts[key] < math.inf for key in ("agreement", "run_again", "checked")):
+            return {**facts, "guarded": bool(facts["guarded"])}
+    return None
 
 
 def _list(model: Belongings, key: str) -> list[str]:

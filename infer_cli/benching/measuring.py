@@ -1,0 +1,182 @@
+"""Timing one setting of device, threads and batch size. docs/formats.md gives the keys."""
+
+import itertools
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from infer_cli.batch import reading, writers
+from infer_cli.batch.finding import Source
+from infer_cli.batch.loop import Asked, Loop
+from infer_cli.batch.ranking import rank
+from infer_cli.batch.records import Result
+from infer_cli.classifier.task import Task
+from infer_cli.context import Context
+from infer_cli.errors import ImageError
+from infer_cli.model import Model
+from infer_cli.preprocess.checks import Array
+
+_ROUNDS = 3
+_FEWEST_CALLS = 5
+_MOST_SAMPLE_BYTES = 128 << 20
+
+clock = time.perf_counter
+
+
+class Measuring:
+    """Each figure takes about `seconds`. The images are real ones throughout, since a guarded
+    model's time depends on them.
+    """
+
+    def __init__(self, task: Task, sources: Sequence[Source], seconds: float) -> None:
+        self._task, self._sources, self._seconds = task, sources, seconds
+        self._samples: list[Array] = []
+        for source in sources:
+            if not isinstance(sample := reading.tensor(task, source, None), ImageError):
+                self._samples.append(sample)
+                if len(self._samples) * sample.nbytes > _MOST_SAMPLE_BYTES:
+                    break
+
+    def measure(self, context: Context, batch_size: int | None, profile: bool) -> dict[str, Any]:
+        start = clock()
+        loop = Loop(self._task, context, Asked(batch_size=batch_size))
+        with loop.model as model:
+            prepared = clock()
+            model.predict([next(self._batches(loop.batch_size))])
+            found: dict[str, Any] = {
+                "device": model.device,
+                "precision": model.precision,
+                "threads": loop.threads,
+                "streams": loop.streams,
+                "batch_size": loop.batch_size,
+                "prepare_seconds": prepared - start,
+                "first_call_seconds": clock() - prepared,
+            }
+            # In turn, so that a change in the machine's speed reaches both.
+            rates = [(self._model_rate(loop), self._file_rate(loop)) for _ in range(_ROUNDS)]
+            found["model_rate"], found["file_rate"] = np.median(rates, 0).tolist()
+            found["stages_ms"] = self._stages(loop)
+        context = context._on(model.device, model.precision)
+        found |= self._latencies(context, batch_size)
+        found["operators"] = self._operators(context, loop) if profile else None
+        return found
+
+    def _batches(self, size: int) -> Iterator[Array]:
+        """Round and round the samples."""
+        samples = itertools.cycle(self._samples)
+        count = -(-len(self._samples) // size)
+        return itertools.cycle(
+            [self._task.stack(list(itertools.islice(samples, size)), size) for _ in range(count)]
+        )
+
+    def _times(self, call: Callable[[], object], seconds: float) -> list[float]:
+        times: list[float] = []
+        end = clock() + seconds
+        while (start := clock()) < end or len(times) < _FEWEST_CALLS:
+            call()
+            times.append(clock() - start)
+        return times
+
+    def _model_rate(self, loop: Loop) -> float:
+        batches = self._batches(loop.batch_size)
+
+        def stream(number: int) -> float:
+            times = self._times(
+                lambda: loop.model.predict([next(batches)]), self._seconds / _ROUNDS
+            )
+            return loop.batch_size * len(times) / sum(times)
+
+        with ThreadPoolExecutor(loop.streams) as pool:
+            return sum(pool.map(stream, range(loop.streams)))
+
+    def _file_rate(self, loop: Loop) -> float:
+        """The steady rate: the slope of the count, which the start and the end hardly move."""
+        times, counts = [], [0]
+        end, least = clock() + self._seconds / _ROUNDS, 2 * loop.window
+        endless = enumerate(itertools.cycle(self._sources))
+        timely = itertools.takewhile(
+            lambda pair: pair[0] < least or pair[0] % loop.window or clock() < end, endless
+        )
+        record = writers.choose_format("jsonl", 1).record
+        with closing(loop.run(source for _, source in timely)) as batches:
+            for done in batches:
+                counts.append(counts[-1] + len([record(result) for _, result in done]))
+                times.append(clock() - end)
+        return 1 / float(np.polyfit(counts[1:], times, 1)[0])
+
+    def _stages(self, loop: Loop) -> dict[str, float]:
+        """One caller's time for each image, in each stage."""
+        task, size, sources = self._task, loop.batch_size, itertools.cycle(self._sources)
+        record, spent = writers.choose_format("jsonl", 1).record, defaultdict[str, float](float)
+        last = clock()
+
+        def lap(stage: str) -> None:
+            nonlocal last
+            spent[stage] -= last - (last := clock())
+
+        def one_batch() -> None:
+            samples = []
+            for source in itertools.islice(sources, size):
+                with reading.opened(source, task.recipe.decode.max_bytes) as file:
+                    data = file if isinstance(file, bytes) else file.read()
+                lap("read")
+                samples.append(task.tensor(data, lap))
+                lap("normalize")
+            batch = task.stack(samples, size)
+            lap("normalize")
+            rows = task.output.rows(loop.model.predict([batch]), size)
+            lap("model")
+            for top in rank(task, rows, 1):
+                record(Result(source.path, top) if top else Result(source.path, (), "", ""))
+            lap("record")
+
+        images = size * len(self._times(one_batch, self._seconds / 2))
+        return {stage: 1000 * seconds / images for stage, seconds in spent.items()}
+
+    def _latencies(self, context: Context, batch_size: int | None) -> dict[str, Any]:
+        """One file at a time, with every thread on it, as `classify photo.jpg` runs."""
+        loop = Loop(self._task, context, Asked(batch_size=batch_size), self._sources[:1])
+        sources, batches = itertools.cycle(self._sources), self._batches(loop.batch_size)
+        calls: dict[str, Callable[[], object]] = {
+            "latency_ms": lambda: list(loop.run(itertools.islice(sources, 1))),
+            "model_latency_ms": lambda: loop.model.predict([next(batches)]),
+        }
+        found = {}
+        with loop.model:
+            for name, call in calls.items():
+                call()
+                times = self._times(call, self._seconds / 2)
+                found[name] = {f"p{p}": 1000 * float(np.percentile(times, p)) for p in (50, 90, 99)}
+                found[name]["calls"] = len(times)
+        return found
+
+    def _operators(self, context: Context, loop: Loop) -> list[dict[str, Any]] | None:
+        """From a model of its own, since recording slows it down."""
+        size = loop.batch_size
+        with Model._build(self._task.graph, context, loop.streams, profile=True) as model:
+            batches = self._batches(size)
+            images = size * len(
+                self._times(lambda: model.predict([next(batches)]), self._seconds / 2)
+            )
+            timings = model._prepared.timings()
+        if timings is None:
+            return None
+        seconds, calls = defaultdict[str, float](float), Counter[str]()
+        for timing in timings:
+            seconds[timing.operator] += timing.seconds
+            calls[timing.operator] += 1
+        total = sum(seconds.values()) or 1
+        return [
+            {
+                "operator": operator,
+                "calls": calls[operator] * size / images,
+                "ms": 1000 * spent / images,
+                "share": spent / total,
+            }
+            for operator, spent in sorted(seconds.items(), key=lambda pair: -pair[1])
+        ]

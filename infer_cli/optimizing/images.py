@@ -1,0 +1,103 @@
+"""The user's images: sampled, cleared of copies and bad files, and split three ways."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from infer_cli import cache
+from infer_cli.batch import reading
+from infer_cli.batch.finding import Source, Sources
+from infer_cli.classifier.task import Task
+from infer_cli.errors import Error, ImageError
+from infer_cli.preprocess.checks import Array
+from infer_cli.text import plural
+
+Steps = Callable[[str, int], Callable[[], object]]
+"""Announces a stage of so many steps, and gives what to call after each."""
+
+_MOST_TO_CALIBRATE = 64
+_MOST_TO_TUNE = 500
+_CHUNK = 32
+
+
+class Batch(NamedTuple):
+    tensor: Array
+    count: int  # type: ignore[assignment]
+    """How many of its samples are not padding."""
+
+
+class Images:
+    """Only names are kept, so each stage decodes its images again."""
+
+    def __init__(
+        self,
+        task: Task,
+        sources: Sources,
+        most: int,
+        threads: int,
+        steps: Steps,
+        on_failure: Callable[[str, str], None],
+    ) -> None:
+        self._task, self._threads = task, threads
+        self.failed = self.copies = 0
+        candidates = _sample(filter(None, sources), 2 * most)
+        tick = steps("reading", min(most, len(candidates)))
+        usable: dict[str, Source] = {}
+        for source, outcome in zip(candidates, self._decoded(candidates)):
+            if isinstance(outcome, ImageError):
+                self.failed += 1
+                on_failure(source.path, str(outcome))
+            elif usable.setdefault(cache.digest(outcome.tobytes()), source) is not source:
+                self.copies += 1  # A copy of an image that was calibrated on would check nothing.
+            else:
+                tick()
+            if len(usable) == most:
+                break
+        if len(found := list(usable.values())) < 3:
+            raise Error(
+                f"found only {plural(len(found), 'different image')} that can be read",
+                hint="it takes 3 to calibrate, tune and check; a few hundred give a sound result",
+            )
+        first = min(_MOST_TO_CALIBRATE, -(-len(found) // 4))
+        second = first + max(1, min(_MOST_TO_TUNE, (len(found) - first) * 2 // 5))
+        self.calibration, self.tuning, self.check = (
+            found[:first],
+            found[first:second],
+            found[second:],
+        )
+
+    def batches(
+        self, sources: Sequence[Source], size: int, tick: Callable[[], object] = lambda: None
+    ) -> Iterator[Batch]:
+        outcomes = zip(sources, self._decoded(sources))
+        while pairs := list(itertools.islice(outcomes, size)):
+            samples = []
+            for source, outcome in pairs:
+                if isinstance(outcome, ImageError):
+                    raise Error(f"{source.path} could be read at first, but now: {outcome}")
+                samples.append(outcome)
+            yield Batch(self._task.stack(samples, size), len(samples))
+            for _ in samples:
+                tick()
+
+    def _decoded(self, sources: Sequence[Source]) -> Iterator[Array | ImageError]:
+        """In chunks, with nothing going on in between, so that the caller can time its own work."""
+        decode = partial(reading.tensor_of_file, self._task)
+        with ThreadPoolExecutor(self._threads) as pool:
+            for start in range(0, len(sources), _CHUNK):
+                yield from list(pool.map(decode, sources[start : start + _CHUNK]))
+
+
+def _sample(sources: Iterable[Source], most: int) -> list[Source]:
+    """An even, repeatable sample in shuffled order: folders are often sorted by class."""
+    chance, kept = random.Random(0), []
+    for number, source in enumerate(sources):
+        if number < most:
+            kept.append(source)
+        elif (place := chance.randrange(number + 1)) < most:
+            kept[place] = source
+    chance.shuffle(kept)
+    return kept

@@ -1,0 +1,143 @@
+"""`optimize`, from start to finish. docs/formats.md gives the keys of its summary."""
+
+import json
+import math
+from typing import Any, NamedTuple
+
+import onnx
+
+from infer_cli.batch.loop import Asked, Loop
+from infer_cli.classifier.families import own
+from infer_cli.classifier.task import Task
+from infer_cli.context import Context
+from infer_cli.errors import ModelError
+from infer_cli.evaluation.metrics import wilson
+from infer_cli.loading import from_memory
+from infer_cli.model import Model
+from infer_cli.notes import note
+from infer_cli.optimizing import guard, search
+from infer_cli.optimizing.calibration import Calibration
+from infer_cli.optimizing.check import Checked, check
+from infer_cli.optimizing.images import Images, Steps
+from infer_cli.optimizing.layers import layers_of
+from infer_cli.optimizing.margins import Comparison
+from infer_cli.optimizing.network import Network, network_of
+from infer_cli.preprocess.checks import Array
+
+DEFAULT_GOAL = 0.998
+LEAST_SPEEDUP = 1.05
+"""Anything less cannot be told from noise."""
+
+
+class Outcome(NamedTuple):
+    model: onnx.ModelProto
+    summary: dict[str, Any]
+
+
+class Optimizer:
+    """The constructor refuses a model that will not do, before any image is read."""
+
+    def __init__(self, task: Task, threads: int) -> None:
+        self._task, self._threads = task, threads
+        self._metadata = own.to_metadata(
+            task.recipe, task.labels, task.scores, task.output.tensor.name
+        )
+        self._network = network_of(task)
+        self._layers = layers_of(self._network)
+        if not self._layers:
+            raise ModelError(
+                f"{task.graph._origin.name} has no 2-D convolution or matrix product "
+                "with constant weights, and so nothing to quantise"
+            )
+        kept = {output.name for output in self._network.outputs}
+        if others := [output.name for output in task.graph.outputs if output.name not in kept]:
+            note(f"only the classes can be checked, so these outputs go: {', '.join(others)}")
+        self._loop = Loop(task, Context("cpu", threads=threads), Asked())
+        self._size = self._loop.batch_size
+
+    def run(self, images: Images, goal: float | None, guarded: bool, steps: Steps) -> Outcome:
+        fast, layers = self._quantize(images, goal or DEFAULT_GOAL, steps)
+        margin = None
+        if guarded:
+            tick = steps("choosing the threshold", 2 * len(images.tuning))
+            exact, rough = (
+                search.logits(
+                    n, images.batches(images.tuning, self._size, tick), self._size, self._threads
+                )
+                for n in (self._network, fast)
+            )
+            margin = Comparison(exact, rough).threshold(goal or DEFAULT_GOAL)
+            classes = 1 if self._task.output.classes == 1 else exact.shape[1]
+            any_batch = self._task.image.batch is None
+            model = guard.guarded(self._network, fast, margin, classes, any_batch)
+        else:
+            model = guard.plain(fast)
+        checked = self._check(model, guarded, images, steps)
+
+        right = checked.images - checked.differing
+        agreement, interval = right / checked.images, wilson(right, checked.images)
+        facts = {
+            "guarded": guarded,
+            "margin": margin,
+            "agreement": agreement,
+            "agreement_interval": interval,
+            "checked": checked.images,
+            "run_again": checked.run_again / checked.images,
+            "int8_layers": layers,
+            "layers": len(self._layers),
+        }
+        kept = own.passed_on(self._task.graph)
+        onnx.helper.set_model_props(
+            model, kept | self._metadata | {own.OPTIMIZED: json.dumps(facts)}
+        )
+        problems = ["agreement"] * bool(goal and agreement < goal)
+        problems += ["speed"] * (checked.speedup < LEAST_SPEEDUP)
+        summary = {
+            "model": self._task.graph._origin.name,
+            **facts,
+            "goal": goal,
+            "differing": checked.differing,
+            "enough_images": not goal or not interval[0] < goal <= interval[1],
+            "calibrated": len(images.calibration),
+            "tuned": len(images.tuning),
+            "copies": images.copies,
+            "failed": images.failed,
+            "speedup": checked.speedup,
+            "missed": problems,
+        }
+        return Outcome(model, summary)
+
+    def _quantize(self, images: Images, goal: float, steps: Steps) -> search.Found:
+        network, size, threads = self._network, self._size, self._threads
+        tick = steps("calibrating", len(images.calibration))
+        seen = Calibration(
+            network, self._layers, images.batches(images.calibration, size, tick), threads
+        )
+        trial = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size))
+
+        def run(candidate: Network) -> Array:
+            return search.logits(candidate, trial, size, threads)
+
+        return search.Search(network, seen, run, goal, threads).best(steps)
+
+    def _check(
+        self, model: onnx.ModelProto, guarded: bool, images: Images, steps: Steps
+    ) -> Checked:
+        outputs, threads = model.graph.output, self._threads
+        if guarded:
+            outputs.append(
+                onnx.helper.make_tensor_value_info(guard.RUN_AGAIN, onnx.TensorProto.BOOL, None)
+            )
+        graph = from_memory("the optimized model", model.SerializeToString())
+        if guarded:
+            outputs.pop()
+        with Model.build(graph, Context("cpu", threads=threads), streams=threads) as new:
+            del graph
+            batches = images.batches(images.check, self._size, steps("checking", len(images.check)))
+            return check(self._task, self._loop.model, new, batches, self._size, threads)
+
+
+def images_to_tell(goal: float) -> int | None:
+    """How many check images, none of them differing, put the interval's low end at the goal."""
+    low, _ = wilson(1, 1)  # It is n / (n + z * z) for n out of n.
+    return math.ceil((1 / low - 1) * goal / (1 - goal)) if goal < 1 else None
