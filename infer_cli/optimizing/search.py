@@ -17,7 +17,7 @@ from infer_cli.preprocess.checks import Array
 
 TRIAL_IMAGES = 48
 
-_EQUALISATIONS = (0.5, 0.25, 0.0)
+_EQUALISATIONS = (0.5, 0.75, 0.25, 0.0)
 _SECTIONS = 6
 _INT8_COST = 0.3  # Of a multiplication in float. A constant, so that the choice is repeatable.
 _NEGLIGIBLE_WORK = 0.01
