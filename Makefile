@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint docs benchmark clean
+.PHONY: run test test-oldest lint docs benchmark clean
 
 run: $(VENV)/installed
 	$(BIN)/infer-cli classify test_data
@@ -10,10 +10,17 @@ run: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# Vendors' builds of onnxruntime lag behind, so what depends on it also runs on the oldest.
+OLDEST_TESTS := $(patsubst %,tests/test_%.py,devices providers conformance mindir optimize)
+test-oldest: $(VENV)/installed-dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest "onnxruntime==1.24.*"
+	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/pytest --numprocesses 2 -k "not resnet18" $(OLDEST_TESTS)
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/example-driver
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
@@ -32,5 +39,5 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" --editable examples/example-driver
 	touch $@ $(VENV)/installed

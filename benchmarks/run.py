@@ -3,6 +3,7 @@
 import math
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -100,6 +101,26 @@ def startup():
     target("--help over importing click", ratio(*runs.values()), at_most=3)
 
 
+def service():
+    """One image and 200 through a warm service"""
+    options = ["--device", f"service:{WORK / 'service/socket'}"]
+    command = [INFER_CLI, "serve", "--socket", WORK / "service/socket"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        try:
+            process.stderr.readline()
+            one, many = folder_of("imagenet", 1), folder_of("imagenet", 200)
+            for folder in (one, many):
+                measure(ours(folder, *options))
+            runs = contest(one, ["onnxruntime"], 31, served=ours(one, *options))
+            target("one image, speed over onnxruntime", lead(runs, "served"), at_least=4)
+            runs = contest(many, [], 7, served=ours(many, *options))
+        finally:
+            process.terminate()
+    same = runs["served"][0].output == runs["infer-cli"][0].output
+    target("the same records", same, at_least=1)
+    target("200 images, speed over in-process", ratio(*runs.values()), at_least=0.95)
+
+
 def memory():
     """Peak memory with 200 and 2,000 JPEGs"""
     measure(ours(folder_of("imagenet", 1)))
@@ -149,7 +170,7 @@ def thumbnails():
     target("memory at ten times the files", many / few, at_most=1.1)
 
 
-EVERY = (imagenet, int8, camera, startup, memory, sustained, mindir, thumbnails)
+EVERY = (imagenet, int8, camera, startup, service, memory, sustained, mindir, thumbnails)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in EVERY}
 
 if __name__ == "__main__":

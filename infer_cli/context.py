@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from infer_cli.errors import DeviceError, Error, suggest
 
 PRECISIONS = ("fp32", "fp16")
+PRIORITIES = ("low", "medium", "high")
+PERFORMANCE_MODES = (*PRIORITIES, "extreme")
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,22 @@ class DeviceInfo:
     options: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        if numbered := re.fullmatch(r"([^:]+):([0-9]+)", self.name):
+        numbered = re.fullmatch(r"(.+):([0-9]+)", self.name)
+        if numbered and self.kind != "service":  # What follows that is a path.
             object.__setattr__(self, "name", numbered[1])
             object.__setattr__(self, "device_id", int(numbered[2]))
         if not self.name or self.device_id < 0:
-            raise DeviceError(f"{str(self)!r} is not a device", hint="try cpu or auto")
+            hint = "try cpu or auto"
+            raise DeviceError(f"{str(self)!r} is not a device", "invalid_config", hint=hint)
+        object.__setattr__(self, "options", {key: str(v) for key, v in self.options.items()})
 
     def __str__(self) -> str:
         return f"{self.name}:{self.device_id}" if self.device_id else self.name
+
+    @property
+    def kind(self) -> str:
+        """The driver's name: `ort` for `ort:CUDA`."""
+        return self.name.partition(":")[0].lower()
 
 
 @dataclass(frozen=True, init=False)
@@ -33,36 +43,64 @@ class Context:
     """Devices in order of preference: `DeviceInfo`s, or text such as "cuda:1,cpu".
 
     `threads` defaults to the processors that the process may use, and `precision` to the
-    device's own.
+    device's own. `priority` and `performance_mode` reach the devices that have them.
     """
 
     devices: Sequence[DeviceInfo]
     threads: int | None
     precision: str | None
+    priority: str | None
+    performance_mode: str | None
+    _asked_to_choose: bool = field(repr=False, compare=False)
 
     def __init__(
         self,
-        devices: Iterable[DeviceInfo | str] | DeviceInfo | str = "auto",
+        devices: Iterable[DeviceInfo | str] | DeviceInfo | str | None = None,
         *,
         threads: int | None = None,
         precision: str | None = None,
+        priority: str | None = None,
+        performance_mode: str | None = None,
     ) -> None:
-        if isinstance(devices, str):
-            devices = [name.strip() for name in devices.split(",")]
-        elif isinstance(devices, DeviceInfo):
-            devices = [devices]
-        chosen = tuple(DeviceInfo(d) if isinstance(d, str) else d for d in devices)
+        named = ["auto"] if devices is None else devices
+        if isinstance(named, str):
+            named = [name.strip() for name in named.split(",")]
+        elif isinstance(named, DeviceInfo):
+            named = [named]
+        chosen = tuple(DeviceInfo(d) if isinstance(d, str) else d for d in named)
         if not chosen:
-            raise DeviceError("a Context needs at least one device", hint='try DeviceInfo("cpu")')
+            hint = 'try DeviceInfo("cpu")'
+            raise DeviceError("a Context needs at least one device", "invalid_config", hint=hint)
         if threads is not None and threads < 1:
             raise Error(f"threads must be at least 1, not {threads}")
-        if precision not in (None, *PRECISIONS):
-            raise Error(f"unknown precision {precision!r}", hint=suggest(precision, PRECISIONS))
-        object.__setattr__(self, "devices", chosen)
-        object.__setattr__(self, "threads", threads)
-        object.__setattr__(self, "precision", precision)
+        for what, value, known in (
+            ("precision", precision, PRECISIONS),
+            ("priority", priority, PRIORITIES),
+            ("performance mode", performance_mode, PERFORMANCE_MODES),
+        ):
+            if value not in (None, *known):
+                raise Error(f"unknown {what} {value!r}", hint=suggest(value, known))
+        vars(self).update(
+            devices=chosen,
+            threads=threads,
+            precision=precision,
+            priority=priority,
+            performance_mode=performance_mode,
+            _asked_to_choose=devices is not None and (len(chosen) > 1 or chosen[0].kind == "auto"),
+        )
 
-    def _on(self, device: str, precision: str) -> "Context":
+    def _with(
+        self, devices: Iterable[DeviceInfo] | str, precision: str | None, threads: int | None = None
+    ) -> "Context":
+        return Context(
+            devices,
+            threads=threads or self.threads,
+            precision=precision,
+            priority=self.priority,
+            performance_mode=self.performance_mode,
+        )
+
+    def _on(self, device: str, precision: str, threads: int | None = None) -> "Context":
         """The same, held to the device and precision that a model was built with."""
         kept = [info for info in self.devices if str(info) == device][:1] or device
-        return Context(kept, threads=self.threads, precision=precision)
+        return self._with(kept, precision, threads)

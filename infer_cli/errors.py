@@ -16,7 +16,15 @@ class ModelError(Error):
 
 
 class DeviceError(Error):
-    """A device is unavailable, refuses a model or failed while running it."""
+    """A device is unavailable, refuses a model or failed while running it.
+
+    `kind` is `unavailable`, `invalid_config`, `unsupported`, `invalid_cache`, `invalid_input`,
+    `out_of_memory`, `closed`, `disconnected` or `failed`.
+    """
+
+    def __init__(self, message: str, kind: str = "failed", *, hint: str | None = None) -> None:
+        super().__init__(message, hint=hint)
+        self.kind = kind
 
 
 class ImageError(Error):

@@ -81,10 +81,7 @@ class Decode:
         """
         file = _as_file(data)
         if (file_size := file.seek(0, io.SEEK_END)) > self.max_bytes:
-            raise ImageError(
-                f"the file is over the limit of {self.max_bytes:,} bytes (see --max-bytes)",
-                "too_large",
-            )
+            raise sniff.over_the_limit(self.max_bytes)
         file.seek(0)
         name = sniff.image_format(file.read(sniff.HEAD_BYTES))
         file.seek(0)

@@ -22,6 +22,7 @@ def _own_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MODEL", "DEVICE", "THREADS"):
             patch.delenv(f"INFER_CLI_{name}", raising=False)
+        patch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("run")))  # Nor their service.
         patch.delenv("INFER_CLI_CACHE", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", _usual_hub_home()))

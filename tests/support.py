@@ -8,6 +8,7 @@ import pty
 import subprocess
 import sys
 import termios
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -162,3 +163,16 @@ def peak_megabytes(*arguments, code=0):
     status, peak = map(int, done.stdout.split())
     assert status == code, done.stderr
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def plugin(folder, name, source):
+    """Lay out a package that registers the class `Driver`, and give the environment to find it."""
+    (info := folder / f"{name}-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[infer_cli.devices]\n{name} = {name}_driver:Driver\n")
+    (folder / f"{name}_driver.py").write_text(textwrap.dedent(source))
+    return on_path(folder)
+
+
+def on_path(folder):
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}

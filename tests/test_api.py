@@ -4,13 +4,11 @@ import threading
 
 import numpy as np
 import pytest
-from support import DATA, MEAN, PHOTOS, STD, cli, color_model, save_color, save_model
+from support import MEAN, PHOTOS, STD, color_model, save_color
 
 import infer_cli as ic
-from infer_cli import devices
 from infer_cli.batch.planning import stream_count
 from infer_cli.cpus import usable_cpus
-from infer_cli.devices.interface import Description, Device, Executable, Refusal
 from infer_cli.preprocess import HWC2CHW, CenterCrop, Decode, Execute, Normalize, Resize
 
 
@@ -64,65 +62,6 @@ def test_results_stream_and_the_paths_are_read_lazily(tmp_path):
         if thread.name.startswith("infer-cli"):
             thread.join(10)
     assert threading.active_count() <= before
-
-
-class Board(Device, Executable):
-    """A device that is not onnxruntime: it doubles its input, and knows only Add."""
-
-    description = Description("board", "tests", "accelerator", ("fp16", "fp32"))
-
-    def __init__(self, info):
-        self.info = info
-
-    def refusals(self, graph, config):
-        nodes = graph.to_onnx().graph.node
-        return [Refusal(n.op_type, n.output[0], "no kernel") for n in nodes if n.op_type != "Add"]
-
-    def prepare(self, graph, config, export_to=None):
-        return self
-
-    def run(self, inputs):
-        return {"y": inputs["x"] * 2 + self.info.device_id}
-
-    def close(self):
-        pass
-
-
-def test_another_device_fits_behind_the_interface(tmp_path, monkeypatch, caplog):
-    monkeypatch.setitem(devices._DRIVERS, "board", f"{__name__}:Board")
-    doubling = ic.load(
-        save_model(tmp_path / "a.onnx", "(float[1] x) => (float[1] y) { y = Add(x, x) }")
-    )
-    with ic.Model.build(doubling, ic.Context("board:3,cpu")) as model:
-        assert (model.device, model.precision, model.predict([[1.0]])[0]) == ("board:3", "fp16", 5)
-    with pytest.raises(ic.Error, match="closed"):
-        model.predict([[1.0]])
-
-    other = ic.load(color_model(tmp_path / "b.onnx"))
-    with pytest.raises(ic.DeviceError, match=r"board cannot run 4 of 4 nodes: .*Gemm \(logits"):
-        ic.Model.build(other, ic.Context("board"))
-    assert ic.Model.build(other, ic.Context("board,cpu")).device == "cpu"
-    assert "running on cpu, because board cannot run" in caplog.text
-
-
-@pytest.mark.parametrize(
-    "options, complaint",
-    [
-        (["--device", "cpuu,cpu"], "did you mean 'cpu'"),
-        (["--device", "cpu:2"], "there is no cpu:2"),
-        (["--device", "ascend"], "ascend is unavailable"),
-        (["--device", "cpu", "--precision", "fp16"], "does not compute in fp16"),
-    ],
-)
-def test_a_device_that_cannot_be_had_is_an_error(options, complaint):
-    model = DATA / "mindir/ms2.10_lenet.mindir"
-    assert complaint in cli("classify", PHOTOS, "-m", model, *options, code=2).stderr
-
-
-def test_custom_operators_are_listed(tmp_path):
-    path = save_model(tmp_path / "m.onnx", "(float[1] x) => (float[1] y) { y = vendor.Magic(x) }")
-    with pytest.raises(ic.DeviceError, match="cpu cannot run 1 of 1 nodes: Magic"):
-        ic.Model.build(ic.load(path), ic.Context("cpu"))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from support import cli, save_color
 import infer_cli as ic
 from infer_cli.batch.finding import Source
 from infer_cli.benching.measuring import Measuring
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 
 pytestmark = pytest.mark.usefixtures("color_default")
 QUICK = ("--seconds", "0.05")

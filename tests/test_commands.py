@@ -41,7 +41,7 @@ from support import (
 
 import infer_cli as ic
 from infer_cli.classifier import export
-from infer_cli.classifier.task import Choices
+from infer_cli.classifier.choices import Choices
 
 SCORES = softmax((np.array(RED) - MEAN) / STD)
 ODD_NAMES = [

@@ -24,7 +24,8 @@ from support import (
 )
 
 import infer_cli as ic
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 
 CASES = json.loads((DATA / "preprocessing.json").read_text())
 ARRAYS = np.load(DATA / "preprocessing.npz")

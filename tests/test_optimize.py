@@ -25,7 +25,8 @@ from support import (
 
 import infer_cli as ic
 from infer_cli.batch.finding import Finder
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 from infer_cli.optimizing import guard, optimizer, rounding
 from infer_cli.optimizing.calibration import Calibration, on_cpu
 from infer_cli.optimizing.images import Batch, Images
@@ -97,7 +98,8 @@ def optimized(model, photos, goal=0.998, guarded=True, most=100):
     images = Images(task, iter(Finder([photos])), most, 1, quietly, pytest.fail)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
-        return optimizer.Optimizer(task, 1).run(images, goal, guarded, quietly)
+        outcome = optimizer.Optimizer(task, 1).run(images, goal, guarded, quietly)
+    return outcome._replace(model=onnx.load_from_string(outcome.model))
 
 
 def plainly(model, x):
@@ -334,7 +336,7 @@ def test_resnet18_keeps_its_answers_on_photographs_that_it_did_not_see(tmp_path)
     task = Task(ic.load("resnet18"), Choices())
     images = Images(task, iter(Finder(paths[:80])), 80, 2, quietly, pytest.fail)
     model, summary = optimizer.Optimizer(task, 2).run(images, 0.998, True, quietly)
-    onnx.save(model, tmp_path / "fast.onnx")
+    (tmp_path / "fast.onnx").write_bytes(model)
     old, new = (
         [r.index for r in ic.classify(paths[80:330], m)]
         for m in ("resnet18", tmp_path / "fast.onnx")

@@ -9,7 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from support import BLUE, GREEN, RED, cli, named_color_model, save_color
 
 import infer_cli as ic
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 from infer_cli.evaluation.report import MOST_THUMBNAILS, Report
 
 pytestmark = pytest.mark.usefixtures("color_default")

@@ -148,7 +148,7 @@ def test_a_drive_mounted_elsewhere_and_one_more_folder():
         (["--labels", "names"], "other labels"),
         (["-m", "other.onnx"], "another model"),
         (["--precision", "fp16"], "--precision was fp32"),
-        (["--device", "cuda"], "--device was cpu"),
+        (["--device", "ascend"], "--device was cpu"),
         (["--shard", "1/1"], "--shard"),
     ],
 )
@@ -185,7 +185,7 @@ def test_what_may_replace_an_output():
         )
     cli("classify", "in/b.png", "-o", "out.jsonl", "--overwrite")
     cli("classify", "in/b.png", "-o", "out.jsonl")
-    for mistake in (["-m", "nothing"], ["--device", "cuda"], ["--sort-into", "in/b.png/x"]):
+    for mistake in (["-m", "nothing"], ["--device", "ascend"], ["--sort-into", "in/b.png/x"]):
         cli("classify", "in", "-o", "out.jsonl", "--overwrite", *mistake, code=2)
         cli("classify", "in", "-o", "new.jsonl", *mistake, code=2)
     assert results() == [("in/b.png", 0)]

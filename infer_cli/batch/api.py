@@ -3,10 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
+from infer_cli.batch.classifier import Asked
+from infer_cli.batch.engine import Local
 from infer_cli.batch.finding import Finder
-from infer_cli.batch.loop import Asked, Loop, look_ahead
+from infer_cli.batch.loop import begin
 from infer_cli.batch.records import Result
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 from infer_cli.context import Context
 from infer_cli.graph import Graph
 from infer_cli.loading import load
@@ -51,6 +54,6 @@ def classify(
         output_name=output_name,
     )
     task = Task(model if isinstance(model, Graph) else load(model), choices)
-    first, sources = look_ahead(sources, task, context or Context(), batch_size)
-    loop = Loop(task, context or Context(), Asked(top_k, min_score, batch_size), first)
+    asked = Asked(top_k, min_score, batch_size)
+    loop, _, sources = begin(Local(task), context or Context(), asked, sources)
     return (result for batch in loop.run(sources) for _, result in batch)

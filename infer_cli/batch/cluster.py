@@ -12,10 +12,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from infer_cli.batch.classifier import Asked
+from infer_cli.batch.engine import LocalEngine
 from infer_cli.batch.finding import STDIN, Source, Sources
-from infer_cli.batch.loop import Asked, Done, Loop
+from infer_cli.batch.loop import Done, Loop
 from infer_cli.batch.screening import screened
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 from infer_cli.context import Context
 from infer_cli.errors import Error, ModelError, install_hint
 from infer_cli.loading import load
@@ -82,11 +85,11 @@ class Cluster:
         return _CHUNK * _CHUNKS_AHEAD_PER_ACTOR * self._cpus
 
     def run(
-        self, loop: Loop, threads: int, key: bytes | None, sources: Sources
+        self, task: Task, loop: Loop, context: Context, key: bytes | None, sources: Sources
     ) -> Generator[Done, None, None]:
-        """Do what `loop` would, with `threads` processors for each actor."""
-        task, everything = loop.task, [source for source in sources if source]
-        loop.model.close()
+        """Do what `loop` would, with the context's threads, or else one, for each actor."""
+        threads, everything = context.threads or 1, [source for source in sources if source]
+        loop.engine.close()
         if any(source.path == STDIN for source in everything):
             raise Error("--ray cannot read an image from stdin")
         if not (chunks := [everything[n : n + _CHUNK] for n in range(0, len(everything), _CHUNK)]):
@@ -97,7 +100,7 @@ class Cluster:
             key,
             task.graph._origin.digest,
             {part: getattr(task, part) for part in ("recipe", "output", "labels", "scores")},
-            Context(loop.model.device, threads=threads, precision=loop.model.precision),
+            context._on(loop.plan.device, loop.plan.precision, threads),
             loop.asked,
             os.getcwd(),
             self._ray.remote(num_cpus=0)(_Attempts).remote(),
@@ -145,7 +148,8 @@ class _Actor:
                 raise ModelError(f"{orders.model} is another model there")
             task = Task(graph, Choices())
             vars(task).update(orders.resolved)
-            self._loop = Loop(task, orders.context, orders.asked)
+            self._recipe = task.recipe
+            self._loop = Loop(LocalEngine(task, orders.context, orders.asked), orders.asked)
         except Error as error:  # Raised here, it would only have Ray start the actor again.
             hint = "every node needs the model and the images at the same paths"
             self._loop = Error(f"on a Ray worker: {error}", hint=hint)
@@ -164,7 +168,7 @@ class _Actor:
         if (attempt := ray.get(self._attempts.begin.remote(number))) > _MOST_ATTEMPTS:
             return Error(f"Ray workers keep dying on the files from {chunk[0].path} on")
         if attempt > 1:
-            placed = screened(placed, self._loop.task.recipe, len(chunk), lambda source: False)
+            placed = screened(placed, self._recipe, len(chunk), lambda source: False)
         try:
             results = [result for done in self._loop.run(placed) for _, result in done]
         except Error as error:

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from infer_cli.batch.classifier import Asked, Classifier, Facts
 from infer_cli.batch.finding import Finder, Source, Sources
-from infer_cli.batch.loop import Asked, Done, Loop, look_ahead
+from infer_cli.batch.loop import Done, begin
 from infer_cli.batch.output import Output
 from infer_cli.batch.records import Result
 from infer_cli.batch.writers import Format
-from infer_cli.classifier.task import Task
 from infer_cli.context import Context
 
 if TYPE_CHECKING:
@@ -22,13 +22,13 @@ Around = Callable[[Done], AbstractContextManager[None]]
 
 @dataclass
 class Job:
-    task: Task
+    classifier: Classifier
     context: Context
     asked: Asked
     finder: Finder
     output: Output | None
-    format: Callable[[Loop, list[Source]], Format]
-    """Chooses the format, given the loop and the sources if there are only a few."""
+    format: Callable[[Facts, list[Source]], Format]
+    """Chooses the format, given the sources if there are only a few."""
     recorded: int | None = None
     """How many of the classes that were asked for go into a record, if not all."""
     shard: tuple[int, int] | None = None
@@ -44,9 +44,9 @@ class Job:
         context, output = self.context, self.output
         if output:
             asked = self.asked._replace(top_k=self.recorded or self.asked.top_k)
-            context, sources = output.prepare(self.task, context, asked, self.shard, sources)
-        few, sources = look_ahead(sources, self.task, context, self.asked.batch_size)
-        self.loop = loop = Loop(self.task, context, self.asked, few)
+            context, sources = output.prepare(self.classifier, context, asked, self.shard, sources)
+        loop, few, sources = begin(self.classifier, context, self.asked, sources)
+        self.plan = loop.plan
         with ExitStack() as held:
             window, batches = loop.window, loop.run(sources)
             if self.ray:
@@ -54,10 +54,10 @@ class Job:
 
                 cluster = held.enter_context(Cluster(self.ray))
                 window = cluster.window
-                batches = cluster.run(loop, context.threads or 1, self.key, sources)
+                batches = cluster.run(self.classifier.task(), loop, context, self.key, sources)
             sorter = self.sorter() if self.sorter else None
             if output:
-                output.begin(self.format(loop, few or []), loop, window)
+                output.begin(self.format(self.classifier.facts, few or []), loop.plan, window)
             for done in held.enter_context(closing(batches)):
                 if failures := [n for n, (_, result) in enumerate(done) if result.error]:
                     self.finder.check_roots()

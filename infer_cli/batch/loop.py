@@ -1,28 +1,23 @@
-"""The one streaming loop: read ahead, decode, predict, and hand back results in input order.
+"""The one streaming loop: read ahead, classify, and hand back results in input order.
 
-Readers only wait on the disk. Each worker takes a batch from bytes to results, and enters the
-model when one of its streams is free. A fixed number of batches is under way at any time.
+Readers only wait on the disk. Each worker takes a batch from bytes to results. A fixed number of
+batches is under way at any time.
 """
 
 import itertools
-import math
-import threading
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from infer_cli.batch import planning, reading
+from infer_cli.batch import reading
+from infer_cli.batch.classifier import Asked, Classifier, Engine
 from infer_cli.batch.finding import Source, Sources
-from infer_cli.batch.ranking import rank
 from infer_cli.batch.records import Result
-from infer_cli.classifier.task import Task
 from infer_cli.context import Context
 from infer_cli.cpus import usable_cpus
-from infer_cli.errors import Error, ImageError
-from infer_cli.model import Model
-from infer_cli.notes import note
-from infer_cli.preprocess.checks import Array
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _BATCHES_AHEAD_PER_WORKER = 4
 _MOST_READERS = 8
@@ -31,75 +26,51 @@ Done = list[tuple[Source, Result]]
 """One batch, finished."""
 
 
-class Asked(NamedTuple):
-    top_k: int = 1
-    min_score: float | None = None
-    batch_size: int | None = None
-
-
-def look_ahead(
-    sources: Sources, task: Task, context: Context, batch_size: int | None
-) -> tuple[list[Source] | None, Sources]:
-    """All the sources if there are only a few, or else None; and the sources again."""
-    _ = task.output  # A model that is no classifier is refused before its recipe is guessed.
-    horizon = 8 * (context.threads or usable_cpus()) * planning.batch_size(task, batch_size)
+def begin(
+    classifier: Classifier, context: Context, asked: Asked, sources: Sources
+) -> tuple["Loop", list[Source] | None, Sources]:
+    """A loop planned for these sources; all of them if they are few; and the sources again."""
+    usual = classifier.facts.batch_size
+    horizon = 8 * (context.threads or usable_cpus()) * (asked.batch_size or usual)
     seen: list[Source | None] = []
     for source in sources:
         seen.append(source)
         if source is None or len(seen) >= horizon:
-            return None, itertools.chain(seen, sources)
-    return [source for source in seen if source], iter(seen)
+            loop = Loop(classifier.start(context, asked, None), asked)
+            return loop, None, itertools.chain(seen, sources)
+    few = [source for source in seen if source]
+    return Loop(classifier.start(context, asked, len(few)), asked, len(few)), few, iter(seen)
 
 
 class Loop:
-    """Everything that can stop a run from starting happens in the constructor."""
-
-    def __init__(
-        self, task: Task, context: Context, asked: Asked, few: Sequence[Source] | None = None
-    ) -> None:
-        if asked.top_k < 1:
-            raise Error(f"top_k must be at least 1, not {asked.top_k}")
-        _ = task.output, task.recipe, task.labels, task.scores
-        if asked.min_score is not None and task.output.meaning == "indices":
-            raise Error("--min-score needs scores, and this model gives only a class index")
-        if (asked.min_score or 0) > 1 and task.scores != "raw":
-            raise Error(f"--min-score is {asked.min_score:g}, but scores run from 0 to 1")
-        self.task = task
-        self.asked = asked
-        self.top_k = min(asked.top_k, task.output.classes or asked.top_k)
-        self.threads = context.threads or usable_cpus()
-        self.batch_size = planning.batch_size(task, asked.batch_size)
-        if asked.batch_size not in (None, self.batch_size):
-            note(f"--batch-size has no effect: this model takes {self.batch_size} at a time")
-
-        # Waking other threads would cost a small model more than they save.
-        many = few is None or planning.is_small(task)
-        batches = None if many else math.ceil(len(few or ()) / self.batch_size)
-        self.streams = planning.stream_count(batches, self.threads)
-        self.model = Model.build(task.graph, context, streams=self.streams)
-        self._free_streams = threading.Semaphore(self.streams)
-
-        claimed = self.batch_size > 1 and not task.image.batch
-        if claimed and not planning.batches_agree(task, self.model, self.batch_size):
-            if asked.batch_size:
-                note("the model does not give the same answers in a batch, so it runs without")
-            self.batch_size = 1
+    def __init__(self, engine: Engine, asked: Asked, few: int | None = None) -> None:
+        self.engine, self.asked, self.plan = engine, asked, engine.plan
+        self._alone = few is not None and few <= self.plan.batch_size
 
     @property
     def window(self) -> int:
         """The most inputs that are under way at once."""
-        return _BATCHES_AHEAD_PER_WORKER * self.threads * self.batch_size
+        return _BATCHES_AHEAD_PER_WORKER * self.plan.workers * self.plan.batch_size
 
     def run(self, sources: Sources) -> Generator[Done, None, None]:
-        readers = ThreadPoolExecutor(min(self.threads, _MOST_READERS), "infer-cli-read")
-        workers = ThreadPoolExecutor(self.threads, "infer-cli-work")
+        if self._alone:  # For one batch, threads would only take time to start.
+            for batch, _ in self._batches(sources):
+                yield from [self._classify(batch, reading.read_ahead(batch))] if batch else ()
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work(batch: list[Source], contents: "Future[list[bytes | None]]") -> Done:
+            return self._classify(batch, contents.result())
+
+        readers = ThreadPoolExecutor(min(self.plan.workers, _MOST_READERS), "infer-cli-read")
+        workers = ThreadPoolExecutor(self.plan.workers, "infer-cli-work")
         under_way: deque[Future[Done]] = deque()
         try:
             for batch, pause in self._batches(sources):
                 if batch:
                     contents = readers.submit(reading.read_ahead, batch)
-                    under_way.append(workers.submit(self._classify, batch, contents))
-                room = 0 if pause else self.window // self.batch_size - 1
+                    under_way.append(workers.submit(work, batch, contents))
+                room = 0 if pause else self.window // self.plan.batch_size - 1
                 while under_way and (len(under_way) > room or under_way[0].done()):
                     yield under_way.popleft().result()
         finally:
@@ -111,30 +82,9 @@ class Loop:
         batch: list[Source] = []
         for source in itertools.chain(sources, [None]):
             batch += [source] if source else []
-            if source is None or len(batch) == self.batch_size:
+            if source is None or len(batch) == self.plan.batch_size:
                 yield batch, source is None
                 batch = []
 
-    def _classify(self, batch: Sequence[Source], contents: Future[list[bytes | None]]) -> Done:
-        outcomes = [reading.tensor(self.task, *pair) for pair in zip(batch, contents.result())]
-        samples = [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
-        rankings = iter(rank(self.task, self._predict(samples), self.top_k) if samples else ())
-        results, least = [], self.asked.min_score
-        for source, outcome in zip(batch, outcomes):
-            if isinstance(outcome, ImageError):
-                results.append(Result(source.path, (), str(outcome), outcome.kind))
-            elif top := next(rankings):
-                unsure = least is not None and (top[0].score or 0) < least
-                results.append(Result(source.path, top, unsure=unsure))
-            else:
-                message = "the model gave NaN or infinite scores"
-                results.append(Result(source.path, (), message, "invalid_scores"))
-        return list(zip(batch, results))
-
-    def _predict(self, samples: Sequence[Array]) -> Array:
-        # A short batch is padded even where the model allows any size: with one shape, memory
-        # stays flat and an image's scores do not depend on which others failed.
-        batch = self.task.stack(samples, self.batch_size)
-        with self._free_streams:
-            outputs = self.model.predict([batch])
-        return self.task.output.rows(outputs, self.batch_size)[: len(samples)]
+    def _classify(self, batch: Sequence[Source], contents: Sequence[bytes | None]) -> Done:
+        return list(zip(batch, self.engine.classify(batch, contents, self.asked), strict=True))

@@ -7,17 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from infer_cli import cache, files
+from infer_cli import files
 from infer_cli.batch import state
+from infer_cli.batch.classifier import Asked, Classifier, Facts, Plan
 from infer_cli.batch.finding import IMAGE_SUFFIXES, Sources
-from infer_cli.batch.loop import Asked, Done, Loop
+from infer_cli.batch.loop import Done
 from infer_cli.batch.reading import stamp_of
 from infer_cli.batch.records import Result
 from infer_cli.batch.writers import Format
-from infer_cli.classifier.task import Task
 from infer_cli.context import Context
-from infer_cli.errors import Error, ImageError
-from infer_cli.preprocess import sniff
+from infer_cli.errors import DeviceError, Error, ImageError
 
 if TYPE_CHECKING:
     from infer_cli.batch.resuming import Earlier
@@ -45,6 +44,8 @@ def _is_special(path: Path) -> bool:
 
 
 def _is_image(path: Path) -> bool:
+    from infer_cli.preprocess import sniff
+
     with suppress(OSError, ImageError), open(path, "rb") as file:
         return bool(sniff.image_format(file.read(sniff.HEAD_BYTES)))
     return os.fsencode(path.suffix.lower()) in IMAGE_SUFFIXES
@@ -82,12 +83,17 @@ class Output:
             os.close(self._descriptor)
 
     def prepare(
-        self, task: Task, context: Context, asked: Asked, shard: object, sources: Sources
+        self,
+        classifier: Classifier,
+        context: Context,
+        asked: Asked,
+        shard: object,
+        sources: Sources,
     ) -> tuple[Context, Sources]:
         """Say where to run, and on which sources."""
         return context, sources
 
-    def begin(self, format: Format, loop: Loop, window: int) -> None:
+    def begin(self, format: Format, plan: Plan, window: int) -> None:
         self._format = format
         if self._outdated:
             self._outdated.unlink(missing_ok=True)
@@ -149,55 +155,73 @@ class ResumableOutput(Output):
             )
 
     def __exit__(self, *exception: object) -> None:
-        if self._running:
+        # A service that vanished may have crashed on a file, just as this process could have.
+        lost = isinstance(error := exception[1], DeviceError) and error.kind == "disconnected"
+        if self._running and not lost:
             with suppress(Error):
                 self._state.append({"stopped": True})
         self._state.close()
         super().__exit__()
 
     def prepare(
-        self, task: Task, context: Context, asked: Asked, shard: object, sources: Sources
+        self,
+        classifier: Classifier,
+        context: Context,
+        asked: Asked,
+        shard: object,
+        sources: Sources,
     ) -> tuple[Context, Sources]:
-        self._settings |= json.loads(json.dumps(_settings_of(task, asked) | {"shard": shard}))
+        self._settings |= json.loads(
+            json.dumps(_settings_of(classifier.facts, asked) | {"shard": shard})
+        )
         sources = (source and source._replace(stamp=stamp_of(source.path)) for source in sources)
         if not (earlier := self.earlier):
             return context, sources
         before, named = earlier.settings, [str(device) for device in context.devices]
+        # Which device is behind a service shows only once it has the model.
+        served = [device for device in context.devices if device.kind == "service"]
+        could_be = served or {"auto", before["device"]} & {*named}
         now = self._settings | {
-            "device": before["device"] if {"auto", before["device"]} & {*named} else named[0],
+            "device": before["device"] if could_be else named[0],
             "precision": context.precision or before["precision"],
         }
+        self._refuse_changes(before, now)
+        sources = earlier.pending(sources)
+        if earlier.died:
+            from infer_cli.batch.screening import screened
+
+            window = earlier.last_run["window"]
+            sources = screened(sources, classifier.task().recipe, window, earlier.survived_last_run)
+        if served:
+            return context._with(context.devices, before["precision"]), sources
+        return context._on(before["device"], before["precision"]), sources
+
+    def _refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
         if changed := [name for name in before if now.get(name) != before[name]]:
             shown = (_difference(name, before[name], now.get(name)) for name in changed)
             raise Error(
                 f"{self.path} was begun with other settings: {'; '.join(shown)}",
                 hint="repeat the first run's, or start again with --overwrite",
             )
-        sources = earlier.pending(sources)
-        if earlier.died:
-            from infer_cli.batch.screening import screened
 
-            window = earlier.last_run["window"]
-            sources = screened(sources, task.recipe, window, earlier.survived_last_run)
-        return context._on(before["device"], before["precision"]), sources
-
-    def begin(self, format: Format, loop: Loop, window: int) -> None:
+    def begin(self, format: Format, plan: Plan, window: int) -> None:
         self._format = format
         started = {"started": True, "window": window}
+        self._settings |= {"device": plan.runs_on, "precision": plan.precision}
         if self.earlier:
+            self._refuse_changes(self.earlier.settings, self._settings)
             self._state.continue_after_read()
             self._state.append(started)
             self._running = True
             self._rewrite(self.earlier.so_far())  # This mends a torn last record.
             self._open(os.O_APPEND)
             return
-        self._settings |= {"device": loop.model.device, "precision": loop.model.precision}
         self._state.continue_after_read()
         self._state.append(
             {"format_version": state.FORMAT_VERSION, "settings": self._settings}, started
         )
         self._running = True
-        super().begin(format, loop, window)
+        super().begin(format, plan, window)
 
     def add(self, done: Done) -> None:
         lines = [state.to_line(source, result) for source, result in done]
@@ -232,15 +256,17 @@ class ResumableOutput(Output):
             file.writelines(self._format.record(result).encode() for result in results)
 
 
-def _settings_of(task: Task, asked: Asked) -> dict[str, Any]:
+def _settings_of(facts: Facts, asked: Asked) -> dict[str, Any]:
     """Everything that decides what a record says."""
+    from infer_cli import cache
+
     return {
-        "model": task.graph._origin.digest,
-        "recipe": task.recipe.tables(),
-        "labels": cache.digest(json.dumps(list(task.labels.names))),
-        "scores": task.scores,
-        "output_name": task.output.tensor.name,
-        "top_k": min(asked.top_k, task.output.classes or asked.top_k),
+        "model": facts.model,
+        "recipe": facts.recipe,
+        "labels": cache.digest(json.dumps(facts.labels)),
+        "scores": facts.scores,
+        "output_name": facts.output_name,
+        "top_k": facts.top_k(asked),
         "min_score": asked.min_score,
     }
 

@@ -74,6 +74,18 @@ def tensor(task: "Task", source: Source, data: bytes | None) -> "Array | ImageEr
         return ImageError("not enough memory for this picture", "too_large")
 
 
+def whole(source: Source, data: bytes | None, max_bytes: int) -> bytes:
+    """All of a source's bytes, which may have been read ahead already."""
+    if data is None:
+        with opened(source, max_bytes) as file:
+            if not isinstance(file, bytes) and os.fstat(file.fileno()).st_size > max_bytes:
+                from infer_cli.preprocess.sniff import over_the_limit
+
+                raise over_the_limit(max_bytes)
+            data = file if isinstance(file, bytes) else _drained(file, max_bytes)
+    return data
+
+
 @contextmanager
 def opened(source: Source, max_bytes: int) -> Iterator[bytes | IO[bytes]]:
     """The file itself, or for a pipe its contents, as far as one byte past the limit."""

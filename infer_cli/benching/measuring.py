@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from infer_cli.batch import reading, writers
+from infer_cli.batch.classifier import Asked
+from infer_cli.batch.engine import LocalEngine
 from infer_cli.batch.finding import Source
-from infer_cli.batch.loop import Asked, Loop
+from infer_cli.batch.loop import Loop
 from infer_cli.batch.ranking import rank
 from infer_cli.batch.records import Result
 from infer_cli.classifier.task import Task
 from infer_cli.context import Context
+from infer_cli.devices.choosing import choose
 from infer_cli.errors import ImageError
 from infer_cli.model import Model
 from infer_cli.preprocess.checks import Array
@@ -44,26 +47,26 @@ class Measuring:
 
     def measure(self, context: Context, batch_size: int | None, profile: bool) -> dict[str, Any]:
         start = clock()
-        loop = Loop(self._task, context, Asked(batch_size=batch_size))
-        with loop.model as model:
+        engine = LocalEngine(self._task, context, Asked(batch_size=batch_size))
+        with engine.model as model:
             prepared = clock()
-            model.predict([next(self._batches(loop.batch_size))])
+            model.predict([next(self._batches(engine.plan.batch_size))])
             found: dict[str, Any] = {
                 "device": model.device,
                 "precision": model.precision,
-                "threads": loop.threads,
-                "streams": loop.streams,
-                "batch_size": loop.batch_size,
+                "threads": engine.plan.workers,
+                "streams": engine.streams,
+                "batch_size": engine.plan.batch_size,
                 "prepare_seconds": prepared - start,
                 "first_call_seconds": clock() - prepared,
             }
             # In turn, so that a change in the machine's speed reaches both.
-            rates = [(self._model_rate(loop), self._file_rate(loop)) for _ in range(_ROUNDS)]
+            rates = [(self._model_rate(engine), self._file_rate(engine)) for _ in range(_ROUNDS)]
             found["model_rate"], found["file_rate"] = np.median(rates, 0).tolist()
-            found["stages_ms"] = self._stages(loop)
+            found["stages_ms"] = self._stages(engine)
         context = context._on(model.device, model.precision)
         found |= self._latencies(context, batch_size)
-        found["operators"] = self._operators(context, loop) if profile else None
+        found["operators"] = self._operators(context, engine) if profile else None
         return found
 
     def _batches(self, size: int) -> Iterator[Array]:
@@ -82,21 +85,21 @@ class Measuring:
             times.append(clock() - start)
         return times
 
-    def _model_rate(self, loop: Loop) -> float:
-        batches = self._batches(loop.batch_size)
+    def _model_rate(self, engine: LocalEngine) -> float:
+        batches = self._batches(engine.plan.batch_size)
 
         def stream(number: int) -> float:
             times = self._times(
-                lambda: loop.model.predict([next(batches)]), self._seconds / _ROUNDS
+                lambda: engine.model.predict([next(batches)]), self._seconds / _ROUNDS
             )
-            return loop.batch_size * len(times) / sum(times)
+            return engine.plan.batch_size * len(times) / sum(times)
 
-        with ThreadPoolExecutor(loop.streams) as pool:
-            return sum(pool.map(stream, range(loop.streams)))
+        with ThreadPoolExecutor(engine.streams) as pool:
+            return sum(pool.map(stream, range(engine.streams)))
 
-    def _file_rate(self, loop: Loop) -> float:
+    def _file_rate(self, engine: LocalEngine) -> float:
         """The steady rate: the slope of the count, which the start and the end hardly move."""
-        times, counts = [], [0]
+        loop, times, counts = Loop(engine, Asked()), [], [0]
         end, least = clock() + self._seconds / _ROUNDS, 2 * loop.window
         endless = enumerate(itertools.cycle(self._sources))
         timely = itertools.takewhile(
@@ -109,9 +112,9 @@ class Measuring:
                 times.append(clock() - end)
         return 1 / float(np.polyfit(counts[1:], times, 1)[0])
 
-    def _stages(self, loop: Loop) -> dict[str, float]:
+    def _stages(self, engine: LocalEngine) -> dict[str, float]:
         """One caller's time for each image, in each stage."""
-        task, size, sources = self._task, loop.batch_size, itertools.cycle(self._sources)
+        task, size, sources = self._task, engine.plan.batch_size, itertools.cycle(self._sources)
         record, spent = writers.choose_format("jsonl", 1).record, defaultdict[str, float](float)
         last = clock()
 
@@ -122,14 +125,13 @@ class Measuring:
         def one_batch() -> None:
             samples = []
             for source in itertools.islice(sources, size):
-                with reading.opened(source, task.recipe.decode.max_bytes) as file:
-                    data = file if isinstance(file, bytes) else file.read()
+                data = reading.whole(source, None, task.recipe.decode.max_bytes)
                 lap("read")
                 samples.append(task.tensor(data, lap))
                 lap("normalize")
             batch = task.stack(samples, size)
             lap("normalize")
-            rows = task.output.rows(loop.model.predict([batch]), size)
+            rows = task.output.rows(engine.model.predict([batch]), size)
             lap("model")
             for top in rank(task, rows, 1):
                 record(Result(source.path, top) if top else Result(source.path, (), "", ""))
@@ -140,14 +142,15 @@ class Measuring:
 
     def _latencies(self, context: Context, batch_size: int | None) -> dict[str, Any]:
         """One file at a time, with every thread on it, as `classify photo.jpg` runs."""
-        loop = Loop(self._task, context, Asked(batch_size=batch_size), self._sources[:1])
-        sources, batches = itertools.cycle(self._sources), self._batches(loop.batch_size)
+        engine = LocalEngine(self._task, context, Asked(batch_size=batch_size), few=1)
+        loop = Loop(engine, Asked(), few=1)
+        sources, batches = itertools.cycle(self._sources), self._batches(engine.plan.batch_size)
         calls: dict[str, Callable[[], object]] = {
             "latency_ms": lambda: list(loop.run(itertools.islice(sources, 1))),
-            "model_latency_ms": lambda: loop.model.predict([next(batches)]),
+            "model_latency_ms": lambda: engine.model.predict([next(batches)]),
         }
         found = {}
-        with loop.model:
+        with engine.model:
             for name, call in calls.items():
                 call()
                 times = self._times(call, self._seconds / 2)
@@ -155,10 +158,10 @@ class Measuring:
                 found[name]["calls"] = len(times)
         return found
 
-    def _operators(self, context: Context, loop: Loop) -> list[dict[str, Any]] | None:
+    def _operators(self, context: Context, engine: LocalEngine) -> list[dict[str, Any]] | None:
         """From a model of its own, since recording slows it down."""
-        size = loop.batch_size
-        with Model._build(self._task.graph, context, loop.streams, profile=True) as model:
+        graph, size = self._task.graph, engine.plan.batch_size
+        with Model(graph, choose(graph, context, engine.streams, profile=True)) as model:
             batches = self._batches(size)
             images = size * len(
                 self._times(lambda: model.predict([next(batches)]), self._seconds / 2)

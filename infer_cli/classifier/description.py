@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from infer_cli.classifier.choices import Choices
 from infer_cli.classifier.families import own
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.task import Task
 from infer_cli.errors import Error, ModelError
 from infer_cli.graph import Graph, TensorInfo, shape_text
 from infer_cli.text import printable

@@ -1,15 +1,15 @@
 """Saving a graph as plain ONNX that carries its own recipe and labels."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import onnx
 
 from infer_cli import files
+from infer_cli.classifier.choices import Choices
 from infer_cli.classifier.families import own
-from infer_cli.classifier.task import Choices, Task
+from infer_cli.classifier.task import Task
 from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.draft import append_external
@@ -28,7 +28,7 @@ def export(graph: Graph, choices: Choices, path: Path) -> None:
         task = Task(graph, choices)
         output = task.output.tensor.name
     except ModelError as error:
-        if replace(choices, scores="auto") != Choices():
+        if choices._replace(scores="auto") != Choices():
             raise
         note(f"no recipe or labels are stored: {error}")
         metadata = {}

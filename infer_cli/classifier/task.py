@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from infer_cli.classifier import labels, recipes
+from infer_cli.classifier.choices import Choices
 from infer_cli.classifier.class_output import ClassOutput, find_output
 from infer_cli.classifier.families import discover, own
 from infer_cli.classifier.families.belongings import Belongings
@@ -26,21 +26,6 @@ from infer_cli.preprocess.execute import Execute
 from infer_cli.preprocess.recipe import Recipe
 
 SCORES = ("auto", "softmax", "sigmoid", "raw")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Choices:
-    """What the user may override. None leaves it to the model."""
-
-    recipe: str | os.PathLike[str] | None = None
-    exact: bool = False
-    background: Sequence[int] | None = None
-    max_pixels: int | None = None
-    max_bytes: int | None = None
-    labels: str | os.PathLike[str] | Sequence[str] | None = None
-    label_offset: int | None = None
-    scores: str = "auto"
-    output_name: str | None = None
 
 
 class Task:

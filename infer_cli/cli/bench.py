@@ -23,7 +23,6 @@ def _counts(context: click.Context, option: click.Parameter, values: tuple[str, 
 @click.option(
     "--device",
     multiple=True,
-    default=["auto"],
     envvar="INFER_CLI_DEVICE",
     metavar="NAME",
     help="Where to run, as for classify. Repeat it to compare devices.",
@@ -71,7 +70,9 @@ def bench(paths: tuple[str, ...], **given: Any) -> None:
     from infer_cli.classifier.task import Task
     from infer_cli.cli.stages import Stages
 
-    settings = list(itertools.product(given["device"], given["threads"], given["batch_size"]))
+    settings = list(
+        itertools.product(given["device"] or [None], given["threads"], given["batch_size"])
+    )
     contexts = [options.context_from(given | {"device": d, "threads": t}) for d, t, _ in settings]
     runs, failures = [], list[DeviceError]()
     with tempfile.TemporaryDirectory() as folder, Stages() as stages:
@@ -88,7 +89,7 @@ def bench(paths: tuple[str, ...], **given: Any) -> None:
                 runs.append(measuring.measure(context, batch_size, given["profile"]))
             except DeviceError as error:  # The other settings' figures are still of use.
                 failures.append(error)
-                runs.append({"device": device, "error": str(error)})
+                runs.append({"device": device or "auto", "error": str(error)})
             tick()
     if len(failures) < len(runs):
         found |= {"images": len(images), "made_up": not paths, "runs": runs}

@@ -52,6 +52,7 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
 @options.limits
 @options.classes
 @options.device
+@options.priority
 @options.batch_size
 def classify(paths: tuple[str, ...], **given: Any) -> None:
     """Classify image files and folders.

@@ -23,8 +23,24 @@ def out(text: str) -> None:
 
 
 def show_notes() -> None:
-    import logging
     import warnings
+
+    from infer_cli import notes
+
+    notes.before_logging.append(_route_notes)
+    # Decoders remark on damage that we either report ourselves or can safely ignore.
+    warnings.filterwarnings("ignore", module=r"PIL\.|pi_heif|tifffile|huggingface_hub")
+
+
+def quieten_libraries() -> None:
+    """Decoders also log such remarks."""
+    import logging
+
+    logging.getLogger().addHandler(logging.NullHandler())
+
+
+def _route_notes() -> None:
+    import logging
 
     said: set[str] = set()
 
@@ -35,6 +51,3 @@ def show_notes() -> None:
                 say("note", message)
 
     logging.getLogger("infer_cli").handlers = [Notes()]
-    # Decoders remark on damage that we either report ourselves or can safely ignore.
-    logging.getLogger().addHandler(logging.NullHandler())
-    warnings.filterwarnings("ignore", module=r"PIL\.|pi_heif|tifffile|huggingface_hub")

@@ -36,6 +36,7 @@ _SHARE: dict[str, Any] = {
 @options.limits
 @options.classes
 @options.device
+@options.priority
 @options.batch_size
 def evaluate(path: str, **given: Any) -> None:
     """Score a model against known classes or a baseline run, and gate CI."""

@@ -2,15 +2,15 @@
 
 import os
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from infer_cli import files
 from infer_cli.batch import writers
+from infer_cli.batch.classifier import Asked
+from infer_cli.batch.engine import Local
 from infer_cli.batch.finding import Finder, Source
 from infer_cli.batch.job import Job
-from infer_cli.batch.loop import Asked
 from infer_cli.batch.output import Output, open_output
 from infer_cli.batch.records import Result
 from infer_cli.classifier.task import Task
@@ -26,7 +26,7 @@ def run_eval(path: str, given: Given) -> int:
     found = [source for source in finder.start() if source]
     before = baseline.read(given["baseline"], path, found) if given["baseline"] else None
     task = Task(options.graph_from(given), options.choices_from(given))
-    options.check_outputs(given, task, [path])
+    options.check_outputs(given, Local(task).facts, [path])
     limits = {name: given[f"min_{name}"] for name in ("top1", "top5")}
     known = _known_classes(path, found, task, given)
     if known and limits["top5"] is not None and task.output.meaning == "indices":
@@ -75,7 +75,9 @@ def _classify(
 ) -> dict[Source, Result]:
     asked = Asked(max(5, given["top_k"]), batch_size=given["batch_size"])
     format = partial(jobs.choose_format, name, given)
-    job = Job(task, options.context_from(given), asked, finder, output, format, given["top_k"])
+    job = Job(
+        Local(task), options.context_from(given), asked, finder, output, format, given["top_k"]
+    )
     done = jobs.results_of(job, iter(sources), lambda: sources)
     return {source._replace(stamp=None): result for source, result in done}
 
@@ -105,7 +107,7 @@ def _write_files(
 
 def _find_recipe(task: Task, finder: Finder, known: dict[Source, int], given: Given) -> int:
     candidates = {} if task.recipe.origin.startswith("built-in") else {task.recipe.origin: task}
-    candidates |= {name: Task(task.graph, replace(task.choices, recipe=name)) for name in RECIPES}
+    candidates |= {name: Task(task.graph, task.choices._replace(recipe=name)) for name in RECIPES}
     ranking, failed = [], False
     for name, each in candidates.items():
         results = _classify(each, finder, [*known], given, None, "text")

@@ -7,26 +7,25 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from infer_cli.batch import writers
+from infer_cli.batch.classifier import Asked, Classifier, Facts
 from infer_cli.batch.finding import STDIN, Finder, Source, Sources
 from infer_cli.batch.job import Job
 from infer_cli.batch.lists import listed_paths
-from infer_cli.batch.loop import Asked, Loop
 from infer_cli.batch.output import open_output
 from infer_cli.batch.records import Result
-from infer_cli.classifier.task import Task
 from infer_cli.cli import console, options
 from infer_cli.cli.options import Given
 from infer_cli.cli.progress import Progress
+from infer_cli.context import Context
 
 if TYPE_CHECKING:
     from infer_cli.batch.sorting import Sorter
 
 
-def choose_format(name: str, given: Given, loop: Loop, few: list[Source]) -> writers.Format:
+def choose_format(name: str, given: Given, facts: Facts, few: list[Source]) -> writers.Format:
     if name == "text" and not given["output"] and os.isatty(console.STDOUT):
-        task = loop.task
-        return writers.aligned((s.path for s in few), task.labels.names, task.output.classes or 1)
-    top_k = min(loop.top_k, given["top_k"])
+        return writers.aligned((source.path for source in few), facts.labels, facts.classes or 1)
+    top_k = facts.top_k(Asked(given["top_k"]))
     return writers.choose_format(name, top_k, given.get("min_score") is not None)
 
 
@@ -40,6 +39,22 @@ def results_of(
     progress.summarize()
 
 
+def _classifier(given: Given, context: Context) -> Classifier:
+    def here() -> Classifier:
+        from infer_cli.batch.engine import Local
+        from infer_cli.classifier.task import Task
+
+        return Local(Task(options.graph_from(given), options.choices_from(given)))
+
+    if context.devices[0].kind != "service":
+        return here()
+    from infer_cli.service.served import served
+
+    return served(
+        context, given["model"], options.key_from(given), options.choices_from(given), here
+    )
+
+
 def run_classify(paths: Sequence[str], given: Given) -> int:
     listing, context = given["files_from"], options.context_from(given)
     name = writers.format_for(given["output"], given["format"])
@@ -51,14 +66,14 @@ def run_classify(paths: Sequence[str], given: Given) -> int:
     def sorter() -> "Sorter":
         from infer_cli.batch.sorting import Sorter
 
-        return Sorter(given["sort_into"], given["sort_mode"], task.labels.names)
+        return Sorter(given["sort_into"], given["sort_mode"], classifier.facts.labels)
 
     sources = (finder := find()).start()
     with open_output(given["output"], name, given["resume"], given["overwrite"]) as output:
-        task = Task(options.graph_from(given), options.choices_from(given))
-        options.check_outputs(given, task, paths)
+        classifier = _classifier(given, context)
+        options.check_outputs(given, classifier.facts, paths)
         job = Job(
-            task,
+            classifier,
             context,
             Asked(given["top_k"], given["min_score"], given["batch_size"]),
             finder,
@@ -78,7 +93,7 @@ def run_classify(paths: Sequence[str], given: Given) -> int:
             else:
                 from infer_cli.evaluation.report import Report
 
-                report = Report(task)
+                report = Report(classifier.task())
                 for _, result in _all_of(results, job):
                     report.add(result)
                 report.write(given["report"])

@@ -4,25 +4,39 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from infer_cli import __version__
 from infer_cli.cli import console
-from infer_cli.cli.bench import bench
-from infer_cli.cli.classify import classify
-from infer_cli.cli.convert import convert
-from infer_cli.cli.evaluate import evaluate
-from infer_cli.cli.inspect import inspect
-from infer_cli.cli.optimize import optimize
-from infer_cli.cli.preprocess import preprocess
-from infer_cli.cli.run import run
 from infer_cli.errors import Error
+
+_COMMANDS = "bench classify convert devices eval inspect optimize preprocess run serve".split()
+
+
+class _Commands(click.Group):
+    """Each is a module and a function of its name, imported when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:  # With them all at hand, click can suggest one.
+            self.commands.update({name: _command(name) for name in _COMMANDS})
+            return None
+        return _command(cmd_name)
+
+
+def _command(name: str) -> click.Command:
+    name = "evaluate" if name == "eval" else name
+    command: click.Command = getattr(import_module(f"infer_cli.cli.{name}"), name)
+    return command
 
 
 @click.group(
-    commands=[bench, classify, convert, evaluate, inspect, optimize, preprocess, run],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="infer-cli")

@@ -47,6 +47,7 @@ def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any)
     misses the agreement or is no faster, nothing is written and the exit code is 3.
     """
     from infer_cli import files
+    from infer_cli.batch.engine import Local
     from infer_cli.batch.finding import Finder
     from infer_cli.batch.writers import to_json
     from infer_cli.classifier.task import Task
@@ -58,7 +59,7 @@ def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any)
 
     sources = Finder(paths, (), options.selection_from(given)).start()
     task = Task(options.graph_from(given), options.choices_from(given))
-    options.check_outputs(given | {"output": output}, task, paths)
+    options.check_outputs(given | {"output": output}, Local(task).facts, paths)
     threads = given["threads"] or usable_cpus()
     goal = given["agreement"] or (None if no_guard else DEFAULT_GOAL)
     optimizer = Optimizer(task, threads)
@@ -68,7 +69,7 @@ def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any)
     summary["output"] = None if summary["missed"] else str(output)
     if summary["output"]:
         with files.replacing(output) as file:
-            file.write(model.SerializeToString())
+            file.write(model)
         if task.graph._origin.secret:
             console.say("warning", f"{output} holds the decrypted model, which anyone can now read")
     console.out(to_json(summary, indent=2) + "\n" if given["as_json"] else verdict.to_text(summary))

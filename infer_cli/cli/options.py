@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from infer_cli.cli import console
+
 if TYPE_CHECKING:
+    from infer_cli.batch.classifier import Facts
     from infer_cli.batch.selection import Selection
-    from infer_cli.classifier.task import Choices, Task
+    from infer_cli.classifier.choices import Choices
     from infer_cli.context import Context
     from infer_cli.graph import Graph
 
@@ -23,13 +25,13 @@ COUNT = click.IntRange(min=1)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
-def _amount(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+def amount(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
     if value is None:
         return None
     match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d\d?)?) ?([kmg]i?)?[bp]?", value.lower())
-    if not match or (amount := int(float(match[1]) * _UNITS[match[2] or ""])) < 1:
+    if not match or (count := int(float(match[1]) * _UNITS[match[2] or ""])) < 1:
         raise click.BadParameter(f"{value!r} is not an amount such as 500000, 600M or 2GiB")
-    return amount
+    return count
 
 
 def _color(context: click.Context, option: click.Parameter, value: str | None) -> Any:
@@ -45,6 +47,12 @@ def _color(context: click.Context, option: click.Parameter, value: str | None) -
         ]
     except ValueError:
         raise click.BadParameter(f"{value!r} is not a colour such as black or '#808080'") from None
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    if wrong := [value for value in values if "=" not in value[1:]]:
+        raise click.BadParameter(f"{wrong[0]!r} is not KEY=VALUE")
+    return dict(value.split("=", 1) for value in values)
 
 
 def finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
@@ -100,11 +108,11 @@ limits = together(
     click.option(
         "--max-pixels",
         metavar="N",
-        callback=_amount,
+        callback=amount,
         help="Refuse larger pictures. By default 300M.",
     ),
     click.option(
-        "--max-bytes", metavar="N", callback=_amount, help="Refuse larger files. By default 1GiB."
+        "--max-bytes", metavar="N", callback=amount, help="Refuse larger files. By default 1GiB."
     ),
 )
 
@@ -130,7 +138,21 @@ threads = click.option(
     help="By default, the processors that this process may use.",
 )
 
+device_option = click.option(
+    "--device-option",
+    multiple=True,
+    callback=_pairs,
+    metavar="KEY=VALUE",
+    help="A setting of the first device's own. Repeat it for more.",
+)
+
 device_settings = together(
+    device_option,
+    click.option(
+        "--performance-mode",
+        type=click.Choice(["low", "medium", "high", "extreme"]),
+        help="How much power to trade for speed, on a device that can.",
+    ),
     click.option(
         "--precision", type=click.Choice(["fp32", "fp16"]), help="By default the device's own."
     ),
@@ -139,13 +161,19 @@ device_settings = together(
 device = together(
     click.option(
         "--device",
-        default="auto",
         envvar="INFER_CLI_DEVICE",
         metavar="NAME",
-        help="Where to run: auto (the default), cpu, or a comma list in order of preference.",
+        help="Where to run: auto (the default), cpu, cuda[:N], opencl[:N], ascend[:N], "
+        "ort:PROVIDER, service[:SOCKET], a plugin, or a comma list in order of preference.",
     ),
     device_settings,
     threads,
+)
+
+priority = click.option(
+    "--priority",
+    type=click.Choice(["low", "medium", "high"]),
+    help="Against the other clients of a service.",
 )
 
 records = together(
@@ -175,6 +203,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 def graph_from(given: Given) -> "Graph":
     from infer_cli.loading import load
 
+    console.quieten_libraries()
     return load(given["model"], key=key_from(given))
 
 
@@ -185,29 +214,38 @@ def key_from(given: Given) -> bytes | None:
 
 
 def context_from(given: Given) -> "Context":
-    from infer_cli.context import Context
+    from infer_cli.context import Context, DeviceInfo
 
-    return Context(given["device"], threads=given["threads"], precision=given["precision"])
+    devices: Any = given["device"]
+    if settings := given["device_option"]:
+        first, *others = Context(devices).devices
+        devices = [DeviceInfo(first.name, first.device_id, settings), *others]
+    names = ("threads", "precision", "priority", "performance_mode")
+    return Context(devices, **{name: given.get(name) for name in names})
 
 
 def choices_from(given: Given) -> "Choices":
-    from infer_cli.classifier.task import Choices
+    from infer_cli.classifier.choices import Choices
 
-    return Choices(**{f.name: given[f.name] for f in fields(Choices) if f.name in given})
+    return Choices(**{name: given[name] for name in Choices._fields if name in given})
 
 
 def files_read(given: Given, graph: "Graph") -> list[Path]:
     """The files behind these options, which no output may replace."""
+    return [*graph._origin.files, *_named_files(given)]
+
+
+def _named_files(given: Given) -> list[Path]:
     names = ("key_file", "labels", "recipe", "files_from", "truth", "baseline")
-    return [*graph._origin.files, *(Path(given[name]) for name in names if given.get(name))]
+    return [Path(given[name]) for name in names if given.get(name)]
 
 
-def check_outputs(given: Given, task: "Task", inputs: Iterable[str]) -> None:
+def check_outputs(given: Given, facts: "Facts", inputs: Iterable[str]) -> None:
     """Refuse an output that cannot be written, or that would replace anything that is read."""
     from infer_cli.batch.output import check_destinations
 
     names = ("output", "report", "junit", "summary")
-    read: list[str | Path] = [*inputs, *files_read(given, task.graph), *task.files_beside]
+    read: list[str | Path] = [*inputs, *_named_files(given), *facts.files]
     check_destinations([given[name] for name in names if given.get(name)], read)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from infer_cli.batch.job import Job
 from infer_cli.batch.loop import Done
 from infer_cli.cli import console
+from infer_cli.devices import shown
 from infer_cli.errors import Error
 from infer_cli.text import plural
 
@@ -85,7 +86,7 @@ class Progress:
             }
             more = "".join(f", {count:,} {what}" for what, count in parts.items() if count)
             rate = f"{seconds:.1f} s, {tried / seconds:,.1f} a second"
-            device = self._job.loop.model.device
+            device = shown(self._job.plan.device, self._job.plan.runs_on)
             console.say(
                 "done",
                 f"{plural(counts['classified'], 'image')} classified{more} ({rate}, {device})",

@@ -14,6 +14,7 @@ from infer_cli.cli import options
 )
 @options.key_file
 @options.device
+@options.priority
 def run(inputs: Path, output: Path, **given: Any) -> None:
     """Run any graph on raw tensors.
 

@@ -1,36 +1,83 @@
 """The devices by name. Each is one module, imported when it is first asked for."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from infer_cli.context import DeviceInfo
-from infer_cli.devices.interface import Device
+from infer_cli.context import Context, DeviceInfo
 from infer_cli.errors import DeviceError, suggest
+from infer_cli.notes import note
 
-_DRIVERS = {"cpu": "infer_cli.devices.cpu:Cpu"}
-_AUTO_ORDER = ("cpu",)
+if TYPE_CHECKING:
+    from infer_cli.devices.interface import Device
+
+ENTRY_POINT = "infer_cli.devices"
+BUILT_IN = {
+    "cpu": "infer_cli.devices.cpu:Cpu",
+    "ascend": "infer_cli.devices.providers:Ascend",
+    "ort": "infer_cli.devices.providers:Provider",
+    "service": "infer_cli.service.device:Service",
+}
 # Valid in a list of preferences, so that a script can name them and fall back.
-_WITHOUT_DRIVER = ("cuda", "opencl", "ascend", "ort", "service")
+_WITHOUT_DRIVER = ("cuda", "opencl")
+
+
+@cache
+def plugins() -> dict[str, str]:
+    """Other packages' drivers. Looking for them takes time, so ours are tried first."""
+    from importlib.metadata import entry_points
+
+    found = {point.name.lower(): point.value for point in entry_points(group=ENTRY_POINT)}
+    return {name: found[name] for name in sorted(found) if name not in (*BUILT_IN, "auto")}
 
 
 def candidates(wanted: Iterable[DeviceInfo]) -> Iterator[DeviceInfo]:
     """Expand `auto`, and refuse a misspelt name even where a later one would do."""
-    known = ["auto", *_DRIVERS, *_WITHOUT_DRIVER]
     for info in wanted:
-        if (kind := _kind(info)) not in known:
-            raise DeviceError(f"unknown device {info.name!r}", hint=suggest(kind, known))
-        yield from map(DeviceInfo, _AUTO_ORDER) if kind == "auto" else [info]
+        if info.kind == "auto":
+            if info.options or str(info).lower() != "auto":
+                raise DeviceError("auto takes no number or options", "invalid_config")
+            yield DeviceInfo("cpu")
+        elif info.kind in (*BUILT_IN, *_WITHOUT_DRIVER) or info.kind in plugins():
+            yield info
+        else:
+            hint = suggest(info.kind, ["auto", *BUILT_IN, *_WITHOUT_DRIVER, *plugins()])
+            raise DeviceError(f"unknown device {info.name!r}", "invalid_config", hint=hint)
 
 
-def open_device(info: DeviceInfo) -> Device:
-    if _kind(info) not in _DRIVERS:
-        raise DeviceError(
-            f"{info} is unavailable: this version has no driver for it", hint="use --device cpu"
-        )
-    module, name = _DRIVERS[_kind(info)].split(":")
-    device: Device = getattr(import_module(module), name)(info)
+def open_device(info: DeviceInfo) -> "Device":
+    from infer_cli.devices.interface import Description
+
+    if info.kind in _WITHOUT_DRIVER:
+        raise unavailable(info, "this version has no driver for it", "use --device cpu")
+    module, _, name = (BUILT_IN.get(info.kind) or plugins()[info.kind]).partition(":")
+    try:
+        device: Device = getattr(import_module(module), name)(info)
+        if not isinstance(device.description, Description):
+            raise TypeError("its description is not a Description")
+    except DeviceError:
+        raise
+    except Exception as error:  # One broken driver must not take the others with it.
+        reason = f"its driver failed to load: {type(error).__name__}: {error}"
+        remedy = "reinstall the package that brought it"
+        if info.kind in BUILT_IN and isinstance(error, ImportError | AttributeError):
+            remedy = "infer-cli devices checks the installation"
+        raise unavailable(info, reason, remedy) from error
     return device
 
 
-def _kind(info: DeviceInfo) -> str:
-    return info.name.partition(":")[0].lower()
+def unavailable(info: DeviceInfo, reason: str, remedy: str) -> DeviceError:
+    return DeviceError(f"{info} is unavailable: {reason}", "unavailable", hint=remedy)
+
+
+def announce(context: Context, device: str, runs_on: str, failures: list[DeviceError]) -> None:
+    """Say which device runs, unless that is the one that was named, or by default the CPU."""
+    named = str(context.devices[0])
+    if failures or context._asked_to_choose or runs_on not in (named, "cpu"):
+        because = f", because {'; '.join(map(str, failures))}" if failures else ""
+        note(f"running on {shown(device, runs_on)}{because}")
+
+
+def shown(device: str, runs_on: str) -> str:
+    return device if device == runs_on else f"{runs_on} in the {device}"

@@ -6,47 +6,55 @@ from pathlib import Path
 from infer_cli.context import DeviceInfo
 from infer_cli.devices import runtime
 from infer_cli.devices.interface import Config, Description, Device, Executable, Refusal
-from infer_cli.errors import DeviceError
+from infer_cli.errors import DeviceError, ModelError
 from infer_cli.graph import Graph
 
-_PROVIDER = "CPUExecutionProvider"
 _EXPORT = "optimized.onnx"
-_DOMAINS = ("", "ai.onnx", "com.microsoft", "com.ms")
+_MARK = "graph.txt"
 
 
 class Cpu(Device):
-    description = Description("cpu", "onnxruntime", "cpu")
+    description = Description(
+        name="cpu",
+        vendor="Microsoft",
+        type="cpu",
+        detail=f"onnxruntime {runtime.VERSION} on {platform.machine()}",
+        dynamic_shapes=True,
+        model_cache=True,
+    )
 
     def __init__(self, info: DeviceInfo) -> None:
         if str(info).lower() != "cpu":
-            raise DeviceError(f"there is no {info}", hint="use cpu, and --threads to size it")
-        if info.options:
-            raise DeviceError(f"cpu takes no options, but got {', '.join(info.options)}")
+            hint = "use cpu, and --threads to size it"
+            raise DeviceError(f"there is no {info}", "unavailable", hint=hint)
+        super().__init__(info)
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
-        return [
-            Refusal(operator, node, f"a custom operator from {domain}")
-            for domain, operator, node in graph._summary["custom_nodes"]
-            if ".".join(domain.split(".")[:2]) not in _DOMAINS
-        ]
+        return runtime.custom_nodes(graph)
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
         options = runtime.session_options(config, optimize=True)
         if export_to and runtime.can_open(export_to):
+            (export_to / _MARK).write_text(graph._origin.digest)
             options.optimized_model_filepath = str(export_to / _EXPORT)
             # In a file of their own the weights are mapped on reload, not parsed and copied.
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "optimized.bin"
             )
-        return runtime.Session(graph, graph._origin.onnx(), options, _PROVIDER)
+        return runtime.Session(graph, graph._origin.onnx(), options, [runtime.CPU])
 
     def cache_key(self, config: Config) -> str:
         # The optimiser lays weights out for this processor's vector width.
-        return f"{runtime.VERSION} {platform.machine()} {_features()}"
+        return f"{self.description.detail} {_features()}"
 
     def reload(self, folder: Path, graph: Graph, config: Config) -> Executable:
         options = runtime.session_options(config, optimize=False)
-        return runtime.Session(graph, folder / _EXPORT, options, _PROVIDER)
+        try:
+            if (folder / _MARK).read_bytes() != graph._origin.digest.encode():
+                raise ModelError("it is another model's")
+            return runtime.Session(graph, folder / _EXPORT, options, [runtime.CPU])
+        except (OSError, ModelError) as error:
+            raise DeviceError(f"cannot reload {folder}: {error}", "invalid_cache") from error
 
 
 def _features() -> str:

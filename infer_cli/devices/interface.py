@@ -8,31 +8,49 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from infer_cli.context import DeviceInfo
 from infer_cli.errors import DeviceError
 from infer_cli.graph import Graph
 
 Tensors = Mapping[str, NDArray[Any]]
 
+TYPES = ("cpu", "gpu", "accelerator", "other")
+STATUSES = ("available", "busy", "offline")
+_MOST_NODES_NAMED = 50
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Description:
+    """What a device is and can do. It never changes."""
+
     name: str
     vendor: str
     type: str
-    """`cpu`, `gpu` or `accelerator`."""
+    """`cpu`, `gpu`, `accelerator` or `other`."""
+    detail: str = ""
+    """For people: the product, the driver's version."""
     precisions: tuple[str, ...] = ("fp32",)
-    """The first is the default."""
+    """What it can compute a float32 graph in: `fp32`, `fp16`. The first is the default."""
+    dynamic_shapes: bool = False
+    """Without this, `prepare` is called for each set of input shapes, with those filled in."""
+    performance_modes: bool = False
+    priorities: bool = False
+    model_cache: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
-    """How to prepare a model."""
+    """How to prepare a model. It asks only for what the description offers."""
 
-    precision: str
-    threads: int
+    precision: str = "fp32"
+    threads: int = 1
     """Host threads, over all streams."""
-    streams: int
+    streams: int = 1
     """How many callers will be inside `run` at once."""
+    performance_mode: str | None = None
+    """`low`, `medium`, `high` or `extreme`: how much power to trade for speed."""
+    priority: str | None = None
+    """`low`, `medium` or `high`, against other users of the device."""
     profile: bool = False
     """Whether to record each operator's time, for `Executable.timings`."""
 
@@ -55,10 +73,12 @@ class Executable(ABC):
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:
-        """Block until done. Safe to call from several threads; the caller owns the arrays."""
+        """Block until done. Several threads may call this, and the caller owns all the arrays.
 
-    @abstractmethod
-    def close(self) -> None:
+        The inputs have the graph's names, types and fixed sizes, but may have any strides.
+        """
+
+    def close(self) -> None:  # noqa: B027
         """Free the device."""
 
     def timings(self) -> list[Timing] | None:
@@ -67,9 +87,27 @@ class Executable(ABC):
 
 
 class Device(ABC):
-    """Made from a `DeviceInfo`; the constructor raises `DeviceError` if it is unavailable."""
+    """A driver. Its constructor sets `description`, or raises `DeviceError` with the reason that
+    the device is unavailable, and the remedy as the hint.
+    """
 
     description: Description
+
+    def __init__(self, info: DeviceInfo) -> None:
+        """This one is for a single device that has no options."""
+        if info.device_id:
+            raise DeviceError(f"there is no {info}", "unavailable", hint=f"use {info.name}")
+        if info.options:
+            given = ", ".join(info.options)
+            raise DeviceError(f"{info} takes no options, but got {given}", "invalid_config")
+
+    def status(self) -> str:
+        """`available`, `busy` or `offline`, at this moment."""
+        return "available"
+
+    def count(self) -> int:
+        """How many devices of this kind there are."""
+        return 1
 
     @abstractmethod
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
@@ -77,12 +115,30 @@ class Device(ABC):
 
     @abstractmethod
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
-        """Compile and upload. A device with a model cache also saves its work in `export_to`."""
+        """Compile and upload. With a model cache, also save that as files in `export_to`."""
 
-    def cache_key(self, config: Config) -> str | None:
-        """All but the graph that an export depends on, or None if there is no model cache."""
-        return None
+    def cache_key(self, config: Config) -> str:
+        """All but the graph and the precision that an export depends on."""
+        return self.description.detail
 
     def reload(self, folder: Path, graph: Graph, config: Config) -> Executable:
-        """Open what `prepare` exported."""
-        raise DeviceError(f"{self.description.name} has no model cache")
+        """Open what `prepare` exported, or raise a `DeviceError` of the kind `invalid_cache`."""
+        raise DeviceError(f"{self.description.name} has no model cache", "invalid_cache")
+
+
+def refused(
+    device: str, graph: Graph, refusals: list[Refusal], hint: str | None = None
+) -> DeviceError:
+    """The error that lists the nodes, by operator and reason."""
+    total = max(len(refusals), sum(graph._summary["operators"].values()))
+    groups: dict[tuple[str, str], list[str]] = {}
+    for refusal in refusals:
+        groups.setdefault((refusal.operator, refusal.reason), []).append(refusal.node or "unnamed")
+    most, parts = max(3, _MOST_NODES_NAMED // len(groups)), []
+    for (operator, reason), nodes in groups.items():
+        more = f" and {len(nodes) - most} more" if len(nodes) > most else ""
+        parts.append(f"{operator} ({', '.join(nodes[:most])}{more}: {reason})")
+    message = f"{device} cannot run {len(refusals)} of {total} nodes: {', '.join(parts)}"
+    if hint is None and device != "cpu":
+        hint = f"--device {device},cpu falls back to the CPU"
+    return DeviceError(message, "unsupported", hint=hint)

@@ -2,19 +2,26 @@
 
 import os
 import re
+import threading
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at import.
 
 import onnxruntime
 
-from infer_cli.devices.interface import Config, Executable, Tensors, Timing
+from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.graph import Graph
 
 VERSION: str = onnxruntime.__version__
+CPU = "CPUExecutionProvider"
+InvalidArgument: type[Exception] = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
 
+_DOMAINS = ("", "ai.onnx", "com.microsoft", "com.ms")
+_ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # Errors reach us as exceptions, and need not be logged as well.
 
 
@@ -50,16 +57,57 @@ def simplified(model: bytes, name: str) -> bytes:
             onnxruntime.InferenceSession(
                 model,
                 options,
-                providers=["CPUExecutionProvider"],
-                disabled_optimizers=["MatMulAddFusion"],
+                providers=[CPU],
+                disabled_optimizers=["MatMulAddFusion", *_unsound(["MaxPool"])],
             )
         except Exception as error:
             raise _explain_load_failure(name, error) from error
         return path.read_bytes()
 
 
+def built_in_providers() -> list[str]:
+    return list(onnxruntime.get_available_providers())
+
+
+def all_providers() -> list[str]:
+    return list(onnxruntime.get_all_providers())
+
+
+def register_plugin(name: str, library: str) -> None:
+    onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
+    onnxruntime.register_execution_provider_library(name, library)
+
+
+def provider_devices() -> list[Any]:
+    return list(onnxruntime.get_ep_devices())
+
+
+def custom_nodes(graph: Graph) -> list[Refusal]:
+    return [
+        Refusal(operator, node, f"a custom operator from {domain}")
+        for domain, operator, node in graph._summary["custom_nodes"]
+        if ".".join(domain.split(".")[:2]) not in _DOMAINS
+    ]
+
+
+def _unsound(operators: Collection[str]) -> list[str]:
+    """Older releases fold a Pad of zeros into a pooling that treats its own padding otherwise."""
+    pools = "MaxPool" in operators or "AveragePool" in operators
+    old = tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (1, 32)
+    return ["Pad_Fusion"] if old and pools else []
+
+
+class Placed(NamedTuple):
+    provider: str
+    operator: str
+    name: str
+
+
 class Session(Executable):
-    def __init__(self, graph: Graph, model: Path | bytes, options: Any, provider: str) -> None:
+    def __init__(
+        self, graph: Graph, model: Path | bytes, options: Any, providers: list[Any] | None
+    ) -> None:
+        self._turn: AbstractContextManager[Any] = nullcontext()
         self._output_names = [output.name for output in graph.outputs]
         if isinstance(model, Path) and not can_open(model):
             model = graph.to_onnx().SerializeToString()
@@ -70,16 +118,35 @@ class Session(Executable):
             options.profile_file_prefix = os.path.join(self._scratch.name, "profile")
         try:
             self._session = onnxruntime.InferenceSession(
-                model, options, providers=[provider], enable_fallback=False
+                model,
+                options,
+                providers=providers,
+                enable_fallback=False,
+                disabled_optimizers=_unsound(graph._summary["operators"]),
             )
         except Exception as error:  # Its exceptions share no base of their own.
             raise _explain_load_failure(graph._origin.name, error) from error
 
+    @property
+    def providers(self) -> list[str]:
+        return list(self._session.get_providers())
+
+    def placement(self) -> list[Placed]:
+        parts = self._session.get_provider_graph_assignment_info()
+        return [Placed(p.ep_name, n.op_type, n.name) for p in parts for n in p.get_nodes()]
+
+    def one_at_a_time(self) -> Self:
+        self._turn = threading.Lock()
+        return self
+
     def run(self, inputs: Tensors) -> Tensors:
         try:
-            outputs = self._session.run(self._output_names, inputs)
+            with self._turn:
+                outputs = self._session.run(self._output_names, inputs)
         except Exception as error:
-            raise DeviceError(f"the model failed while running: {_reason(error)}") from error
+            full = re.search("(?i)failed to allocate|out of memory|bad_alloc", why := reason(error))
+            kind = "out_of_memory" if full else "failed"
+            raise DeviceError(f"the model failed while running: {why}", kind) from error
         return dict(zip(self._output_names, outputs))
 
     def timings(self) -> list[Timing]:
@@ -97,21 +164,21 @@ class Session(Executable):
 
 
 def _explain_load_failure(name: str, error: Exception) -> ModelError:
-    reason = _reason(error)
-    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
+    why = reason(error)
+    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", why):
         return ModelError(
             f"{name} has IR version {found[1]}, but onnxruntime {VERSION} reads up to {found[2]}",
             hint="upgrade onnxruntime, or have infer-cli convert write it with an older version",
         )
-    if found := re.search(r"Opset (\d+) is under development.* opset (\d+)", reason):
+    if found := re.search(r"Opset (\d+) is under development.* opset (\d+)", why):
         return ModelError(
             f"{name} uses opset {found[1]}, but onnxruntime {VERSION} runs up to {found[2]}",
             hint=f"upgrade onnxruntime, or export the model with opset_version={found[2]}",
         )
-    return ModelError(f"onnxruntime {VERSION} cannot load {name}: {reason}")
+    return ModelError(f"onnxruntime {VERSION} cannot load {name}: {why}")
 
 
-def _reason(error: Exception) -> str:
+def reason(error: BaseException) -> str:
     """The message, without onnxruntime's status codes and C++ source positions."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
     return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\([^)]*\)(?: const)? ", "", text)

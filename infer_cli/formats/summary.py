@@ -10,7 +10,15 @@ from typing import Any
 
 import onnx
 
-from infer_cli.formats.onnx_file import byte_count, dtype, external_tensors, nodes, tensors, text
+from infer_cli.formats.onnx_file import (
+    byte_count,
+    dtype,
+    external_tensors,
+    nodes,
+    subgraphs,
+    tensors,
+    text,
+)
 
 # Operators whose result is the same kind of score as their first input.
 _KEEPS_MEANING = {
@@ -43,6 +51,7 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
             for node in nodes(model)
             if node.domain and (node.domain, node.op_type) not in functions
         ],
+        "shape_nodes": _shape_nodes(model),
         "external_files": {location: end for end, location in sorted(ends)},
         "parameters": sum(math.prod(tensor.dims) for tensor in tensors(model)),
         "weight_bytes": sum(map(byte_count, tensors(model))),
@@ -55,6 +64,21 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
     ]
     summary["outputs"] = [_value(value) | walk.ending(value.name) for value in graph.output]
     return summary
+
+
+def _shape_nodes(model: onnx.ModelProto) -> list[list[str]]:
+    """Those that see no more of the inputs than their shapes."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    data, found = {value.name for value in model.graph.input} - weights, []
+    for node in nodes(model):
+        if node.op_type in ("Shape", "Size") or not (
+            data.intersection(node.input) or subgraphs(node)
+        ):
+            found += [[text(node.op_type), text(node.name)]] * (node.op_type != "Constant")
+        else:
+            data.update(node.output)
+            data.update(value.name for graph in subgraphs(node) for value in graph.input)
+    return found
 
 
 def _value(value: onnx.ValueInfoProto) -> dict[str, Any]:

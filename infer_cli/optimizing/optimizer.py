@@ -2,11 +2,13 @@
 
 import json
 import math
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import onnx
 
-from infer_cli.batch.loop import Asked, Loop
+from infer_cli.batch.classifier import Asked
+from infer_cli.batch.engine import LocalEngine
 from infer_cli.classifier.families import own
 from infer_cli.classifier.task import Task
 from infer_cli.context import Context
@@ -30,7 +32,7 @@ LEAST_SPEEDUP = 1.05
 
 
 class Outcome(NamedTuple):
-    model: onnx.ModelProto
+    model: bytes
     summary: dict[str, Any]
 
 
@@ -52,26 +54,15 @@ class Optimizer:
         kept = {output.name for output in self._network.outputs}
         if others := [output.name for output in task.graph.outputs if output.name not in kept]:
             note(f"only the classes can be checked, so these outputs go: {', '.join(others)}")
-        self._loop = Loop(task, Context("cpu", threads=threads), Asked())
-        self._size = self._loop.batch_size
+        self._context = Context("cpu", threads=threads)
+        with closing(LocalEngine(task, self._context, Asked())) as original:
+            self._size = original.plan.batch_size
 
     def run(self, images: Images, goal: float | None, guarded: bool, steps: Steps) -> Outcome:
-        fast, layers = self._quantize(images, goal or DEFAULT_GOAL, steps)
-        margin = None
-        if guarded:
-            tick = steps("choosing the threshold", 2 * len(images.tuning))
-            exact, rough = (
-                search.logits(
-                    n, images.batches(images.tuning, self._size, tick), self._size, self._threads
-                )
-                for n in (self._network, fast)
-            )
-            margin = Comparison(exact, rough).threshold(goal or DEFAULT_GOAL)
-            classes = 1 if self._task.output.classes == 1 else exact.shape[1]
-            any_batch = self._task.image.batch is None
-            model = guard.guarded(self._network, fast, margin, classes, any_batch)
-        else:
-            model = guard.plain(fast)
+        """Only once: the weights are let go of before the check, which needs the memory."""
+        total = len(self._layers)
+        model, margin, layers = self._make(images, goal or DEFAULT_GOAL, guarded, steps)
+        del self._network, self._layers
         checked = self._check(model, guarded, images, steps)
 
         right = checked.images - checked.differing
@@ -84,11 +75,11 @@ class Optimizer:
             "checked": checked.images,
             "run_again": checked.run_again / checked.images,
             "int8_layers": layers,
-            "layers": len(self._layers),
+            "layers": total,
         }
         kept = own.passed_on(self._task.graph)
         onnx.helper.set_model_props(
-            model, kept | self._metadata | {own.OPTIMIZED: json.dumps(facts)}
+            more := onnx.ModelProto(), kept | self._metadata | {own.OPTIMIZED: json.dumps(facts)}
         )
         problems = ["agreement"] * bool(goal and agreement < goal)
         problems += ["speed"] * (checked.speedup < LEAST_SPEEDUP)
@@ -105,7 +96,26 @@ class Optimizer:
             "speedup": checked.speedup,
             "missed": problems,
         }
-        return Outcome(model, summary)
+        return Outcome(_merged(model, more), summary)
+
+    def _make(
+        self, images: Images, goal: float, guarded: bool, steps: Steps
+    ) -> tuple[bytes, float | None, int]:
+        """The serialized model, its guard's margin, and how many layers are in int8."""
+        fast, layers = self._quantize(images, goal, steps)
+        if not guarded:
+            return guard.plain(fast).SerializeToString(), None, layers
+        tick = steps("choosing the threshold", 2 * len(images.tuning))
+        exact, rough = (
+            search.logits(
+                n, images.batches(images.tuning, self._size, tick), self._size, self._threads
+            )
+            for n in (self._network, fast)
+        )
+        margin = Comparison(exact, rough).threshold(goal)
+        classes = 1 if self._task.output.classes == 1 else exact.shape[1]
+        model = guard.guarded(self._network, fast, margin, classes, self._task.image.batch is None)
+        return model.SerializeToString(), margin, layers
 
     def _quantize(self, images: Images, goal: float, steps: Steps) -> search.Found:
         network, size, threads = self._network, self._size, self._threads
@@ -120,21 +130,23 @@ class Optimizer:
 
         return search.Search(network, seen, run, goal, threads).best(steps)
 
-    def _check(
-        self, model: onnx.ModelProto, guarded: bool, images: Images, steps: Steps
-    ) -> Checked:
-        outputs, threads = model.graph.output, self._threads
+    def _check(self, model: bytes, guarded: bool, images: Images, steps: Steps) -> Checked:
+        threads, more = self._threads, onnx.ModelProto()
         if guarded:
-            outputs.append(
-                onnx.helper.make_tensor_value_info(guard.RUN_AGAIN, onnx.TensorProto.BOOL, None)
-            )
-        graph = from_memory("the optimized model", model.SerializeToString())
-        if guarded:
-            outputs.pop()
-        with Model.build(graph, Context("cpu", threads=threads), streams=threads) as new:
-            del graph
+            flags = onnx.helper.make_tensor_value_info(guard.RUN_AGAIN, onnx.TensorProto.BOOL, None)
+            more.graph.output.append(flags)
+        graph = from_memory("the optimized model", _merged(model, more))
+        with (
+            Model.build(graph, self._context, streams=threads) as new,
+            Model.build(self._task.graph, self._context, streams=threads) as old,
+        ):
             batches = images.batches(images.check, self._size, steps("checking", len(images.check)))
-            return check(self._task, self._loop.model, new, batches, self._size, threads)
+            return check(self._task, old, new, batches, self._size, threads)
+
+
+def _merged(model: bytes, more: onnx.ModelProto) -> bytes:
+    """In protobuf, one message after another reads as the two merged."""
+    return model + bytes(more.SerializeToString())
 
 
 def images_to_tell(goal: float) -> int | None:

@@ -50,7 +50,7 @@ def complaints(found: dict[str, Any]) -> list[tuple[str, str]]:
         ),
         "speed": (
             f"the result is no faster: {found['speedup']:.2f}x, where {LEAST_SPEEDUP}x would count",
-            "a lower --agreement runs fewer images again"
+            "int8 is too coarse for this model; a lower --agreement runs fewer images again"
             if found["run_again"] > 0.25
             else "small and depthwise models gain little from int8, as do older processors",
         ),

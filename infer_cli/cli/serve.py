@@ -1,0 +1,67 @@
+import os
+import signal
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from infer_cli.cli import console, options
+
+
+@click.command()
+@click.option(
+    "--socket",
+    "path",
+    metavar="PATH",
+    help="Where to listen. By default in $XDG_RUNTIME_DIR, or else a private temporary folder.",
+)
+@click.option(
+    "--max-memory",
+    default="2GiB",
+    callback=options.amount,
+    metavar="N",
+    help="For the models that are kept warm. By default 2GiB.",
+)
+@click.option(
+    "--drain",
+    type=click.FloatRange(0),
+    default=30.0,
+    callback=options.finite,
+    metavar="SECONDS",
+    help="How long clients may go on after SIGTERM. By default 30.",
+)
+@options.device
+def serve(path: str | None, max_memory: int, drain: float, **given: Any) -> None:
+    """Run a device in its own process, keeping models warm.
+
+    Other commands use it with --device service, or service:PATH.
+    """
+    from infer_cli.service.address import socket_path
+
+    path = socket_path(path)
+    import resource
+
+    from infer_cli.service.host import Host
+    from infer_cli.service.server import Server, listening
+
+    source = click.get_current_context().get_parameter_source("device")
+    if source is click.core.ParameterSource.ENVIRONMENT and "service" in given["device"]:
+        given["device"] = None  # That is meant for the clients.
+    console.quieten_libraries()
+    host = Host(options.context_from(given), max_memory)
+    with suppress(OSError, ValueError):  # Each connection takes two descriptors.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    stop, stopper = os.pipe()
+
+    def on_signal(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        os.write(stopper, b".")
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    server = Server(host, lambda message: console.say("error", message))
+    with listening(path) as listener:
+        console.say("ready", f"{host.description.name} is listening at {path}")
+        server.accept_until(listener, stop)
+    server.drain(drain)

@@ -1,0 +1,96 @@
+"""Preparing a graph on the first device that can run it, by way of the model cache."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from infer_cli import cache, devices
+from infer_cli.context import Context, DeviceInfo
+from infer_cli.cpus import usable_cpus
+from infer_cli.devices.fixed_shapes import PerShape, is_dynamic
+from infer_cli.devices.interface import Config, Device, Executable, refused
+from infer_cli.errors import DeviceError, ModelError
+from infer_cli.graph import Graph
+from infer_cli.notes import note
+
+# Preparing a graph with fewer bytes of weights takes less time than looking it up.
+_WORTH_CACHING = 1 << 20
+
+
+class Chosen(NamedTuple):
+    executable: Executable
+    device: str
+    """As it was named."""
+    runs_on: str
+    """The same, or the device behind a service."""
+    precision: str
+
+
+def choose(graph: Graph, context: Context, streams: int, profile: bool = False) -> Chosen:
+    failures: list[DeviceError] = []
+    for info in list(devices.candidates(context.devices)):
+        try:
+            device = devices.open_device(info)
+            chosen = prepare(device, info, graph, configure(device, context, streams, profile))
+        except DeviceError as error:
+            failures.append(error)
+            continue
+        devices.announce(context, chosen.device, chosen.runs_on, failures)
+        return chosen
+    raise DeviceError("; ".join(map(str, failures)), failures[-1].kind, hint=failures[-1].hint)
+
+
+def configure(device: Device, context: Context, streams: int = 1, profile: bool = False) -> Config:
+    offers = device.description
+    if (precision := context.precision or offers.precisions[0]) not in offers.precisions:
+        raise DeviceError(
+            f"{offers.name} does not compute in {precision}",
+            "invalid_config",
+            hint=f"use --precision {offers.precisions[0]}",
+        )
+    if context.priority and not offers.priorities:
+        note(f"--priority has no effect on {offers.name}")
+    if context.performance_mode and not offers.performance_modes:
+        note(f"--performance-mode has no effect on {offers.name}")
+    return Config(
+        precision=precision,
+        threads=context.threads or usable_cpus(),
+        streams=max(1, streams),
+        performance_mode=context.performance_mode if offers.performance_modes else None,
+        priority=context.priority if offers.priorities else None,
+        profile=profile,
+    )
+
+
+def prepare(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> Chosen:
+    if refusals := device.refusals(graph, config):
+        raise refused(str(info), graph, refusals)
+    cached = partial(_cached, device, info, config)
+    per_shape = is_dynamic(graph) and not device.description.dynamic_shapes
+    executable = PerShape(graph, cached) if per_shape else cached(graph)
+    runs_on, precision = getattr(executable, "_behind", (str(info), config.precision))
+    return Chosen(executable, str(info), runs_on, precision)
+
+
+def _cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> Executable:
+    """Reload the device's prepared form from the cache, or prepare it and put it there."""
+    worthwhile = graph._summary["weight_bytes"] >= _WORTH_CACHING and not graph._origin.secret
+    if not (device.description.model_cache and worthwhile):
+        return device.prepare(graph, config)
+    settings = repr([sorted(info.options.items()), config.precision, config.performance_mode])
+    key = cache.key(graph._origin.digest, str(info).lower(), settings, device.cache_key(config))
+    prepared: list[Executable] = []
+
+    def export(folder: Path) -> None:
+        prepared.append(device.prepare(graph, config, folder))
+        graph._origin.onnx()  # Raises if the file was replaced meanwhile.
+
+    # The cache is only a shortcut: after any trouble, preparing afresh gives the real verdict.
+    with suppress(ModelError, DeviceError):
+        folder = cache.fetch(key, export)
+        if prepared:
+            return prepared[-1]
+        if folder:
+            return device.reload(folder, graph, config)
+    return device.prepare(graph, config)

@@ -1,0 +1,1 @@
+"""The conformance suite, after the checklist of the tests for OpenHarmony NNRt drivers."""

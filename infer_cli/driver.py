@@ -1,0 +1,28 @@
+"""What the author of a device's driver needs. docs/drivers.md is the guide."""
+
+from infer_cli.context import DeviceInfo
+from infer_cli.devices.interface import (
+    Config,
+    Description,
+    Device,
+    Executable,
+    Refusal,
+    Tensors,
+    Timing,
+)
+from infer_cli.errors import DeviceError, ModelError
+from infer_cli.graph import Graph
+
+__all__ = [
+    "Config",
+    "Description",
+    "Device",
+    "DeviceError",
+    "DeviceInfo",
+    "Executable",
+    "Graph",
+    "ModelError",
+    "Refusal",
+    "Tensors",
+    "Timing",
+]

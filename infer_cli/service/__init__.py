@@ -1,0 +1,1 @@
+"""A device in a process of its own. docs/service.md describes the protocol."""

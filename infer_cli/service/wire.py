@@ -1,0 +1,150 @@
+"""Messages between a client and the service.
+
+A message is four bytes of length and a JSON object. Anything bulky lies in a region of shared
+memory, which the client hands over with its first message; `sizes` says how it is divided. The two
+ends take turns, so one region serves both ways. It is read and written rather than mapped: a peer
+that shrinks a mapped file would crash this process.
+"""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from infer_cli.errors import DeviceError, Error, ImageError, ModelError
+
+VERSION = 1
+LONGEST_MESSAGE = 1 << 20
+MOST_SHARED_BYTES = 4 << 30
+
+_KEPT_SHARED_BYTES = 64 << 20
+_SECONDS_FOR_A_MESSAGE = 30
+_ERRORS = {kind.__name__: kind for kind in (Error, ModelError, DeviceError, ImageError)}
+
+Message = dict[str, Any]
+Block = bytes | bytearray | memoryview
+
+
+class Broken(Exception):
+    """The other end has gone, or does not keep to the protocol."""
+
+
+class Channel:
+    def __init__(self, connection: socket.socket, region: int | None = None) -> None:
+        self.socket, self._region = connection, region
+        self._to_hand_over = [] if region is None else [region]
+
+    def send(self, message: Message, blocks: Sequence[Block] = ()) -> None:
+        sizes = [len(block) for block in blocks]
+        data = json.dumps(message | {"sizes": sizes}).encode()
+        if len(data) > LONGEST_MESSAGE or sum(sizes) > MOST_SHARED_BYTES:
+            raise DeviceError("that is too much for one call to the service", "invalid_input")
+        data = len(data).to_bytes(4) + data
+        try:
+            self._write(blocks)
+            self.socket.settimeout(_SECONDS_FOR_A_MESSAGE)
+            if self._to_hand_over:
+                data = data[socket.send_fds(self.socket, [data], self._to_hand_over) :]
+                self._to_hand_over = []
+            self.socket.sendall(data)
+        except OSError as error:
+            raise Broken(error.strerror or str(error)) from error
+
+    def receive(self, patience: float | None = None) -> tuple[Message, list[bytearray]]:
+        """Wait `patience` seconds for a message to begin, or without end."""
+        try:
+            self.socket.settimeout(patience)
+            start, descriptors, _, _ = socket.recv_fds(self.socket, 4, int(self._region is None))
+            self._region = descriptors[0] if descriptors else self._region
+            self.socket.settimeout(_SECONDS_FOR_A_MESSAGE)
+            length = int.from_bytes(start + self._exactly(4 - len(start)))
+            if length > LONGEST_MESSAGE:
+                raise Broken(f"a message of {length:,} bytes is over the limit")
+            message = json.loads(self._exactly(length))
+            return message, self._read(message.pop("sizes", []))
+        except OSError as error:
+            raise Broken(error.strerror or str(error)) from error
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise Broken("a message is malformed") from error
+
+    def close(self) -> None:
+        self.socket.close()
+        region, self._region = self._region, None
+        if region is not None:
+            os.close(region)
+
+    def _exactly(self, count: int) -> bytes:
+        parts = []
+        while count:
+            if not (part := self.socket.recv(count)):
+                raise Broken("the connection was closed")
+            parts.append(part)
+            count -= len(part)
+        return b"".join(parts)
+
+    def _write(self, blocks: Sequence[Block]) -> None:
+        offset = 0
+        for block in blocks:
+            view = memoryview(block)
+            while view:
+                count = os.pwrite(self._shared(), view, offset)
+                view, offset = view[count:], offset + count
+
+    def _read(self, sizes: list[int]) -> list[bytearray]:
+        total = sum(sizes)
+        if total and not total <= min(MOST_SHARED_BYTES, os.fstat(self._shared()).st_size):
+            raise Broken("a message names more shared memory than there is")
+        if min(sizes, default=0) < 0:
+            raise Broken("a message is malformed")
+        blocks, offset = [bytearray(size) for size in sizes], 0
+        for block in blocks:
+            view = memoryview(block)
+            while view:
+                if not (count := os.preadv(self._shared(), [view], offset)):
+                    raise Broken("the shared memory has shrunk")
+                view, offset = view[count:], offset + count
+        if total > _KEPT_SHARED_BYTES:
+            os.ftruncate(self._shared(), 0)
+        return blocks
+
+    def _shared(self) -> int:
+        if self._region is None:
+            raise Broken("no shared memory was handed over")
+        return self._region
+
+
+def new_region() -> int:
+    """Memory without a name, which the system frees when the last process lets go of it."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("infer-cli")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def is_same_user(connection: socket.socket) -> bool:
+    """Elsewhere than on Linux, the permissions of the socket and its folder have to do."""
+    if sys.platform != "linux":
+        return True
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int.from_bytes(credentials[4:8], sys.byteorder) == os.geteuid()
+
+
+def from_error(error: Error) -> Message:
+    name = next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in _ERRORS)
+    kind = getattr(error, "kind", None)
+    return {
+        "error": str(error)[: LONGEST_MESSAGE // 16],
+        "type": name,
+        "kind": kind,
+        "hint": error.hint,
+    }
+
+
+def to_error(reply: Message) -> Error:
+    error = _ERRORS.get(reply.get("type", ""), DeviceError)(reply["error"], hint=reply.get("hint"))
+    vars(error).update({"kind": reply["kind"]} if reply.get("kind") else {})
+    return error
