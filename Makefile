@@ -10,10 +10,11 @@ run: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# Vendors' builds of onnxruntime lag behind, so what depends on it also runs on the oldest.
-OLDEST_TESTS := $(patsubst %,tests/test_%.py,devices providers conformance mindir optimize)
+# Vendors' builds of onnxruntime lag behind, so these also run on the oldest, with NumPy 1.
+OLDEST_TESTS := $(patsubst %,tests/test_%.py,devices providers conformance mindir optimize transforms)
 test-oldest: $(VENV)/installed-dev
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest "onnxruntime==1.24.*"
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest \
+		"onnxruntime==1.24.*" "numpy==1.26.*"
 	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/pytest --numprocesses 2 -k "not resnet18" $(OLDEST_TESTS)
 
 lint: $(VENV)/installed-dev

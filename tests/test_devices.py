@@ -178,7 +178,7 @@ def test_a_doubled_or_gutted_install_is_spotted(tmp_path):
     (site / "onnxruntime/__init__.py").write_text("raise ImportError('undefined symbol')")
     devices, (problem,) = listed(env=on_path(site))
     repair = "pip uninstall -y onnxruntime onnxruntime-cann && pip install onnxruntime-cann"
-    assert problem["remedy"] == repair
+    assert problem["remedy"].startswith(repair)
     assert "undefined symbol" in devices["cpu"]["reason"]
     assert repair in cli("devices", env=on_path(site)).stdout
     save_color("a.png")

@@ -105,7 +105,9 @@ def test_embedded_preprocessing_gives_the_datasets_tensor(name, tmp_path):
     model = CONTAINERS / f"{name}.mindir"
     done = cli("preprocess", PHOTOS / "cat.jpg", "-m", model, "--exact", "-o", tmp_path / "x.npy")
     expected = np.load(CONTAINERS / "expected.npz")[name]
-    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, 0, 1e-6, strict=True)
+    tensor = np.load(tmp_path / "x.npy")
+    assert (tensor.dtype, tensor.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(tensor, expected, 0, 1e-6)
     assert done.stderr == ""
 
 
@@ -146,7 +148,7 @@ def test_split_and_encrypted_with_a_key_that_ends_in_a_newline(mode):
 
 
 def test_a_decrypted_model_reaches_no_cache(cache_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("infer_cli.model._WORTH_CACHING", 0)
+    monkeypatch.setattr("infer_cli.devices.choosing._WORTH_CACHING", 0)
     monkeypatch.setattr("infer_cli.cache.store", lambda *a, **k: pytest.fail("cached"))
     graph = ic.load(MINDIR / "ms2.10_encrypted.mindir", key=KEY)
     assert all(result.top for result in ic.classify(PHOTOS, graph))

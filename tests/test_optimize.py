@@ -141,6 +141,22 @@ def test_any_choice_of_layers_gives_a_sound_model(tmp_path, tensors):
         assert 0 < error < 0.2 * exact.std(), mask
 
 
+def test_a_channel_that_calibration_found_quiet_is_not_clipped(tmp_path):
+    """As in a network's last layers, each image wakes a channel of its own."""
+    text = """(float[N,3,16,16] x) => (float[N,3] y) {
+        c = Conv(x, w)  r = Relu(c)  d = Conv(r, w)  g = GlobalAveragePool(d)  y = Flatten(g) }"""
+    model = save_model(tmp_path / "m.onnx", text, w=np.eye(3, dtype=np.float32)[:, :, None, None])
+    images = (
+        np.ones((3, 1, 3, 16, 16), np.float32)
+        + 8 * np.eye(3, dtype=np.float32)[:, None, :, None, None]
+    )
+    network = network_of(Task(ic.load(model), Choices()))
+    seen = Calibration(network, layers_of(network), [Batch(x, 32) for x in images[:2]], 1)
+    (quantizer := Quantizer(network, seen, 0.5)).round_weights(1, lambda: None)
+    got = scores(quantizer.network(list(seen.moments)), images[2])
+    np.testing.assert_allclose(got, [[1, 1, 9]], atol=0.2)
+
+
 def test_rounding_with_the_covariance_beats_rounding_to_nearest():
     random = np.random.default_rng(0)
     x = random.normal(size=(2, 500, 8)) @ random.normal(size=(2, 8, 150))

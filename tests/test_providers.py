@@ -102,3 +102,8 @@ def test_what_a_built_in_provider_is_asked_for(
         ic.Model.build(graph, ic.Context(device, precision=precision))
     no_files = {"dump_om_model": "0"} if provider == "CANN" else {}
     assert asked == [[(f"{provider}ExecutionProvider", settings | no_files)]]
+
+
+def test_threads_do_not_crash_a_provider(webgpu):
+    done = cli("devices", "check", "ort:WebGpu", "--only", "concurrency", env=webgpu)
+    assert "4 passed" in done.stdout

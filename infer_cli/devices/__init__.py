@@ -63,6 +63,8 @@ def open_device(info: DeviceInfo) -> "Device":
         remedy = "reinstall the package that brought it"
         if info.kind in BUILT_IN and isinstance(error, ImportError | AttributeError):
             remedy = "infer-cli devices checks the installation"
+            if "import numpy failed" in str(error):
+                remedy = 'this onnxruntime is built on NumPy 1: run pip install "numpy<2"'
         raise unavailable(info, reason, remedy) from error
     return device
 

@@ -54,6 +54,7 @@ def installation_problems() -> list[dict[str, str]]:
     for place, packages in list(owners.items())[:1]:  # Only the first on the path is imported.
         wanted = next((name for name in sorted(packages) if name != "onnxruntime"), "onnxruntime")
         repair = f"pip uninstall -y {' '.join(sorted(packages))} && pip install {wanted}"
+        repair += ' "numpy<2"' * (wanted == "onnxruntime-cann")
         listed = " and ".join(f"{name} {packages[name]}" for name in sorted(packages))
         if len(packages) > 1:
             return [{"problem": f"{listed} are installed over each other", "remedy": repair}]

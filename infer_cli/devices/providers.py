@@ -2,7 +2,9 @@
 
 import pkgutil
 import re
+import threading
 from collections import Counter
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +24,7 @@ _ALIASES = {"directml": "dml", "trt": "tensorrt"}
 # For each provider that we know: its vendor, its type, and the package that has it.
 _KNOWN = {
     "ACL": ("Arm", "cpu", None),
-    "CANN": ("Huawei", "accelerator", "onnxruntime-cann"),
+    "CANN": ("Huawei", "accelerator", 'onnxruntime-cann "numpy<2"'),  # It is built on NumPy 1.
     "CoreML": ("Apple", "accelerator", None),
     "CPU": ("Microsoft", "cpu", None),
     "CUDA": ("NVIDIA", "gpu", "onnxruntime-gpu"),
@@ -37,6 +39,9 @@ _PRECISION_OPTIONS: dict[str, dict[str, dict[str, str]]] = {
     "CUDA": {"fp32": {"use_tf32": "0"}},
     "Tensorrt": {"fp32": {}, "fp16": {"trt_fp16_enable": "True"}},
 }
+# Others may not keep threads apart. WebGPU crashes even when they use different sessions.
+_THREAD_SAFE = ("CPU", "CUDA")
+_ONE_AT_A_TIME = threading.RLock()
 # These compute nothing, so where they run does not matter.
 _ONLY_MOVE = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Dropout"}
 
@@ -89,6 +94,8 @@ class Provider(Device):
         placed = session.placement()
         left = _arithmetic(graph, [node for node in placed if node.provider == runtime.CPU])
         taken = any(node.provider != runtime.CPU for node in placed)
+        # Older releases leave out of the list what some providers take.
+        taken |= runtime.IS_OLD and len(placed) < sum(graph._summary["operators"].values())
         if left and not (self._allow_cpu and taken):
             session.close()
             hint = f"--device-option {_ALLOW_CPU}=1 leaves those to the CPU" if taken else None
@@ -110,11 +117,13 @@ class Provider(Device):
         providers: list[Any] | None = [(name, settings)]
         if self._name == "Tensorrt":  # It counts on CUDA, on the same card, for what it lacks.
             providers = [(name, settings), (f"CUDA{_SUFFIX}", {"device_id": info.device_id})]
+        turn = nullcontext() if self._name in _THREAD_SAFE else _ONE_AT_A_TIME
         try:
             if self._choices:
                 options.add_provider_for_devices([self._choices[info.device_id]], settings)
                 providers = None
-            session = runtime.Session(graph, graph._origin.onnx(), options, providers)
+            with turn:
+                session = runtime.Session(graph, graph._origin.onnx(), options, providers, turn)
         except (ModelError, RuntimeError, runtime.InvalidArgument) as error:
             if isinstance(error, ModelError):  # If the CPU cannot load it either, it is the model.
                 plain = runtime.session_options(config, optimize=False)
@@ -124,8 +133,7 @@ class Provider(Device):
         if name not in session.providers:  # onnxruntime only logs that, and uses the CPU.
             session.close()
             raise unavailable(info, "onnxruntime could not start it", self._remedy())
-        # Only these two are known to keep concurrent runs apart by themselves.
-        return session if self._name in ("CPU", "CUDA") else session.one_at_a_time()
+        return session
 
     def _remedy(self) -> str:
         options = "check --device-option, and " if self._info.options else "check "

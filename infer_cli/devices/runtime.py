@@ -2,11 +2,10 @@
 
 import os
 import re
-import threading
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at import.
 
@@ -17,6 +16,8 @@ from infer_cli.errors import DeviceError, ModelError
 from infer_cli.graph import Graph
 
 VERSION: str = onnxruntime.__version__
+IS_OLD = tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (1, 32)
+"""Whether it may have the faults that 1.24 has, and 1.32 has not."""
 CPU = "CPUExecutionProvider"
 InvalidArgument: type[Exception] = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
 
@@ -93,8 +94,7 @@ def custom_nodes(graph: Graph) -> list[Refusal]:
 def _unsound(operators: Collection[str]) -> list[str]:
     """Older releases fold a Pad of zeros into a pooling that treats its own padding otherwise."""
     pools = "MaxPool" in operators or "AveragePool" in operators
-    old = tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (1, 32)
-    return ["Pad_Fusion"] if old and pools else []
+    return ["Pad_Fusion"] if IS_OLD and pools else []
 
 
 class Placed(NamedTuple):
@@ -105,9 +105,15 @@ class Placed(NamedTuple):
 
 class Session(Executable):
     def __init__(
-        self, graph: Graph, model: Path | bytes, options: Any, providers: list[Any] | None
+        self,
+        graph: Graph,
+        model: Path | bytes,
+        options: Any,
+        providers: list[Any] | None,
+        turn: AbstractContextManager[Any] | None = None,
     ) -> None:
-        self._turn: AbstractContextManager[Any] = nullcontext()
+        """`turn` is held while running and closing."""
+        self._turn = turn or nullcontext()
         self._output_names = [output.name for output in graph.outputs]
         if isinstance(model, Path) and not can_open(model):
             model = graph.to_onnx().SerializeToString()
@@ -135,10 +141,6 @@ class Session(Executable):
         parts = self._session.get_provider_graph_assignment_info()
         return [Placed(p.ep_name, n.op_type, n.name) for p in parts for n in p.get_nodes()]
 
-    def one_at_a_time(self) -> Self:
-        self._turn = threading.Lock()
-        return self
-
     def run(self, inputs: Tensors) -> Tensors:
         try:
             with self._turn:
@@ -160,7 +162,8 @@ class Session(Executable):
         return [timing for timing in timings if timing.operator not in ("If", "Loop", "Scan")]
 
     def close(self) -> None:
-        self._session = None
+        with self._turn:
+            self._session = None
 
 
 def _explain_load_failure(name: str, error: Exception) -> ModelError:

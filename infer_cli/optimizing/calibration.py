@@ -29,6 +29,9 @@ class Ranges:
         self._axis = channel_axis
         self.low: Array = np.zeros(1, np.float32)
         self.high: Array = np.zeros(1, np.float32)
+        self.halves: list[Array] = []
+        """The greatest values again, for the even and the odd batches apart."""
+        self._batches = 0
 
     def add(self, x: Array) -> None:
         others = tuple(axis for axis in range(x.ndim) if axis != self._axis % x.ndim)
@@ -36,6 +39,9 @@ class Ranges:
             np.nan_to_num(end, posinf=0, neginf=0) for end in (x.min(others), x.max(others))
         )
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self.halves += [np.zeros_like(high)] * (len(self.halves) < 2)
+        np.maximum(half := self.halves[self._batches % 2], high, out=half)
+        self._batches += 1
 
     @property
     def reach(self) -> Array:

@@ -14,6 +14,7 @@ from infer_cli.optimizing.rounding import LARGEST_WEIGHT, rounded
 from infer_cli.preprocess.checks import Array
 
 _QUIETEST = 0.25  # Of the median channel. One that has kept quiet so far may not always.
+_MOST_ROOM = 3.0
 _LARGEST_BIAS = 1 << 30
 _ONE: Array = np.ones(1, np.float32)
 
@@ -69,12 +70,24 @@ class Quantizer:
         return divisors.astype(np.float32)
 
     def _grid(self, ranges: Ranges, divisors: Array) -> Grid:
-        # Clipping a rare large value costs far more than coarser steps, so leave room for one.
-        room = 1 + 0.8 / self._seen.images**0.5
         low, high = float((ranges.low / divisors).min()), float((ranges.high / divisors).max())
         if high - low < 1e-20:
             return Grid(1.0, 0)
-        return Grid(float(np.float32(room * (high - low) / 255)), round(-255 * low / (high - low)))
+        span = (high - low) * self._room(ranges, equalised=divisors.size > 1)
+        return Grid(float(np.float32(span / 255)), round(-255 * low / (high - low)))
+
+    def _room(self, ranges: Ranges, equalised: bool) -> float:
+        """Clipping a rare large value costs far more than coarser steps, so leave room for one.
+
+        Late channels answer to single classes, and new images wake new ones. How far shows in
+        what each half of the images does to the range that the other half would have chosen.
+        """
+        room = 1 + 0.8 / self._seen.images**0.5
+        for known, new in zip(ranges.halves, ranges.halves[::-1]):
+            divisors = self._equalising(known) if equalised else _ONE
+            if limit := float((known / divisors).max()):
+                room = max(room, float((new / divisors).max()) / limit)
+        return min(room, _MOST_ROOM)
 
     def _map_grid(self, name: str) -> Grid:
         return self._grid(self._seen.maps[name], self._divisors.get(name, _ONE))
