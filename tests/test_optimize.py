@@ -154,7 +154,7 @@ def test_a_channel_that_calibration_found_quiet_is_not_clipped(tmp_path):
     seen = Calibration(network, layers_of(network), [Batch(x, 32) for x in images[:2]], 1)
     (quantizer := Quantizer(network, seen, 0.5)).round_weights(1, lambda: None)
     got = scores(quantizer.network(list(seen.moments)), images[2])
-    np.testing.assert_allclose(got, [[1, 1, 9]], atol=0.2)
+    np.testing.assert_allclose(got.ravel(), [1, 1, 9], atol=0.2)
 
 
 def test_rounding_with_the_covariance_beats_rounding_to_nearest():
