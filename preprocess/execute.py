@@ -35,13 +35,13 @@ class Execute:
         self._head, self._tail = self._steps[:at], self._steps[at + 1 :]
         moving = (s for s in self._tail if not isinstance(s, (*_PER_VALUE, ConvertColor)))
         self._crop = crop if isinstance(crop := next(moving, None), CenterCrop) else None
-        self._table = _Table.of([step for step in self._tail if step is not self._crop])
+        self._table = Table.of([step for step in self._tail if step is not self._crop])
 
     def __call__(self, data: Any) -> Array:
         return self._run(data, str)
 
     def _run(self, data: Any, lap: Callable[[str], object]) -> Array:
-        """`lap` is told when decoding has ended, and when resizing has."""
+        """`lap` is told of each stage as it ends."""
         if self._resize is None:
             return _apply(self._head, data)
         resize = self._resize
@@ -57,6 +57,11 @@ class Execute:
                 return _apply([resize, *self._tail], image)
             pixels = self._resized(resize, image, (image.shape[0], image.shape[1]))
         lap("resize")
+        tensor = self._finished(pixels)
+        lap("normalize")
+        return tensor
+
+    def _finished(self, pixels: Array) -> Array:
         padded = self._crop is not None and pixels.shape[:2] != as_size(self._crop.size)
         if self._table and not padded and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return self._table(pixels)
@@ -75,11 +80,11 @@ def _apply(steps: Sequence[Step], data: Any) -> Array:
     return result
 
 
-class _Table:
+class Table:
     """Steps that treat each 8-bit value alone, worked out ahead for all 256 of them."""
 
     def __init__(self, values: Array, swapped: bool, channels_first: bool) -> None:
-        self._values = values.T.ravel()
+        self.values, self.swapped = values.T.ravel(), swapped
         self._mean_and_std: Array | None = None
         """For Normalize alone, on whole planes, the arithmetic takes half a look-up's time."""
         self._order = slice(None, None, -1 if swapped else 1)
@@ -88,7 +93,7 @@ class _Table:
         self._starts = starts[:, None, None] if channels_first else starts
 
     @classmethod
-    def of(cls, steps: list[Step]) -> "_Table | None":
+    def of(cls, steps: list[Step]) -> "Table | None":
         channels_first = bool(steps) and isinstance(steps[-1], HWC2CHW)
         steps = steps[:-1] if channels_first else steps
         swaps = steps.count(ConvertColor("bgr"))
@@ -113,5 +118,5 @@ class _Table:
             planes -= self._mean_and_std[0]
             planes /= self._mean_and_std[1]
             return planes
-        result: Array = self._values.take(np.add(pixels, self._starts, order="C"), mode="clip")
+        result: Array = self.values.take(np.add(pixels, self._starts, order="C"), mode="clip")
         return result

@@ -1,22 +1,19 @@
 """Classifying in this process: from a batch's bytes to its results."""
 
 import math
-import threading
 from collections.abc import Sequence
 from functools import cached_property
 
-from infer_cli.batch import planning, reading
+from infer_cli.batch import planning
 from infer_cli.batch.classifier import Asked, Classifier, Engine, Facts, Plan
 from infer_cli.batch.finding import Source
-from infer_cli.batch.ranking import rank
+from infer_cli.batch.rankers import ranker_for
 from infer_cli.batch.records import Result
 from infer_cli.classifier.task import Task
 from infer_cli.context import Context
 from infer_cli.cpus import usable_cpus
 from infer_cli.errors import Error, ImageError
 from infer_cli.model import Model
-from infer_cli.notes import note
-from infer_cli.preprocess.checks import Array
 
 
 class Local(Classifier):
@@ -70,44 +67,31 @@ class LocalEngine(Engine):
         check_asked(task, asked)
         self.task = task
         threads = context.threads or usable_cpus()
-        size = planning.batch_size(task, asked.batch_size)
-        if asked.batch_size not in (None, size):
-            note(f"--batch-size has no effect: this model takes {size} at a time")
         self.streams = streams_for(task, threads, asked.batch_size, few)
         self.model = model = Model.build(task.graph, context, streams=self.streams)
-        self._free_streams = threading.Semaphore(self.streams)
-        if size > 1 and not task.image.batch and not planning.batches_agree(task, model, size):
-            if asked.batch_size:
-                note("the model does not give the same answers in a batch, so it runs without")
-            size = 1
-        self.plan = Plan(model.device, model._runs_on, model.precision, threads, size)
+        self.ranker = ranker = ranker_for(task, model, threads, self.streams, asked.batch_size)
+        self.threads = threads
+        self.plan = Plan(
+            model.device, model._runs_on, model.precision, ranker.workers, ranker.batch_size
+        )
 
     def classify(
         self, batch: Sequence[Source], contents: Sequence[bytes | None], asked: Asked
     ) -> list[Result]:
-        outcomes = [reading.tensor(self.task, *pair) for pair in zip(batch, contents)]
-        samples = [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
-        top_k = min(asked.top_k, self.task.output.classes or asked.top_k)
-        rankings = iter(rank(self.task, self._predict(samples), top_k) if samples else ())
-        results, least = [], asked.min_score
-        for source, outcome in zip(batch, outcomes):
-            if isinstance(outcome, ImageError):
-                results.append(Result(source.path, (), str(outcome), outcome.kind))
-            elif top := next(rankings):
+        top_k, least = min(asked.top_k, self.task.output.classes or asked.top_k), asked.min_score
+        results = []
+        for source, top in zip(batch, self.ranker.rank(batch, contents, top_k), strict=True):
+            if isinstance(top, ImageError):
+                results.append(Result(source.path, (), str(top), top.kind))
+            elif top:
                 unsure = least is not None and (top[0].score or 0) < least
                 results.append(Result(source.path, top, unsure=unsure))
             else:
                 message = "the model gave NaN or infinite scores"
+                message += "; try --precision fp32" * (self.plan.precision == "fp16")
                 results.append(Result(source.path, (), message, "invalid_scores"))
         return results
 
     def close(self) -> None:
+        self.ranker.close()
         self.model.close()
-
-    def _predict(self, samples: Sequence[Array]) -> Array:
-        # A short batch is padded even where the model allows any size: with one shape, memory
-        # stays flat and an image's scores do not depend on which others failed.
-        batch = self.task.stack(samples, self.plan.batch_size)
-        with self._free_streams:
-            outputs = self.model.predict([batch])
-        return self.task.output.rows(outputs, self.plan.batch_size)[: len(samples)]

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 _READ_AHEAD_BYTES = 8 << 20
 """For each batch. Larger files are left for the decoder to read as it goes."""
+_READ_AHEAD_BYTES_EACH = 256 << 10
 
 
 def read_ahead(sources: Sequence[Source]) -> list[bytes | None]:
     """Read those of a batch's files that are small, regular and give no trouble."""
     contents: list[bytes | None] = []
-    room = _READ_AHEAD_BYTES
+    room = max(_READ_AHEAD_BYTES, _READ_AHEAD_BYTES_EACH * len(sources))
     for source in sources:
         stamp = None if source.error else source.stamp or stamp_of(source.path)
         data = _read(source.path, stamp[0]) if stamp and stamp[0] <= room else None
@@ -61,13 +62,15 @@ def tensor_of_file(task: "Task", source: Source) -> "Array | ImageError":
     return tensor(task, source, None)
 
 
-def tensor(task: "Task", source: Source, data: bytes | None) -> "Array | ImageError":
+def tensor(
+    task: "Task", source: Source, data: bytes | None, lap: Callable[[str], object] = str
+) -> "Array | ImageError":
     """A source as one sample for the model, from `data` if it has been read ahead."""
     try:
         if data is not None:
-            return task.tensor(data)
+            return task.tensor(data, lap)
         with opened(source, task.recipe.decode.max_bytes) as file:
-            return task.tensor(file)
+            return task.tensor(file, lap)
     except ImageError as error:
         return ImageError(str(error), error.kind)  # Without the frames, and their pixels.
     except MemoryError:

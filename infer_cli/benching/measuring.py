@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -15,7 +15,7 @@ from infer_cli.batch.classifier import Asked
 from infer_cli.batch.engine import LocalEngine
 from infer_cli.batch.finding import Source
 from infer_cli.batch.loop import Loop
-from infer_cli.batch.ranking import rank
+from infer_cli.batch.rankers import ranker_for
 from infer_cli.batch.records import Result
 from infer_cli.classifier.task import Task
 from infer_cli.context import Context
@@ -48,13 +48,14 @@ class Measuring:
     def measure(self, context: Context, batch_size: int | None, profile: bool) -> dict[str, Any]:
         start = clock()
         engine = LocalEngine(self._task, context, Asked(batch_size=batch_size))
-        with engine.model as model:
+        with closing(engine):
+            model = engine.model
             prepared = clock()
-            model.predict([next(self._batches(engine.plan.batch_size))])
+            engine.ranker.model_call(self._samples[:1])()
             found: dict[str, Any] = {
                 "device": model.device,
                 "precision": model.precision,
-                "threads": engine.plan.workers,
+                "threads": engine.threads,
                 "streams": engine.streams,
                 "batch_size": engine.plan.batch_size,
                 "prepare_seconds": prepared - start,
@@ -69,14 +70,6 @@ class Measuring:
         found["operators"] = self._operators(context, engine) if profile else None
         return found
 
-    def _batches(self, size: int) -> Iterator[Array]:
-        """Round and round the samples."""
-        samples = itertools.cycle(self._samples)
-        count = -(-len(self._samples) // size)
-        return itertools.cycle(
-            [self._task.stack(list(itertools.islice(samples, size)), size) for _ in range(count)]
-        )
-
     def _times(self, call: Callable[[], object], seconds: float) -> list[float]:
         times: list[float] = []
         end = clock() + seconds
@@ -86,16 +79,14 @@ class Measuring:
         return times
 
     def _model_rate(self, engine: LocalEngine) -> float:
-        batches = self._batches(engine.plan.batch_size)
+        call = engine.ranker.model_call(self._samples)
 
         def stream(number: int) -> float:
-            times = self._times(
-                lambda: engine.model.predict([next(batches)]), self._seconds / _ROUNDS
-            )
+            times = self._times(call, self._seconds / _ROUNDS)
             return engine.plan.batch_size * len(times) / sum(times)
 
-        with ThreadPoolExecutor(engine.streams) as pool:
-            return sum(pool.map(stream, range(engine.streams)))
+        with ThreadPoolExecutor(streams := min(engine.streams, engine.plan.workers)) as pool:
+            return sum(pool.map(stream, range(streams)))
 
     def _file_rate(self, engine: LocalEngine) -> float:
         """The steady rate: the slope of the count, which the start and the end hardly move."""
@@ -114,7 +105,7 @@ class Measuring:
 
     def _stages(self, engine: LocalEngine) -> dict[str, float]:
         """One caller's time for each image, in each stage."""
-        task, size, sources = self._task, engine.plan.batch_size, itertools.cycle(self._sources)
+        size, sources = engine.plan.batch_size, itertools.cycle(self._sources)
         record, spent = writers.choose_format("jsonl", 1).record, defaultdict[str, float](float)
         last = clock()
 
@@ -123,18 +114,12 @@ class Measuring:
             spent[stage] -= last - (last := clock())
 
         def one_batch() -> None:
-            samples = []
-            for source in itertools.islice(sources, size):
-                data = reading.whole(source, None, task.recipe.decode.max_bytes)
-                lap("read")
-                samples.append(task.tensor(data, lap))
-                lap("normalize")
-            batch = task.stack(samples, size)
-            lap("normalize")
-            rows = task.output.rows(engine.model.predict([batch]), size)
-            lap("model")
-            for top in rank(task, rows, 1):
-                record(Result(source.path, top) if top else Result(source.path, (), "", ""))
+            contents = reading.read_ahead(batch := list(itertools.islice(sources, size)))
+            lap("read")
+            for source, top in zip(batch, engine.ranker.rank(batch, contents, 1, lap)):
+                record(
+                    Result(source.path, top) if isinstance(top, tuple) else Result("", (), "", "")
+                )
             lap("record")
 
         images = size * len(self._times(one_batch, self._seconds / 2))
@@ -144,13 +129,13 @@ class Measuring:
         """One file at a time, with every thread on it, as `classify photo.jpg` runs."""
         engine = LocalEngine(self._task, context, Asked(batch_size=batch_size), few=1)
         loop = Loop(engine, Asked(), few=1)
-        sources, batches = itertools.cycle(self._sources), self._batches(engine.plan.batch_size)
+        sources = itertools.cycle(self._sources)
         calls: dict[str, Callable[[], object]] = {
             "latency_ms": lambda: list(loop.run(itertools.islice(sources, 1))),
-            "model_latency_ms": lambda: engine.model.predict([next(batches)]),
+            "model_latency_ms": engine.ranker.model_call(self._samples),
         }
         found = {}
-        with engine.model:
+        with closing(engine):
             for name, call in calls.items():
                 call()
                 times = self._times(call, self._seconds / 2)
@@ -160,12 +145,14 @@ class Measuring:
 
     def _operators(self, context: Context, engine: LocalEngine) -> list[dict[str, Any]] | None:
         """From a model of its own, since recording slows it down."""
-        graph, size = self._task.graph, engine.plan.batch_size
-        with Model(graph, choose(graph, context, engine.streams, profile=True)) as model:
-            batches = self._batches(size)
-            images = size * len(
-                self._times(lambda: model.predict([next(batches)]), self._seconds / 2)
-            )
+        task, size = self._task, engine.plan.batch_size
+        with (
+            Model(task.graph, choose(task.graph, context, engine.streams, profile=True)) as model,
+            closing(
+                ranker_for(task, model, engine.threads, engine.streams, size, checked=True)
+            ) as ranker,
+        ):
+            calls_made = len(self._times(ranker.model_call(self._samples), self._seconds / 2))
             timings = model._prepared.timings()
         if timings is None:
             return None
@@ -177,8 +164,8 @@ class Measuring:
         return [
             {
                 "operator": operator,
-                "calls": calls[operator] * size / images,
-                "ms": 1000 * spent / images,
+                "calls": calls[operator] / calls_made,
+                "ms": 1000 * spent / (size * calls_made),
                 "share": spent / total,
             }
             for operator, spent in sorted(seconds.items(), key=lambda pair: -pair[1])

@@ -17,6 +17,7 @@ from infer_cli.cli import console, options
 from infer_cli.cli.options import Given
 from infer_cli.cli.progress import Progress
 from infer_cli.context import Context
+from infer_cli.devices.cuda import presence
 
 if TYPE_CHECKING:
     from infer_cli.batch.sorting import Sorter
@@ -39,6 +40,16 @@ def results_of(
     progress.summarize()
 
 
+def _spread(given: Given) -> Context:
+    """Shards take the GPUs in turn, unless one was named."""
+    if given["shard"] and (count := presence.usable_cards()) > 1:
+        card = f"cuda:{(given['shard'][0] - 1) % count}"
+        names = (name.strip() for name in (given["device"] or "auto").split(","))
+        turns = {"auto": f"{card},cpu", "cuda": card}
+        given = given | {"device": ",".join(turns.get(name.lower(), name) for name in names)}
+    return options.context_from(given)
+
+
 def _classifier(given: Given, context: Context) -> Classifier:
     def here() -> Classifier:
         from infer_cli.batch.engine import Local
@@ -56,7 +67,7 @@ def _classifier(given: Given, context: Context) -> Classifier:
 
 
 def run_classify(paths: Sequence[str], given: Given) -> int:
-    listing, context = given["files_from"], options.context_from(given)
+    listing, context = given["files_from"], _spread(given)
     name = writers.format_for(given["output"], given["format"])
 
     def find() -> Finder:

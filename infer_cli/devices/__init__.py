@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from infer_cli.context import Context, DeviceInfo
+from infer_cli.devices.cuda import presence
 from infer_cli.errors import DeviceError, suggest
 from infer_cli.notes import note
 
@@ -15,12 +16,13 @@ if TYPE_CHECKING:
 ENTRY_POINT = "infer_cli.devices"
 BUILT_IN = {
     "cpu": "infer_cli.devices.cpu:Cpu",
+    "cuda": "infer_cli.devices.cuda.device:Cuda",
     "ascend": "infer_cli.devices.providers:Ascend",
     "ort": "infer_cli.devices.providers:Provider",
     "service": "infer_cli.service.device:Service",
 }
 # Valid in a list of preferences, so that a script can name them and fall back.
-_WITHOUT_DRIVER = ("cuda", "opencl")
+_WITHOUT_DRIVER = ("opencl",)
 
 
 @cache
@@ -38,6 +40,7 @@ def candidates(wanted: Iterable[DeviceInfo]) -> Iterator[DeviceInfo]:
         if info.kind == "auto":
             if info.options or str(info).lower() != "auto":
                 raise DeviceError("auto takes no number or options", "invalid_config")
+            yield from [DeviceInfo("cuda")] * bool(presence.usable_cards())
             yield DeviceInfo("cpu")
         elif info.kind in (*BUILT_IN, *_WITHOUT_DRIVER) or info.kind in plugins():
             yield info

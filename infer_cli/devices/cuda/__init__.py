@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: nvJPEG, one resizing kernel, and PyTorch for the graph."""

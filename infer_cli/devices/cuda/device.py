@@ -1,0 +1,49 @@
+"""The device, which is unavailable before PyTorch is ever imported if a part is missing."""
+
+from pathlib import Path
+
+from infer_cli.context import DeviceInfo
+from infer_cli.devices import unavailable
+from infer_cli.devices.cuda import presence
+from infer_cli.devices.interface import Config, Description, Device, Executable, Refusal
+from infer_cli.errors import DeviceError, install_hint
+from infer_cli.graph import Graph
+
+
+class Cuda(Device):
+    def __init__(self, info: DeviceInfo) -> None:
+        if ":" in info.name or info.options:
+            raise DeviceError("cuda takes a card's number, and no options", "invalid_config")
+        if part := presence.missing():
+            raise unavailable(info, f"{part} is not installed", install_hint("cuda"))
+        if not (count := presence.card_count()):
+            remedy = "check nvidia-smi, and CUDA_VISIBLE_DEVICES"
+            raise unavailable(info, "NVIDIA's driver is missing or finds no card", remedy)
+        if info.device_id >= count:
+            raise unavailable(info, f"the last card is number {count - 1}", "use that")
+        import torch
+
+        from infer_cli.devices.cuda.program import Compiler
+
+        if not torch.cuda.is_available():
+            reason = f"the driver is too old for PyTorch's CUDA {torch.version.cuda}"
+            raise unavailable(info, reason, "upgrade NVIDIA's driver")
+        card = torch.cuda.get_device_properties(info.device_id)
+        self._compiler = Compiler(torch.device("cuda", info.device_id))
+        self.description = Description(
+            name="cuda",
+            vendor="NVIDIA",
+            type="gpu",
+            detail=f"{card.name}, {card.total_memory >> 30} GiB, PyTorch {torch.__version__}",
+            precisions=("fp16", "fp32"),
+            dynamic_shapes=True,
+        )
+
+    def count(self) -> int:
+        return presence.card_count()
+
+    def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
+        return self._compiler.refusals(graph)
+
+    def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
+        return self._compiler.prepare(graph, config)

@@ -1,0 +1,90 @@
+"""Reading from a JPEG's first segments whether the GPU can be trusted with it, in microseconds."""
+
+import re
+import struct
+from typing import NamedTuple
+
+_LONGEST_SIDE = 16384
+# Luma's sampling factors beside single chroma samples: 4:4:4, 4:2:2, 4:4:0 and 4:2:0.
+_SAMPLINGS = (0x11, 0x21, 0x12, 0x22)
+_XMP = b"http://ns.adobe.com/xap/1.0/\0"
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
+
+
+class Header(NamedTuple):
+    width: int
+    height: int
+    grey: bool
+    orientation: int
+    profile: bytes | None
+
+
+def read_header(data: bytes) -> Header | None:
+    """None unless it is a plain baseline JPEG with its end. The CPU's decoder knows the rest."""
+    if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
+        return None
+    at, frame, turn, xmp_turn, not_luma = 2, b"", 0, 0, False
+    profile: list[bytes] = []
+    try:
+        while data[at] == 0xFF:
+            marker, start = data[at + 1], at + 4
+            at += 2 + (data[at + 2] << 8 | data[at + 3])
+            if marker == 0xDB or marker == 0xC4:  # Tables are most segments.
+                continue
+            if marker == 0xDA:
+                return _header(frame, data[start], turn or xmp_turn, profile, not_luma)
+            if marker == 0xC0:
+                frame = data[start:at]
+            elif marker == 0xE1 and data.startswith(b"Exif\0\0", start):
+                turn = turn or _exif_orientation(data, start + 6, at)
+            elif marker == 0xE1 and data.startswith(_XMP, start):
+                found = _XMP_ORIENTATION.search(data, start, at)
+                xmp_turn = int(found[1]) if found else 0
+            elif marker == 0xE2 and data.startswith(b"ICC_PROFILE\0", start):
+                profile.append(data[start + 12 : at])
+            elif marker == 0xEE and data.startswith(b"Adobe", start) and data[start + 11] != 1:
+                not_luma = True
+            elif marker != 0xDD and not 0xE0 <= marker <= 0xFE:
+                return None
+    except (IndexError, struct.error):
+        pass
+    return None
+
+
+def _header(
+    frame: bytes, in_scan: int, turn: int, profile: list[bytes], not_luma: bool
+) -> Header | None:
+    bits, height, width, count = struct.unpack_from(">BHHB", frame)
+    if (
+        bits != 8
+        or in_scan != count
+        or not 0 < min(width, height) <= max(width, height) <= _LONGEST_SIDE
+    ):
+        return None
+    if count == 3:
+        plain = frame[7] in _SAMPLINGS and frame[10] == frame[13] == 0x11
+        if not plain or not_luma or frame[6::3] == b"RGB":
+            return None
+    elif count != 1 or frame[7] != 0x11:
+        return None
+    # A profile comes in numbered pieces, each of which says how many there are.
+    whole = profile and profile[0][1] == len(profile)
+    joined = b"".join(piece[2:] for piece in sorted(profile)) if whole else None
+    return Header(width, height, count == 1, turn if 1 <= turn <= 8 else 1, joined)
+
+
+def _exif_orientation(data: bytes, start: int, end: int) -> int:
+    """0 if it has none. What is unusual raises struct.error, and is left to the CPU."""
+    order = {b"II": "<", b"MM": ">"}.get(data[start : start + 2], "?unknown")
+    table = start + struct.unpack_from(f"{order}I", data, start + 4)[0]
+    last = table + 2 + 12 * struct.unpack_from(f"{order}H", data, table)[0]
+    if last > end:
+        raise struct.error
+    tag, at = struct.pack(f"{order}H", 274), table + 1
+    while (at := data.find(tag, at + 1, last)) >= 0:
+        if (at - table) % 12 == 2:
+            kind, count, value = struct.unpack_from(f"{order}HIH", data, at + 2)
+            if (kind, count) != (3, 1):
+                raise struct.error
+            return int(value) or 1
+    return 0

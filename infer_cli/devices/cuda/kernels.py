@@ -1,0 +1,61 @@
+"""Compiling a kernel with NVRTC, once for each kind of card, and launching it."""
+
+import ctypes
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from infer_cli import cache
+from infer_cli.errors import DeviceError
+
+_driver: Any = import_module("cuda.bindings.driver")
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    if status := outcome[0]:
+        kind = "out_of_memory" if "OUT_OF_MEMORY" in status.name else "failed"
+        raise DeviceError(f"CUDA failed: {status.name}", kind)
+    return outcome[-1]
+
+
+def make_current(device: torch.device) -> None:
+    """For this thread. PyTorch does it only when it needs to, and nvJPEG and we rely on it."""
+    torch.cuda.set_device(device)
+    if not int(_checked(_driver.cuCtxGetCurrent())):
+        card = _checked(_driver.cuDeviceGet(device.index))
+        _checked(_driver.cuCtxSetCurrent(_checked(_driver.cuDevicePrimaryCtxRetain(card))))
+
+
+class Kernel:
+    def __init__(self, source: str, name: str, device: torch.device) -> None:
+        target = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        key = cache.key(source, target, str(torch.version.cuda))
+        binary = bytes.fromhex(cache.memo(key, lambda: _compiled(source, target).hex()))
+        self._module = _checked(_driver.cuModuleLoadData(binary))
+        self._function = _checked(_driver.cuModuleGetFunction(self._module, name.encode()))
+
+    def launch(self, grid: tuple[int, int], threads: int, *arguments: torch.Tensor | int) -> None:
+        """On PyTorch's current stream."""
+        values = tuple(x if isinstance(x, int) else x.data_ptr() for x in arguments)
+        types = tuple(ctypes.c_int if isinstance(x, int) else ctypes.c_void_p for x in arguments)
+        stream = torch.cuda.current_stream().cuda_stream
+        _checked(
+            _driver.cuLaunchKernel(
+                self._function, *grid, 1, threads, 1, 1, 0, stream, (values, types), 0
+            )
+        )
+
+
+def _compiled(source: str, target: str) -> bytes:
+    nvrtc: Any = import_module("cuda.bindings.nvrtc")
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    if nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={target}".encode()])[0]:
+        nvrtc.nvrtcGetProgramLog(
+            program, log := b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
+        )
+        raise DeviceError(f"a kernel does not compile for {target}: {log.decode(errors='replace')}")
+    binary: bytes = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
+    _checked(nvrtc.nvrtcGetCUBIN(program, binary))
+    nvrtc.nvrtcDestroyProgram(program)
+    return binary

@@ -1,0 +1,65 @@
+"""nvJPEG's batched decoder, called directly: a batch is one call, made without Python's lock."""
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from ctypes import c_char_p, c_void_p
+from functools import cache
+
+import numpy as np
+
+from infer_cli.devices.cuda import presence
+from infer_cli.errors import DeviceError
+from infer_cli.preprocess.checks import Array
+
+CUDA, HARDWARE = 2, 3
+"""Its backends: Huffman decoding in kernels, and the JPEG engines of the larger cards."""
+
+_INTERLEAVED_RGB = 5
+_SMOOTH_CHROMA = 1 << 5  # As libjpeg does it.
+_ALLOCATOR_FAILURE = 5
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(presence.nvjpeg_library())
+
+
+class Decoder:
+    """For one thread at a time, on the card that is current."""
+
+    def __init__(self, backend: int) -> None:
+        library, self._handle, self._state = _library(), c_void_p(), c_void_p()
+        status = library.nvjpegCreateEx(
+            backend, None, None, _SMOOTH_CHROMA, ctypes.byref(self._handle)
+        )
+        if not status:
+            weakref.finalize(self, _destroy, self._handle, self._state).atexit = False
+            status = library.nvjpegJpegStateCreate(self._handle, ctypes.byref(self._state))
+        if status:
+            kind = "out_of_memory" if status == _ALLOCATOR_FAILURE else "unavailable"
+            raise DeviceError(f"nvJPEG cannot start: status {status}", kind)
+        self._count = 0
+
+    def decode(self, files: Sequence[bytes], addresses: Array, pitches: Array, stream: int) -> bool:
+        """Queue the files for decoding to RGB. False means that it turns down one of them."""
+        library, count = _library(), len(files)
+        images = np.zeros((count, 8), np.uint64)  # Four planes' addresses, and their pitches.
+        images[:, 0], images[:, 4] = addresses, pitches
+        lengths = np.fromiter(map(len, files), np.uint64, count)
+        both, status = (self._handle, self._state), 0
+        if count != self._count:
+            status = library.nvjpegDecodeBatchedInitialize(*both, count, 1, _INTERLEAVED_RGB)
+        pointers = (c_char_p * count)(*files)
+        where = map(c_void_p, (lengths.ctypes.data, images.ctypes.data, stream))
+        status = status or library.nvjpegDecodeBatched(*both, pointers, *where)
+        self._count = 0 if status else count
+        if status == _ALLOCATOR_FAILURE:
+            raise DeviceError("the GPU is out of memory", "out_of_memory")
+        return not status
+
+
+def _destroy(handle: c_void_p, state: c_void_p) -> None:
+    if state:
+        _library().nvjpegJpegStateDestroy(state)
+    _library().nvjpegDestroy(handle)

@@ -1,0 +1,279 @@
+"""From files to their best classes on the card: which way each file goes, and in what batches."""
+
+import gc
+import math
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from infer_cli import cache
+from infer_cli.batch import ranking, reading
+from infer_cli.batch.finding import Source
+from infer_cli.batch.rankers import Lap, Outcome, Ranker
+from infer_cli.classifier.recipes import is_uniform
+from infer_cli.classifier.task import Task
+from infer_cli.devices.cuda.jpeg_header import read_header
+from infer_cli.devices.cuda.program import Program, typed_errors
+from infer_cli.devices.cuda.replay import Replay, input_type
+from infer_cli.devices.cuda.resizing import Jpeg, Resizing
+from infer_cli.errors import DeviceError, ImageError
+from infer_cli.notes import note
+from infer_cli.preprocess.checks import Array
+
+_USUAL_BATCH, _USUAL_VALUES = 256, 3 * 224 * 224
+_WORKERS = 4
+_PIXEL_BYTES_PER_IMAGE = 2 << 20  # On average. Larger pictures are decoded in several goes.
+_LARGEST_FILE = 32 << 20
+
+
+def ranker_for(
+    program: Program, task: Task, batch_size: int | None, checked: bool
+) -> Ranker | None:
+    """None for a recipe that gives each picture a size of its own."""
+    if not task.image.fixed_size and not is_uniform(task.recipe):
+        return None
+    fitting = 2 ** int(
+        math.log2(max(1, _USUAL_BATCH * _USUAL_VALUES / math.prod(task.sample_shape)))
+    )
+    with typed_errors():
+        return Pipeline(program, task, batch_size or min(_USUAL_BATCH, fitting), checked)
+
+
+def new_lane(device: torch.device, tools: Any) -> Any:
+    from infer_cli.devices.cuda.lane import Lane
+
+    return Lane(device, tools)
+
+
+def new_tools(plan: Resizing, dtype: torch.dtype, device: torch.device) -> Any:
+    from infer_cli.devices.cuda.lane import Tools
+
+    return Tools(plan, dtype, device)
+
+
+class Pipeline(Ranker):
+    def __init__(self, program: Program, task: Task, size: int, checked: bool) -> None:
+        self._program, self._task = program, task
+        self._step = task.image.batch or 1
+        self._lock = threading.Lock()
+        self._replay: Replay | None = None
+        self._lanes: queue.LifoQueue[Any] = queue.LifoQueue()
+        self._cpus = ThreadPoolExecutor(program.config.threads, "infer-cli-decode")
+        self._plan = Resizing.of(task)
+        self._tools = self._plan and new_tools(
+            self._plan, input_type(program, task), program.device
+        )
+        self._size = -(-size // self._step) * self._step
+        if self._size > self._step and not checked and not self._with_room(self._stacking_agrees):
+            note("the model does not give the same answers in a batch, so it runs without")
+            self._size, self._replay = self._step, None
+        self.batch_size, self.workers = self._with_room(lambda replay: replay.size), _WORKERS
+
+    def rank(
+        self,
+        batch: Sequence[Source],
+        contents: Sequence[bytes | None],
+        top_k: int,
+        lap: Lap | None = None,
+    ) -> list[Outcome]:
+        files = [data or self._read(source, data) for source, data in zip(batch, contents)]
+        if lap:
+            lap("read")
+        outcomes: list[Outcome] = []
+
+        def more(replay: Replay) -> list[Outcome]:
+            part = slice(len(outcomes), len(outcomes) + replay.size)
+            return self._rank(replay, batch[part], files[part], top_k, lap)
+
+        while len(outcomes) < len(batch):
+            outcomes += self._with_room(more)
+        return outcomes
+
+    def _read(self, source: Source, data: bytes | None) -> bytes | ImageError | None:
+        """None leaves a very large file for the CPU's decoder to read as it goes."""
+        if data is None and (stamp := reading.stamp_of(source.path)) and stamp[0] > _LARGEST_FILE:
+            return None
+        try:
+            return reading.whole(source, data, self._task.recipe.decode.max_bytes)
+        except ImageError as error:
+            return error
+
+    def _with_room(self, work: Callable[[Replay], Any]) -> Any:
+        """Do it, with half the batch each time that memory runs out."""
+        while True:
+            size = self._size
+            try:
+                with typed_errors():
+                    return work(self._captured())
+            except DeviceError as error:
+                if error.kind != "out_of_memory":
+                    raise
+            with self._lock:
+                if self._size == size:  # Another worker may have halved it already.
+                    if size == self._step:
+                        hint = "stop other programs on the card, or use --device cpu"
+                        raise DeviceError(
+                            f"the GPU is out of memory, even for batches of {size}",
+                            "out_of_memory",
+                            hint=hint,
+                        )
+                    self._size, self._replay = max(1, size // 2 // self._step) * self._step, None
+                    note(f"the GPU is out of memory, so batches go from {size} to {self._size}")
+            gc.collect()
+            with self._program.launching():
+                torch.cuda.empty_cache()
+
+    def _captured(self) -> Replay:
+        with self._lock:
+            if not self._replay:
+                (replay := Replay(self._program, self._task, self._size)).capture()
+                self._replay = replay
+            return self._replay
+
+    def _stacking_agrees(self, replay: Replay) -> bool:
+        """Whether noise gets the same answers in a full batch as in the model's own."""
+
+        def agrees() -> bool:
+            samples = self._task.noise(2 * self._step)
+            with self._lane() as lane, self._program.launching():
+                batch = replay.blank()
+                self._put(batch, dict(zip(range(-len(samples), 0), samples)))
+                together = replay.run(batch)[-self._step :].double()
+                alone = Replay(self._program, self._task, self._step)
+                expected = alone.evaluate(batch[-self._step :]).double()
+                lane.wait()
+                if self._task.output.meaning == "indices":  # Noise has no clear class.
+                    return together.shape == expected.shape
+                limit = 0.02 * float(expected.nan_to_num().abs().max())
+                return torch.allclose(together, expected, 0, limit, equal_nan=True)
+
+        origin, precision = self._task.graph._origin, self._program.config.precision
+        if origin.secret:
+            return agrees()
+        key = cache.key(origin.digest, precision, torch.__version__, str(self._task.sample_shape))
+        return bool(cache.memo(key, agrees))
+
+    @contextmanager
+    def _lane(self) -> Iterator[Any]:
+        try:
+            lane = self._lanes.get_nowait()
+        except queue.Empty:
+            lane = new_lane(self._program.device, self._tools)
+        try:
+            with lane.current(), torch.inference_mode():
+                yield lane
+        finally:
+            with suppress(RuntimeError):  # The error that matters is already on its way.
+                lane.wait()
+            self._lanes.put(lane)
+
+    def _rank(
+        self,
+        replay: Replay,
+        sources: Sequence[Source],
+        files: Sequence[bytes | ImageError | None],
+        top_k: int,
+        lap: Lap | None,
+    ) -> list[Outcome]:
+        with self._lane() as lane:
+
+            def done(stage: str) -> None:
+                if lap:
+                    lane.wait()
+                    lap(stage)
+
+            batch, errors = self._filled(lane, replay, sources, files, done)
+            rows = replay.run(batch)[: len(sources)]
+            done("model")
+            best = _best(rows, self._task, top_k).cpu().numpy()
+        rankings = ranking.from_best(self._task, best)
+        return [errors.get(slot) or top for slot, top in enumerate(rankings)]
+
+    def _filled(
+        self,
+        lane: Any,
+        replay: Replay,
+        sources: Sequence[Source],
+        files: Sequence[bytes | ImageError | None],
+        done: Lap,
+    ) -> tuple[Tensor, dict[int, ImageError]]:
+        errors: dict[int, ImageError] = {}
+        on_cpu: dict[int, Future[Array | ImageError]] = {}
+
+        def leave_to_cpu(slot: int) -> None:
+            if isinstance(data := files[slot], ImageError):
+                errors[slot] = data
+            else:
+                on_cpu[slot] = self._cpus.submit(reading.tensor, self._task, sources[slot], data)
+
+        plan, most_bytes = self._plan, self._task.recipe.decode.max_bytes
+        groups: list[list[Jpeg]] = [[]]
+        room = whole_room = _PIXEL_BYTES_PER_IMAGE * replay.size
+        for slot, data in enumerate(files):
+            header = plan and type(data) is bytes and len(data) <= most_bytes and read_header(data)
+            if (
+                not (plan and header and (geometry := plan.geometry(header)))
+                or geometry[0] > whole_room * 4
+            ):
+                leave_to_cpu(slot)
+                continue
+            if (room := room - geometry[0]) < 0:
+                groups.append([])
+                room = whole_room - geometry[0]
+            assert type(data) is bytes
+            groups[-1].append(Jpeg(slot, data, header, geometry))
+        done("headers")
+        batch = replay.blank()
+        for group in filter(None, groups):
+            for slot in lane.fill(batch, group, done):
+                leave_to_cpu(slot)
+        if on_cpu:
+            outcomes = {slot: future.result() for slot, future in on_cpu.items()}
+            errors |= {slot: x for slot, x in outcomes.items() if isinstance(x, ImageError)}
+            self._put(batch, {slot: x for slot, x in outcomes.items() if isinstance(x, np.ndarray)})
+            done("decode on the CPU")
+        return batch, errors
+
+    def _put(self, batch: Tensor, samples: dict[int, Array]) -> None:
+        if samples:
+            stack = (
+                torch.from_numpy(np.stack(list(samples.values()))).to(batch.device).to(batch.dtype)
+            )
+            batch[list(samples)] = (
+                stack if self._task.image.channels_last else stack.permute(0, 2, 3, 1)
+            )
+
+    def model_call(self, samples: Sequence[Array]) -> Callable[[], object]:
+        replay = self._captured()
+        with self._lane():
+            batch = replay.blank()
+            self._put(batch, {n: samples[n % len(samples)] for n in range(replay.size)})
+
+        def call() -> None:
+            with self._lane():
+                replay.run(batch)
+
+        return call
+
+    def close(self) -> None:
+        self._cpus.shutdown(wait=False, cancel_futures=True)
+        self._replay, self._lanes = None, queue.LifoQueue()
+
+
+def _best(rows: Tensor, task: Task, top_k: int) -> Tensor:
+    """All that goes back to the host, as `ranking.from_best` takes it."""
+    values = rows.double()
+    if task.output.meaning == "indices":
+        return values[:, :top_k]
+    if top_k == 1:
+        scores, best = values.max(1, keepdim=True)
+    else:
+        scores, best = (x[:, :top_k] for x in values.sort(dim=1, descending=True, stable=True))
+    return torch.cat([best.double(), scores, values.amax(1, True), values.logsumexp(1, True)], 1)
