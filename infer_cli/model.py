@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from infer_cli.context import Context
 from infer_cli.devices.choosing import Chosen, choose
-from infer_cli.devices.interface import Executable
+from infer_cli.devices.interface import Executable, blaming
 from infer_cli.errors import DeviceError, Error
 from infer_cli.graph import Graph, TensorInfo, shape_text
 
@@ -46,7 +46,9 @@ class Model:
             got = ", ".join(inputs) if isinstance(inputs, Mapping) else f"{len(inputs)} array(s)"
             takes = "; ".join(map(str, self.inputs))
             raise DeviceError(f"the model takes {takes}, but got {got}", "invalid_input")
-        outputs = executable.run({i.name: _fitted(given[i.name], i) for i in self.inputs})
+        fitted = {info.name: _fitted(given[info.name], info) for info in self.inputs}
+        with blaming(self.device):
+            outputs = executable.run(fitted)
         if missing := [info.name for info in self.outputs if info.name not in outputs]:
             raise DeviceError(f"{self.device} gave no {', '.join(missing)}")
         return [outputs[info.name] for info in self.outputs]

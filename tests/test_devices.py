@@ -97,6 +97,24 @@ def test_a_named_device_never_falls_back_but_a_list_does(tmp_path):
     assert "red" in done.stdout
 
 
+@pytest.mark.parametrize(
+    "fault, complaint",
+    [
+        ("def status(self): return 'offline'", "it is offline"),
+        ("def prepare(self, graph, config, export_to): raise KeyError(7)", "raised KeyError"),
+        ("def __init__(self, info): raise SystemExit(7)", "SystemExit"),
+    ],
+)
+def test_a_faulty_driver_is_an_error_or_is_passed_over(tmp_path, fault, complaint):
+    source = f"from example_driver import Example\nclass Driver(Example):\n  {fault}"
+    command, env = (
+        ["classify", PHOTOS / "cat.jpg", "-m", "resnet18"],
+        plugin(tmp_path, "bad", source),
+    )
+    assert complaint in cli(*command, "--device", "bad", env=env, code=2).stderr
+    assert "running on cpu" in cli(*command, "--device", "bad,cpu", env=env).stderr
+
+
 def test_auto_says_which_device_when_it_is_asked_for():
     save_color("a.png")
     assert cli("classify", "a.png", "--device", "auto").stderr == "note: running on cpu\n"

@@ -300,6 +300,11 @@ def test_a_missed_goal_is_not_written(here, photos):
     assert not (here / "fast.onnx").exists()
 
 
+def test_nan_agrees_with_nothing(tmp_path, photos):
+    model = small_net(tmp_path / "m.onnx", tail="z = Sub(logits, logits) y = Div(z, z)")
+    assert optimized(model, photos, guarded=False, most=12).summary["agreement"] == 0
+
+
 def test_what_cannot_be_optimized_is_refused(here, photos):
     small_net("m.onnx")
     for number in range(5):

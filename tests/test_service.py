@@ -196,6 +196,17 @@ def test_it_hosts_a_plugin_and_says_so(serve):
     assert (settings["device"], settings["precision"], results()[0][1]) == ("example", "fp16", 967)
 
 
+def test_a_list_of_devices_can_be_hosted(serve):
+    service = serve("--device", "example,cpu")
+    assert "0 failed" in cli("devices", "check", service.device, "--only", "operator/").stdout
+
+
+def test_files_that_only_the_client_can_open(serve):
+    save_color("a.png")
+    (record,) = records("a.png", "--labels", "/dev/stdin", *serve().option, stdin=b"x\ny\nz\n")
+    assert record["label"] == "x"
+
+
 def test_without_a_service_a_list_goes_on(tmp_path):
     save_color("a.png")
     assert "infer-cli serve" in cli("classify", "a.png", "--device", "service", code=2).stderr
@@ -265,6 +276,8 @@ def test_the_memory_cap_holds(serve):
     with ThreadPoolExecutor(5) as pool:  # Those that were dropped are prepared again.
         sums = pool.map(lambda n: models[n % 5].predict([[1.0]])[0][-1], range(20))
         assert list(sums) == [1, 2, 3, 4, 5] * 4
+    huge = ["--batch-size", "2000", *service.option]
+    assert "--batch-size" in cli("classify", PHOTOS, *huge, code=2).stderr
     status = service.status()
     assert (status["models"], status["memory"] <= 40e6) == (2, True)
     assert (

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from infer_cli.batch.classifier import Asked
+from infer_cli.batch.classifier import Asked, Plan
 from infer_cli.batch.engine import LocalEngine
 from infer_cli.batch.finding import STDIN, Source, Sources
 from infer_cli.batch.loop import Done, Loop
 from infer_cli.batch.screening import screened
 from infer_cli.classifier.choices import Choices
 from infer_cli.classifier.task import Task
-from infer_cli.context import Context
+from infer_cli.context import Context, DeviceInfo
 from infer_cli.errors import Error, ModelError, install_hint
 from infer_cli.loading import load
 
@@ -40,6 +40,32 @@ class _Orders(NamedTuple):
     folder: str
     attempts: Any
     """A handle to the `_Attempts` actor."""
+
+
+class Shares(NamedTuple):
+    """How many actors there are, and what each gets."""
+
+    actors: int
+    device: str
+    cpus: int
+    gpus: int
+    chunk: int
+
+    @property
+    def window(self) -> int:
+        """The most inputs that are under way at once."""
+        return self.chunk * _CHUNKS_AHEAD_PER_ACTOR * self.actors
+
+
+def share_out(plan: Plan, threads: int | None, cpus: int, gpus: int) -> Shares:
+    if DeviceInfo(plan.device).kind != "cuda":
+        return Shares(max(1, cpus // (threads or 1)), plan.device, threads or 1, 0, _CHUNK)
+    if not gpus:
+        raise Error("the Ray cluster has no GPU", hint="use --device cpu")
+    # Ray shows each actor only its own card. A chunk has to keep all of its workers busy.
+    each = threads or max(1, cpus // gpus)
+    actors = max(1, min(gpus, cpus // each))
+    return Shares(actors, "cuda", each, 1, 4 * plan.workers * plan.batch_size)
 
 
 class Cluster:
@@ -73,26 +99,26 @@ class Cluster:
         data.execution_options.preserve_order = True
         data.enable_progress_bars = data.print_on_execution_start = False
         self._cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
+        self._gpus = int(ray.cluster_resources().get("GPU", 0))
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._ray.shutdown()
         sys.stdout = self._stdout
 
-    @property
-    def window(self) -> int:
-        """The most inputs that are under way at once."""
-        return _CHUNK * _CHUNKS_AHEAD_PER_ACTOR * self._cpus
+    def share_out(self, plan: Plan, threads: int | None) -> Shares:
+        return share_out(plan, threads, self._cpus, self._gpus)
 
     def run(
         self, task: Task, loop: Loop, context: Context, key: bytes | None, sources: Sources
     ) -> Generator[Done, None, None]:
-        """Do what `loop` would, with the context's threads, or else one, for each actor."""
-        threads, everything = context.threads or 1, [source for source in sources if source]
+        """Do what `loop` would."""
+        shares, everything = self.share_out(loop.plan, context.threads), [*filter(None, sources)]
+        size = shares.chunk
         loop.engine.close()
         if any(source.path == STDIN for source in everything):
             raise Error("--ray cannot read an image from stdin")
-        if not (chunks := [everything[n : n + _CHUNK] for n in range(0, len(everything), _CHUNK)]):
+        if not (chunks := [everything[n : n + size] for n in range(0, len(everything), size)]):
             return
         name = task.graph._origin.name
         orders = _Orders(
@@ -100,13 +126,13 @@ class Cluster:
             key,
             task.graph._origin.digest,
             {part: getattr(task, part) for part in ("recipe", "output", "labels", "scores")},
-            context._on(loop.plan.device, loop.plan.precision, threads),
+            context._on(shares.device, loop.plan.precision, shares.cpus),
             loop.asked,
             os.getcwd(),
             self._ray.remote(num_cpus=0)(_Attempts).remote(),
         )
         items = [{"number": n, "sources": pickle.dumps(chunk)} for n, chunk in enumerate(chunks)]
-        actors = min(len(chunks), max(1, self._cpus // threads))
+        actors = min(len(chunks), shares.actors)
         dataset = self._ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
             _Actor,
             fn_constructor_args=(orders,),
@@ -114,7 +140,8 @@ class Cluster:
             compute=self._ray.data.ActorPoolStrategy(
                 min_size=1, max_size=actors, initial_size=actors
             ),
-            num_cpus=min(threads, self._cpus),
+            num_cpus=min(shares.cpus, self._cpus),
+            num_gpus=shares.gpus,
         )
         try:
             for block in dataset.iter_batches(batch_size=None):

@@ -53,7 +53,7 @@ class Job:
                 from infer_cli.batch.cluster import Cluster
 
                 cluster = held.enter_context(Cluster(self.ray))
-                window = cluster.window
+                window = cluster.share_out(loop.plan, context.threads).window
                 batches = cluster.run(self.classifier.task(), loop, context, self.key, sources)
             sorter = self.sorter() if self.sorter else None
             if output:

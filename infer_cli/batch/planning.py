@@ -58,4 +58,5 @@ def batches_agree(task: Task, model: Model, size: int) -> bool:
     if together.shape[1:] != alone.shape[1:]:
         return False
     expected = alone[0].astype(np.float64)
-    return np.allclose(together[-1], expected, 0, 0.01 * np.abs(expected).max(), equal_nan=True)
+    peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(together[-1], expected, 0, 0.01 * peak, equal_nan=True)

@@ -73,7 +73,11 @@ def bench(paths: tuple[str, ...], **given: Any) -> None:
     settings = list(
         itertools.product(given["device"] or [None], given["threads"], given["batch_size"])
     )
-    contexts = [options.context_from(given | {"device": d, "threads": t}) for d, t, _ in settings]
+    own = {settings[0][0]: given["device_option"]}
+    contexts = [
+        options.context_from(given | {"device": d, "threads": t, "device_option": own.get(d)})
+        for d, t, _ in settings
+    ]
     runs, failures = [], list[DeviceError]()
     with tempfile.TemporaryDirectory() as folder, Stages() as stages:
         sources = Finder(paths).start() if paths else samples.made_up(Path(folder))

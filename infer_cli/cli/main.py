@@ -46,6 +46,10 @@ def cli() -> None:
     Start with: infer-cli classify photo.jpg
     """
     console.show_notes()
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise Error("the working folder has been deleted", hint="change to another") from None
 
 
 class Stopped(BaseException):

@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any)
     threads = given["threads"] or usable_cpus()
     goal = given["agreement"] or (None if no_guard else DEFAULT_GOAL)
     optimizer = Optimizer(task, threads)
-    with Stages() as stages:
+    with Stages() as stages, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         images = Images(task, sources, given["max_images"], threads, stages.begin, stages.failure)
         model, summary = optimizer.run(images, goal, not no_guard, stages.begin)
     summary["output"] = None if summary["missed"] else str(output)

@@ -55,7 +55,8 @@ def serve(path: str | None, max_memory: int, drain: float, **given: Any) -> None
     stop, stopper = os.pipe()
 
     def on_signal(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        for each in (signal.SIGINT, signal.SIGTERM):  # A second one ends the process at once.
+            signal.signal(each, signal.SIG_DFL)
         os.write(stopper, b".")
 
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -61,7 +61,7 @@ def open_device(info: DeviceInfo) -> "Device":
             raise TypeError("its description is not a Description")
     except DeviceError:
         raise
-    except Exception as error:  # One broken driver must not take the others with it.
+    except (Exception, SystemExit) as error:  # One broken driver must not take the others with it.
         reason = f"its driver failed to load: {type(error).__name__}: {error}"
         remedy = "reinstall the package that brought it"
         if info.kind in BUILT_IN and isinstance(error, ImportError | AttributeError):

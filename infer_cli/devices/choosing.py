@@ -9,7 +9,7 @@ from infer_cli import cache, devices
 from infer_cli.context import Context, DeviceInfo
 from infer_cli.cpus import usable_cpus
 from infer_cli.devices.fixed_shapes import PerShape, is_dynamic
-from infer_cli.devices.interface import Config, Device, Executable, refused
+from infer_cli.devices.interface import Config, Device, Executable, blaming, refused
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.graph import Graph
 from infer_cli.notes import note
@@ -31,14 +31,22 @@ def choose(graph: Graph, context: Context, streams: int, profile: bool = False) 
     failures: list[DeviceError] = []
     for info in list(devices.candidates(context.devices)):
         try:
-            device = devices.open_device(info)
-            chosen = prepare(device, info, graph, configure(device, context, streams, profile))
+            with blaming(str(info)):
+                device = devices.open_device(info)
+                if info.kind not in devices.BUILT_IN:  # Ours raise when they are not there.
+                    require_online(device, info)
+                chosen = prepare(device, info, graph, configure(device, context, streams, profile))
         except DeviceError as error:
             failures.append(error)
             continue
         devices.announce(context, chosen.device, chosen.runs_on, failures)
         return chosen
     raise DeviceError("; ".join(map(str, failures)), failures[-1].kind, hint=failures[-1].hint)
+
+
+def require_online(device: Device, info: DeviceInfo) -> None:
+    if device.status() == "offline":
+        raise devices.unavailable(info, "it is offline", "check its connection and its driver")
 
 
 def configure(device: Device, context: Context, streams: int = 1, profile: bool = False) -> Config:
@@ -77,7 +85,7 @@ def _cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> E
     """Reload the device's prepared form from the cache, or prepare it and put it there."""
     worthwhile = graph._summary["weight_bytes"] >= _WORTH_CACHING and not graph._origin.secret
     if not (device.description.model_cache and worthwhile):
-        return device.prepare(graph, config)
+        return device.prepare(graph, config, None)
     settings = repr([sorted(info.options.items()), config.precision, config.performance_mode])
     key = cache.key(graph._origin.digest, str(info).lower(), settings, device.cache_key(config))
     prepared: list[Executable] = []
@@ -93,4 +101,4 @@ def _cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> E
             return prepared[-1]
         if folder:
             return device.reload(folder, graph, config)
-    return device.prepare(graph, config)
+    return device.prepare(graph, config, None)

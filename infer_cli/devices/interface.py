@@ -1,7 +1,8 @@
 """What a device provides. Whole graphs go in and arrays come out, so it can be another process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from infer_cli.context import DeviceInfo
-from infer_cli.errors import DeviceError
+from infer_cli.devices import BUILT_IN
+from infer_cli.errors import DeviceError, Error
 from infer_cli.graph import Graph
 
 Tensors = Mapping[str, NDArray[Any]]
@@ -124,6 +126,24 @@ class Device(ABC):
     def reload(self, folder: Path, graph: Graph, config: Config) -> Executable:
         """Open what `prepare` exported, or raise a `DeviceError` of the kind `invalid_cache`."""
         raise DeviceError(f"{self.description.name} has no model cache", "invalid_cache")
+
+
+class DriverBug(DeviceError):
+    """A plugin raised something that is not one of our errors."""
+
+
+@contextmanager
+def blaming(device: str) -> Iterator[None]:
+    """Our own bugs keep their tracebacks. A plugin's are the device's failure."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        if DeviceInfo(device).kind in BUILT_IN:
+            raise
+        message = f"{device} raised {type(error).__name__}, which is not a typed error: {error}"
+        raise DriverBug(message, hint="tell the driver's makers") from error
 
 
 def refused(

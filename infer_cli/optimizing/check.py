@@ -42,9 +42,9 @@ def check(
         rows = task.output.rows([value] * (task.output.position + 1), size)
         if task.output.meaning == "indices":
             return rows[:, 0]
-        if rows.shape[1] == 1:
-            return np.asarray(rows[:, 0] > (0.5 if task.output.meaning == "probabilities" else 0))
-        return np.asarray(rows.argmax(1))
+        middle = 0.5 if task.output.meaning == "probabilities" else 0
+        best = rows[:, 0] > middle if rows.shape[1] == 1 else rows.argmax(1)
+        return np.where(np.isfinite(rows.max(1)), best, np.nan)  # Which agrees with nothing.
 
     with ThreadPoolExecutor(threads) as pool:
 

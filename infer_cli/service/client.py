@@ -36,7 +36,7 @@ class Client:
             raise unavailable(info, f"no service is listening at {self._path}", start) from None
         except (OSError, Broken) as error:
             reason = f"cannot use the service at {self._path}: {error}"
-            raise unavailable(info, reason, start) from error
+            raise unavailable(info, reason, "stop it, and start it again") from error
         self._open.append(channel)
         self._idle = [channel]
 

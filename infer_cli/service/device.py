@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from infer_cli.context import DeviceInfo
+from infer_cli.cpus import usable_cpus
 from infer_cli.devices.interface import (
     Config,
     Description,
@@ -18,6 +19,7 @@ from infer_cli.devices.interface import (
 )
 from infer_cli.errors import DeviceError
 from infer_cli.graph import Graph
+from infer_cli.notes import note
 from infer_cli.service import tensors
 from infer_cli.service.client import Client
 from infer_cli.service.wire import Block, Message
@@ -48,6 +50,8 @@ class Service(Device):
         return [Refusal(*refusal) for refusal in json.loads(listed)]
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
+        if config.threads not in (usable_cpus(), self._client.hello["threads"]):
+            note("the service has its own threads, so --threads reaches only the decoding")
         reply, _ = self._about("prepare", graph, config)
         return _Prepared(self._client, reply, config.priority)
 

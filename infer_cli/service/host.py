@@ -2,16 +2,19 @@
 
 import itertools
 import json
+import math
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from infer_cli import devices
+from infer_cli.batch import planning
 from infer_cli.batch.classifier import Asked
 from infer_cli.batch.engine import LocalEngine, check_asked, streams_for
 from infer_cli.batch.finding import Source
 from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
 from infer_cli.context import Context
 from infer_cli.cpus import usable_cpus
 from infer_cli.devices import choosing
@@ -29,6 +32,8 @@ from infer_cli.service.wire import Block, Message
 Reply = tuple[Message, list[Block]]
 
 _WORKING_BYTES = 4 << 20
+_FEATURES_PER_VALUE = 32  # At the peak, for each value of the input, in a typical network.
+_COPIES_OF_A_BATCH = 2
 
 
 @dataclass
@@ -59,7 +64,7 @@ class Host:
             try:
                 device = devices.open_device(info)
                 choosing.configure(device, context)
-                device.status()
+                choosing.require_online(device, info)
                 usable.append((info, device))
             except DeviceError as error:
                 failures.append(error)
@@ -100,7 +105,7 @@ class Host:
 
     def _status(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         sizes = self._pool.sizes()
-        status = "busy" if self._turns.busy else "available"
+        status = "busy" if self._turns.busy else self._devices[0].status()
         return {
             "status": status,
             "models": len(sizes),
@@ -133,12 +138,18 @@ class Host:
         few = 1 if streams_for(task, self._threads, asked.batch_size, few) < self._threads else None
         order = Order(
             (opened.identity, context, asked.batch_size, few),
-            _size(task.graph),
+            _size(task.graph) + self._batch_bytes(task, asked, few),
             lambda: LocalEngine(task, context, asked, few),
         )
         with self._pool.use(order) as engine:
             self._repeat_notes(order)
             return {"handle": session.keep(order), "plan": engine.plan}, []
+
+    def _batch_bytes(self, task: Task, asked: Asked, few: int | None) -> int:
+        values = planning.batch_size(task, asked.batch_size) * math.prod(task.sample_shape)
+        if self.description.type != "cpu":  # The feature maps are in the device's memory.
+            return 4 * _COPIES_OF_A_BATCH * values
+        return 4 * _FEATURES_PER_VALUE * values * (1 if few else self._threads)
 
     def _classify(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         order: Order[LocalEngine] = session.handles[request["handle"]]
@@ -165,7 +176,9 @@ class Host:
             return {"send": True}, []
         config = Config(**request["config"])
         # With a list of devices, a graph is refused only if it is refused by all.
-        each = [device.refusals(graph, config) for device in self._devices]
+        usual = config.precision == self.description.precisions[0]
+        able = [d for d in self._devices if usual or config.precision in d.description.precisions]
+        each = [device.refusals(graph, config) for device in able or self._devices]
         return {}, [json.dumps(each[0] if all(each) else []).encode()]
 
     def _prepare(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:

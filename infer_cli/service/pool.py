@@ -85,7 +85,7 @@ class Pool:
                 f"the model needs about {order.size / 1e6:,.0f} MB, "
                 f"and the service may use {self.cap / 1e6:,.0f} MB",
                 "out_of_memory",
-                hint="start it with a larger --max-memory",
+                hint="start it with a larger --max-memory, or use a smaller --batch-size",
             )
         with self._changed:
             # Busy models have to fall idle some time, or whoever needs their room would starve.

@@ -32,6 +32,13 @@ def served(
 ) -> Classifier:
     """Use the service that comes first in `context`. `here` loads the model in this process."""
     list(devices.candidates(context.devices))
+    named = (
+        os.path.abspath(name)
+        for name in (model, choices.recipe, choices.labels)
+        if isinstance(name, str | os.PathLike)
+    )
+    if any(name.startswith(("/dev/fd/", "/dev/std", "/proc/")) for name in named):
+        return here()  # Only this process can open those. The service then gets tensors.
     try:
         return _Served(Client(context.devices[0]), model, key, choices, here)
     except DeviceError:
@@ -73,7 +80,9 @@ class _Served(Classifier):
         }
         try:
             reply, _ = self._client.call("start", request)
-        except DeviceError:
+        except DeviceError as error:
+            if error.kind == "unsupported":
+                error.hint = f"--device {context.devices[0]},cpu falls back to the CPU"
             if len(context.devices) == 1:
                 raise
             return self._here().start(context, asked, few)

@@ -1,5 +1,6 @@
 """The service's socket, and a thread for each connection to it."""
 
+import ctypes
 import fcntl
 import os
 import select
@@ -74,6 +75,12 @@ def _clear(path: str, name: str, lock: int) -> None:
     os.unlink(path)
 
 
+def _return_freed_memory() -> None:
+    """glibc would keep what loading and decoding have freed, for each thread apart."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class Server:
     """`log` takes a line for whoever runs the service."""
 
@@ -118,6 +125,8 @@ class Server:
                 channel.send(wire.from_error(DeviceError(str(error), "disconnected")))
         finally:
             channel.close()
+            if not self._sessions:
+                _return_freed_memory()
 
     @contextmanager
     def _session(self, channel: Channel) -> Iterator[Session]:

@@ -34,6 +34,7 @@ class Shelf:
     def __init__(self) -> None:
         self._graphs, self._tasks = _Watched[Graph](), _Watched[Opened]()
         self._cards = cards()
+        self._loading = threading.Semaphore(2)  # A first load takes some times the model's size.
 
     def open(self, name: str, folder: str, key: bytes | None, choices: Choices) -> Opened:
         """Names are taken as the client, working in `folder`, would take them."""
@@ -50,7 +51,8 @@ class Shelf:
         choices = choices._replace(recipe=recipe, labels=labels)
 
         def make_graph() -> tuple[Graph, list[Any]]:
-            return (graph := load(name, key=key)), [*graph._origin.files]
+            with self._loading:
+                return (graph := load(name, key=key)), [*graph._origin.files]
 
         def make_task() -> tuple[Opened, list[Any]]:
             graph = self._graphs.get(None if key else name, [name], make_graph)

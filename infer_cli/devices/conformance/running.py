@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from infer_cli import devices
 from infer_cli.devices.conformance import graphs
 from infer_cli.devices.conformance.trial import Trial, case, expect
+from infer_cli.devices.interface import DriverBug
 from infer_cli.errors import Error
 from infer_cli.graph import Graph
 from infer_cli.preprocess.checks import Array
@@ -93,8 +93,10 @@ def large(trial: Trial) -> None:
 def empty(trial: Trial) -> None:
     """Either an empty result or a clear error will do."""
     model = trial.adder("N,3")
-    with suppress(Error):
+    try:
         trial.adds(model, 0, 3)
+    except Error as error:
+        expect(not isinstance(error, DriverBug), str(error))
     trial.adds(model, 2, 3)
 
 

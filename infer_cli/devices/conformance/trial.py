@@ -12,7 +12,7 @@ import numpy as np
 from infer_cli.context import Context, DeviceInfo
 from infer_cli.devices import choosing
 from infer_cli.devices.conformance import graphs
-from infer_cli.devices.interface import Config, Device
+from infer_cli.devices.interface import Config, Device, DriverBug
 from infer_cli.errors import DeviceError, Error
 from infer_cli.graph import Graph, shape_text
 from infer_cli.model import Model
@@ -108,6 +108,8 @@ class Trial:
         """The block has to raise one of our errors, and the device has to work afterwards."""
         try:
             yield
+        except DriverBug:
+            raise
         except Error as error:
             found = error.kind if isinstance(error, DeviceError) else type(error).__name__
             expect(kind in (None, found), f"{what} gave an error of the kind {found}, not {kind}")

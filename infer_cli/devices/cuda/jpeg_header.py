@@ -15,6 +15,8 @@ class Header(NamedTuple):
     width: int
     height: int
     grey: bool
+    sampling: int
+    """How many pixels share a colour sample: across times 16, plus down."""
     orientation: int
     profile: bytes | None
 
@@ -70,7 +72,7 @@ def _header(
     # A profile comes in numbered pieces, each of which says how many there are.
     whole = profile and profile[0][1] == len(profile)
     joined = b"".join(piece[2:] for piece in sorted(profile)) if whole else None
-    return Header(width, height, count == 1, turn if 1 <= turn <= 8 else 1, joined)
+    return Header(width, height, count == 1, frame[7], turn if 1 <= turn <= 8 else 1, joined)
 
 
 def _exif_orientation(data: bytes, start: int, end: int) -> int:

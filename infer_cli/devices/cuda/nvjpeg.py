@@ -16,7 +16,8 @@ CUDA, HARDWARE = 2, 3
 """Its backends: Huffman decoding in kernels, and the JPEG engines of the larger cards."""
 
 _INTERLEAVED_RGB = 5
-_SMOOTH_CHROMA = 1 << 5  # As libjpeg does it.
+# Any other output, and the flag that smooths the chroma, leave the engines a quarter of their rate.
+_FLAGS = 0
 _ALLOCATOR_FAILURE = 5
 
 
@@ -30,9 +31,7 @@ class Decoder:
 
     def __init__(self, backend: int) -> None:
         library, self._handle, self._state = _library(), c_void_p(), c_void_p()
-        status = library.nvjpegCreateEx(
-            backend, None, None, _SMOOTH_CHROMA, ctypes.byref(self._handle)
-        )
+        status = library.nvjpegCreateEx(backend, None, None, _FLAGS, ctypes.byref(self._handle))
         if not status:
             weakref.finalize(self, _destroy, self._handle, self._state).atexit = False
             status = library.nvjpegJpegStateCreate(self._handle, ctypes.byref(self._state))

@@ -151,7 +151,7 @@ class Pipeline(Ranker):
                 lane.wait()
                 if self._task.output.meaning == "indices":  # Noise has no clear class.
                     return together.shape == expected.shape
-                limit = 0.02 * float(expected.nan_to_num().abs().max())
+                limit = 0.02 * float(expected.nan_to_num(0, 0, 0).abs().max())
                 return torch.allclose(together, expected, 0, limit, equal_nan=True)
 
         origin, precision = self._task.graph._origin, self._program.config.precision

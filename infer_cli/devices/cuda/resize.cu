@@ -16,6 +16,7 @@ struct Picture {
     const unsigned char* corner;  // The top left pixel, once upright.
     const unsigned char* colors;  // To sRGB, or null.
     long long right, down;        // Steps in bytes, which do the turning.
+    long long shared_across, shared_down;  // Whether pairs of pixels have one colour sample.
     long long width, height, resized_width, resized_height, left, top;
     long long slot;
 };
@@ -49,8 +50,28 @@ struct Taps {
         start = (first + 0.5 - centre) / stretch;
         step = 1 / stretch;
     }
-    __device__ float at(int tap) const { return weight(start + (tap - first) * step); }
+    __device__ float at(int tap) const {
+        return tap >= first && tap < last ? weight(start + (tap - first) * step) : 0;
+    }
     __device__ int inside(int tap) const { return tap < 0 ? 0 : tap >= size ? size - 1 : tap; }
+};
+
+// nvJPEG repeats a shared colour sample where libjpeg blends it with the next. The blend equals
+// filtering the repeated colour, but not the brightness, with 1/4, 1/2, 1/4.
+struct Sum {
+    float plain[3] = {0, 0, 0}, blended[3] = {0, 0, 0}, total = 0, before = 0, now = 0;
+
+    // `next` is the weight of the pixel after this one.
+    __device__ void add(const float* rgb, float next) {
+        const float smooth = 0.25f * (before + next) + 0.5f * now;
+        for (int c = 0; c < 3; c++) plain[c] += now * rgb[c], blended[c] += smooth * rgb[c];
+        total += now, before = now, now = next;
+    }
+    __device__ float result(int c, bool shared) const {
+        const float brightness = 0.299f * (plain[0] - blended[0]) + 0.587f * (plain[1] - blended[1]) +
+                                 0.114f * (plain[2] - blended[2]);
+        return (shared ? blended[c] + brightness : plain[c]) / total;
+    }
 };
 
 __device__ inline float level(float x) { return fminf(fmaxf(floorf(x + 0.5f), 0), 255); }
@@ -80,23 +101,25 @@ extern "C" __global__ void resize(
     const Picture p = pictures[blockIdx.y];
     const Taps across(place % width + p.left, p.width, p.resized_width);
     const Taps down(place / width + p.top, p.height, p.resized_height);
+    const int more_across = p.shared_across, more_down = p.shared_down;
 
-    float rgb[3] = {0, 0, 0}, total = 0;
-    for (int y = down.first; y < down.last; y++) {
+    Sum rows;
+    float rgb[3];
+    rows.now = down.at(down.first - more_down);
+    for (int y = down.first - more_down; y < down.last + more_down; y++) {
         const unsigned char* line = p.corner + down.inside(y) * p.down;
-        float row[3] = {0, 0, 0}, row_total = 0;
-        for (int x = across.first; x < across.last; x++) {
-            const unsigned char* pixel = line + across.inside(x) * p.right;
-            const float w = across.at(x);
-            for (int c = 0; c < 3; c++) row[c] += w * pixel[c];
-            row_total += w;
+        Sum row;
+        row.now = across.at(across.first - more_across);
+        for (int x = across.first - more_across; x < across.last + more_across; x++) {
+            for (int c = 0; c < 3; c++) rgb[c] = line[across.inside(x) * p.right + c];
+            row.add(rgb, across.at(x + 1));
         }
-        // Pillow keeps 8 bits between its two passes.
-        const float w = down.at(y), per = 1 / row_total;
-        for (int c = 0; c < 3; c++) rgb[c] += w * (ANTIALIASED ? level(row[c] * per) : row[c] * per);
-        total += w;
+        for (int c = 0; c < 3; c++) rgb[c] = row.result(c, more_across);
+        if (ANTIALIASED)  // Pillow keeps 8 bits between its two passes.
+            for (int c = 0; c < 3; c++) rgb[c] = level(rgb[c]);
+        rows.add(rgb, down.at(y + 1));
     }
-    for (int c = 0; c < 3; c++) rgb[c] = level(rgb[c] / total);
+    for (int c = 0; c < 3; c++) rgb[c] = level(rows.result(c, more_down));
     if (p.colors) to_srgb(p.colors, rgb);
 
     VALUE* pixel = out + (p.slot * width * height + place) * 3;

@@ -66,9 +66,11 @@ class Resizing:
 
     def geometry(self, header: Header) -> Geometry | None:
         """None for a picture that is over the limit, or that the crop would have to pad."""
-        return self._geometry(header.width, header.height, header.orientation)
+        return self._geometry(header.width, header.height, header.orientation, header.sampling)
 
-    def _work_out(self, width: int, height: int, orientation: int) -> Geometry | None:
+    def _work_out(
+        self, width: int, height: int, orientation: int, sampling: int
+    ) -> Geometry | None:
         pitch = -(-3 * width // _ALIGNMENT) * _ALIGNMENT
         x, y = (
             -3 if orientation in (2, 3, 7, 8) else 3,
@@ -76,6 +78,7 @@ class Resizing:
         )
         corner = max(0, -x) * (width - 1) + max(0, -y) * (height - 1)
         steps, upright = ((y, x), (width, height)) if orientation > 4 else ((x, y), (height, width))
+        shared = (sampling >> 4 == 2, sampling & 15 == 2)[:: -1 if orientation > 4 else 1]
         resized = self._resize._size_for(upright)
         crop = self._crop._window_in(resized) if self._crop else Window(0, 0, *resized)
         if (
@@ -89,6 +92,7 @@ class Resizing:
             pitch,
             corner,
             *steps,
+            *shared,
             *upright[::-1],
             *resized[::-1],
             crop.left,

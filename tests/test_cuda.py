@@ -1,0 +1,377 @@
+"""The cuda device. Most tests run twice: on a stand-in, and on a real card if there is one.
+
+Run only those on the card with `pytest -m gpu`. The reference is the CPU's decoder and model.
+"""
+
+import io
+import json
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from support import (
+    DATA,
+    MEAN,
+    PHOTOS,
+    STD,
+    assert_matches,
+    cat,
+    cli,
+    either_set,
+    encoded,
+    inputs_of,
+    save_model,
+    whole_set,
+)
+
+import infer_cli as ic
+from infer_cli import devices
+from infer_cli.batch.classifier import Asked, Plan
+from infer_cli.batch.cluster import share_out
+from infer_cli.batch.engine import LocalEngine
+from infer_cli.batch.finding import Source
+from infer_cli.classifier.choices import Choices
+from infer_cli.classifier.task import Task
+from infer_cli.cli import jobs
+from infer_cli.devices.conformance import suite
+from infer_cli.devices.cuda import presence
+from infer_cli.devices.cuda.jpeg_header import read_header
+
+torch = pytest.importorskip("torch")
+needs_card = pytest.mark.skipif(not presence.usable_cards(), reason="there is no NVIDIA card")
+EXACTLY = ic.Context("cuda", precision="fp32")
+CPU = ic.Context("cpu")
+
+
+@pytest.fixture(params=["stand-in", pytest.param("card", marks=[pytest.mark.gpu, needs_card])])
+def gpu(request, monkeypatch):
+    if request.param == "stand-in":
+        import no_card
+
+        monkeypatch.setitem(devices.BUILT_IN, "cuda", "no_card:NoCard")
+        monkeypatch.setattr(presence, "usable_cards", lambda: 1)
+        monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_lane", no_card.Lane)
+        monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_tools", lambda plan, *_: plan)
+        monkeypatch.setattr("infer_cli.devices.cuda.pipeline._USUAL_BATCH", 8)
+    return request.param
+
+
+def pixel_model(folder, steps, size=(40, 48), kind="float", channels_last=False):
+    """Its classes are its input's values, so its scores show the tensor."""
+    shape = (*size, 3) if channels_last else (3, *size)
+    text = f"""({kind}[1,{",".join(map(str, shape))}] x) => (float[1,{np.prod(shape)}] y) {{
+        wide = Cast<to=1>(x)  y = Flatten(wide) }}"""
+    recipe = "".join(f"[[step]]\n{step}\n" for step in steps)
+    return save_model(folder / "pixels.onnx", text, {"infer_cli.recipe": recipe})
+
+
+def tensors(model, files, context, **choices):
+    """What each file gives the model, or its kind of error; and how many the CPU decoded."""
+    task, decoded = Task(ic.load(model), Choices(scores="raw", **choices)), []
+    engine = LocalEngine(task, context, Asked())
+    tensor, task.tensor = task.tensor, lambda *given: (decoded.append(1), tensor(*given))[1]
+    size, results = engine.plan.batch_size, []
+    for start in range(0, len(files), size):
+        part = files[start : start + size]
+        results += engine.classify([Source("")] * len(part), part, Asked(top_k=10**6))
+    engine.close()
+    return [r.error_kind or np.array([p.score for p in sorted(r.top)]) for r in results], len(
+        decoded
+    )
+
+
+def jpeg(picture, **settings):
+    return encoded(picture, "JPEG", **{"quality": 95, "subsampling": 0} | settings)
+
+
+def turned(orientation, **settings):
+    (exif := Image.Exif())[274] = orientation
+    return jpeg(cat((131, 97)), exif=exif, **settings)
+
+
+def test_the_conformance_suite_passes(gpu):
+    outcomes = [
+        o for o in suite.run(ic.Context("cuda")) if gpu == "card" or "timings" not in o.name
+    ]
+    assert [o for o in outcomes if o.result == "failed"] == []
+    assert sum(o.result == "passed" for o in outcomes) > 150
+
+
+@pytest.mark.parametrize("which", ["selection", "whole"])
+def test_mindir_classifiers_give_mindspores_outputs_alone_and_in_batches(gpu, which, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(turned(1))
+    (tmp_path / "b.png").write_bytes(encoded(cat((50, 60)).rotate(90)))
+    (tmp_path / "c.jpg").write_bytes(jpeg(cat((64, 64)).point(lambda level: level // 8)))
+    count = 0
+    for path in sorted(either_set(which, "mindir").glob("*.mindir")):
+        try:
+            expected = list(
+                ic.classify(tmp_path, graph := ic.load(path), context=CPU, scores="raw")
+            )
+            recorded = np.load(path.with_name(path.stem.removesuffix("_graph") + ".npz"))
+        except (ic.Error, FileNotFoundError):
+            continue
+        count += 1
+        for precision, tolerance in (("fp32", 1e-3), ("fp16", 2e-2)):
+            context = ic.Context("cuda", precision=precision)
+            if precision == "fp32" and "fp16" not in path.name and "train" not in path.name:
+                assert_matches(
+                    ic.Model.build(graph, context).predict(inputs_of(recorded)), recorded, 1e-4
+                )
+            got = ic.classify(tmp_path, graph, context=context, scores="raw", batch_size=8)
+            scores = [[r.score or 0 for r in results] for results in (got, expected)]
+            assert scores[0] == pytest.approx(scores[1], rel=0.03, abs=0.01 + tolerance), path.name
+    assert count > (150 if which == "whole" else 25)
+
+
+def test_a_vit_gives_the_cpus_logits(gpu):
+    graph = ic.load(DATA / "mindir/ms1.10_vit.mindir" if gpu == "card" else "vit-base")
+    x = np.random.default_rng(0).normal(size=[size or 1 for size in graph.inputs[0].shape])
+    (got,), (expected,) = (ic.Model.build(graph, c).predict([x]) for c in (EXACTLY, CPU))
+    np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+def test_stacking_keeps_the_meaning_of_a_graph_that_looks_at_its_whole_batch(gpu, tmp_path):
+    text = """(float[1,3,8,8] x) => (float[1,3] y) {
+        mean = ReduceMean<keepdims=0>(x)  bright = Greater(mean, middle)
+        pooled = GlobalAveragePool(x)  flat = Reshape(pooled, one_row)
+        y = If(bright) <then_branch = a () => (float[1,3] p) { p = Identity(flat) },
+                        else_branch = b () => (float[1,3] q) { q = Neg(flat) }> }"""
+    recipe = {"infer_cli.recipe": '[[step]]\nop="resize"\nsize=[8,8]'}
+    model = save_model(
+        tmp_path / "m.onnx", text, recipe, middle=np.float32(128), one_row=np.array([1, 3])
+    )
+    for name, color in enumerate([(250, 200, 150), (90, 50, 10), (150, 250, 200), (50, 10, 90)]):
+        (tmp_path / f"{name}.jpg").write_bytes(jpeg(Image.new("RGB", (16, 16), color)))
+    assert LocalEngine(Task(ic.load(model), Choices()), EXACTLY, Asked()).plan.batch_size >= 8
+    assert [r.index for r in ic.classify(tmp_path, model, context=EXACTLY)] == [0, 2, 1, 1]
+
+
+def test_batches_are_given_up_if_they_disagree(gpu, tmp_path, monkeypatch, caplog, cache_folder):
+    from infer_cli.devices.cuda.operators import OPERATORS
+
+    leaky = OPERATORS["Flatten"]._replace(function=lambda x: (x - x.mean(0)).flatten(2))
+    monkeypatch.setitem(OPERATORS, "Flatten", leaky)
+    task = Task(ic.load(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]'])), Choices())
+    assert LocalEngine(task, EXACTLY, Asked()).plan.batch_size == 1
+    assert "runs without" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["linear", "cubic", *(f"pillow-{n}" for n in ("bilinear", "bicubic", "lanczos", "hamming"))],
+)
+def test_the_kernel_follows_the_filter_and_the_orientation(gpu, tmp_path, name):
+    steps = [f'op="resize"\nsize=51\nfilter="{name}"', 'op="center_crop"\nsize=[40,48]']
+    files = [*map(turned, range(1, 9)), jpeg(cat((20, 33))), jpeg(cat((190, 51)).convert("L"))]
+    model = pixel_model(tmp_path, steps)
+    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
+    assert on_cpu == 0
+    errors = np.abs(np.array(got) - expected)
+    assert (errors.max() <= 2, errors.mean() < 0.2) == (True, True)
+
+
+def test_shared_colour_samples_are_blended_as_libjpeg_does(gpu, tmp_path):
+    blocks = (
+        np.random.default_rng(0).integers(80, 176, (20, 24, 3), np.uint8).repeat(2, 0).repeat(2, 1)
+    )
+    files = [jpeg(blocks, subsampling=2, quality=100)]
+    if gpu == "card":
+        files += [jpeg(blocks, subsampling=1), turned(6, subsampling=1), turned(3, subsampling=2)]
+    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bilinear"'])
+    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
+    assert (on_cpu, np.abs(np.array(got) - expected).mean(1).max() < 0.6) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "kind, channels_last", [("float", True), ("uint8", True), ("float16", False)]
+)
+def test_types_layouts_and_colour_orders(gpu, tmp_path, kind, channels_last):
+    steps = ['op="resize"\nsize=[40,48]', 'op="convert_color"\nto="bgr"']
+    steps += [f'op="normalize"\nmean={MEAN}\nstd={STD}'] * (kind != "uint8")
+    model = pixel_model(tmp_path, steps, kind=kind, channels_last=channels_last)
+    files = [turned(1), encoded(cat((30, 30)))]
+    (got, on_cpu), (expected, _) = (tensors(model, files, c) for c in (ic.Context("cuda"), CPU))
+    assert on_cpu == 1
+    np.testing.assert_allclose(got, expected, atol=1 if kind == "uint8" else 0.02)
+
+
+@pytest.mark.parametrize("which", ["selection", "whole"])
+def test_every_kind_of_file_comes_out_as_on_the_cpu(gpu, tmp_path, which):
+    files = [
+        path.read_bytes()
+        for path in sorted(either_set(which, "images").iterdir())
+        if path.is_file()
+    ]
+    whole = turned(1)
+    files += [
+        whole[:700],
+        whole[:-200],
+        whole[:200] + b"\xff\xd9",
+        turned(1, comment="nvJPEG refuses this"),
+    ]
+    files += [whole.replace(b"\xff\xc4\x00\x1f\x00\x00\x01", b"\xff\xc4\x00\x1f\x00\xff\xff")] * (
+        gpu == "card"
+    )
+    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bicubic"'])
+    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
+    assert 0 < on_cpu < len(files)
+    for number, (ours, theirs) in enumerate(zip(got, expected)):
+        if isinstance(theirs, str):
+            assert (number, ours) == (number, theirs)
+        else:
+            assert np.abs(ours - theirs).mean() < 1, number
+
+
+def test_a_colour_profile_is_applied_on_the_card(gpu, tmp_path):
+    profile = Image.open(DATA / "images/jpeg_icc_display_p3.jpg").info["icc_profile"]
+    files = [turned(1, icc_profile=profile), turned(1)]
+    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bicubic"'])
+    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
+    assert on_cpu == 0
+    assert np.abs(got[0] - expected[0]).mean() < 0.5 < 2 < np.abs(expected[0] - expected[1]).mean()
+
+
+@pytest.mark.parametrize(
+    "steps, choices",
+    [
+        (['op="resize"\nsize=[40,48]'], {"exact": True}),
+        (['op="resize"\nsize=[40,48]\nfilter="nearest"'], {}),
+        (['op="resize"\nsize=30', 'op="center_crop"\nsize=[40,48]'], {}),
+        (['op="resize"\nsize=[40,48]'], {"max_pixels": 100}),
+        (['op="resize"\nsize=[40,48]'], {"max_bytes": 100}),
+    ],
+)
+def test_what_the_kernel_cannot_do_is_done_on_the_cpu(gpu, tmp_path, steps, choices):
+    model = pixel_model(tmp_path, steps)
+    (got, on_cpu), (expected, _) = (
+        tensors(model, [turned(6)], c, **choices) for c in (EXACTLY, CPU)
+    )
+    assert (on_cpu, np.array_equal(got, expected)) == (1, True)
+
+
+def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog):
+    from infer_cli.devices.cuda.replay import Replay
+
+    model, run, most = DATA / "mindir/ms2.10_resnet.mindir", Replay.run, [64]
+
+    def cramped(replay, batch):
+        if len(batch) > most[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return run(replay, batch)
+
+    monkeypatch.setattr(Replay, "run", cramped)
+    paths = sorted(PHOTOS.glob("*.jpg")) * 150
+    results = ic.classify(paths, model, context=EXACTLY, batch_size=16)
+    scores = [next(results).score for _ in range(3)]
+    most[0] = 5
+    assert scores + [r.score for r in results] == pytest.approx(scores * 150, abs=1e-4)
+    assert "from 8 to 4" in caplog.text
+    most[0] = 0
+    with pytest.raises(ic.DeviceError, match="even for batches of 1"):
+        list(ic.classify(paths, model, context=EXACTLY))
+
+
+@pytest.mark.gpu
+@needs_card
+def test_a_card_that_really_is_short_of_memory(tmp_path, caplog):
+    text = """(float[1,3,224,224] x) => (float[1,256] y) {
+        c = Conv(x, w)  r = Sigmoid(c)  g = GlobalAveragePool(r)  y = Flatten(g) }"""
+    weights = np.random.default_rng(0).normal(size=(256, 3, 1, 1)).astype(np.float32)
+    model = save_model(tmp_path / "m.onnx", text, w=weights)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(4e9 / torch.cuda.mem_get_info()[1])
+    try:
+        got = [r.index for r in ic.classify([PHOTOS] * 100, model, context=EXACTLY)]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert got == [r.index for r in ic.classify(PHOTOS, model, context=CPU)] * 100
+    assert "out of memory, so batches go from 256" in caplog.text
+
+
+def test_auto_takes_the_card_if_it_can_run_the_model_and_says_so(gpu, tmp_path, caplog):
+    assert ic.Model.build(ic.load(DATA / "mindir/ms2.10_lenet.mindir")).device == "cuda"
+    assert "running on cuda" in caplog.text
+    other = ic.load(save_model(tmp_path / "m.onnx", "(float[2,2] x) => (float y) { y = Det(x) }"))
+    assert ic.Model.build(other).device == "cpu"
+    assert "running on cpu, because cuda cannot run 1 of 1 nodes: Det" in caplog.text
+
+
+@pytest.mark.gpu
+@needs_card
+@pytest.mark.parametrize("precision, exact, least", [("fp16", False, 0.99), ("fp32", True, 0.998)])
+@pytest.mark.parametrize("recipe", [None, "mindspore"])
+def test_resnet18_agrees_with_the_cpu(precision, exact, least, recipe):
+    folder, model = whole_set("imagenet/images"), os.getenv("INFER_CLI_TEST_RESNET18", "resnet18")
+    contexts = CPU, ic.Context("cuda", precision=precision)
+    runs = [
+        list(ic.classify(folder, model, context=c, exact=exact, recipe=recipe)) for c in contexts
+    ]
+    same = sum(a.index == b.index for a, b in zip(*runs))
+    print(f"{precision}, exact={exact}, recipe={recipe}: {same} of {len(runs[0])}")
+    assert same >= least * len(runs[0])
+
+
+@pytest.mark.gpu
+@needs_card
+def test_the_command_on_the_card(here):
+    model = DATA / "mindir/ms2.10_resnet.mindir"
+    done = cli("classify", PHOTOS, DATA / "images", "-m", model, "-k", "3", "-o", "o.jsonl", code=1)
+    assert "running on cuda" in done.stderr
+    settings = json.loads((here / "o.jsonl.state").read_text().splitlines()[0])["settings"]
+    assert (settings["device"], settings["precision"]) == ("cuda", "fp16")
+
+
+@pytest.mark.skipif(bool(presence.usable_cards()), reason="there is an NVIDIA card")
+def test_without_a_card_it_says_what_is_missing_and_imports_nothing():
+    command = ["classify", PHOTOS, "-m", DATA / "mindir/ms2.10_lenet.mindir", "--device"]
+    assert "cuda is unavailable" in cli(*command, "cuda", code=2).stderr
+    assert "torch" not in cli(
+        *command, "cuda,auto", env={"PYTHONPROFILEIMPORTTIME": "1"}
+    ).stderr.replace("PyTorch", "")
+
+
+@pytest.mark.parametrize(
+    "device, shard, expected",
+    [(None, 6, "cuda:1,cpu"), ("cuda", 4, "cuda:3"), ("cuda:0", 4, "cuda"), ("cpu", 2, "cpu")],
+)
+def test_shards_take_the_cards_in_turn(monkeypatch, device, shard, expected):
+    monkeypatch.setattr(presence, "usable_cards", lambda: 4)
+    context = jobs._spread({"device": device, "device_option": {}, "shard": (shard, 8)})
+    assert ",".join(map(str, context.devices)) == expected
+
+
+def test_ray_gives_each_actor_a_card():
+    plan = Plan("cuda:1", "cuda:1", "fp16", 4, 256)
+    assert share_out(plan, None, cpus=64, gpus=8)[:4] == (8, "cuda", 8, 1)
+    assert share_out(plan._replace(device="cpu"), 2, cpus=64, gpus=8)[:4] == (32, "cpu", 2, 0)
+    with pytest.raises(ic.Error, match="no GPU"):
+        share_out(plan, None, cpus=64, gpus=0)
+
+
+def test_headers_agree_with_pillow():
+    paths = [*whole_set("images").glob("*.*"), *whole_set("images_public").rglob("*.jp*g")]
+    taken = 0
+    for data in (path.read_bytes() for path in [*paths, *whole_set("imagenet/images").iterdir()]):
+        if header := read_header(data):
+            picture, taken = Image.open(io.BytesIO(data)), taken + 1
+            assert (header.width, header.height, header.grey) == (
+                *picture.size,
+                picture.mode == "L",
+            )
+            assert header.profile == picture.info.get("icc_profile")
+            assert header.orientation == (picture.getexif().get(274) or 1)
+            assert ImageOps.exif_transpose(picture).mode in ("L", "RGB")
+    assert taken > 500
+
+
+@given(st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255)), max_size=4))
+def test_a_damaged_header_is_read_or_declined(changes):
+    data = bytearray(turned(6, icc_profile=b"x" * 40))
+    for place, value in changes:
+        data[place] = value
+    header = read_header(bytes(data))
+    assert header is None or (0 < header.width <= 16384 and 1 <= header.orientation <= 8)
