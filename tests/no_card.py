@@ -53,6 +53,14 @@ def as_nvjpeg(data, sampling):
     return np.rint(rgb).clip(0, 255).astype(np.uint8)
 
 
+class Tools:
+    def __init__(self, plan, dtype, device):
+        self.plan = plan
+
+    def pin(self, memory):
+        return lambda: None
+
+
 class Lane:
     def __init__(self, device, tools):
         self._tools = tools
@@ -63,10 +71,10 @@ class Lane:
         pass
 
     def fill(self, batch, jpegs, lap):
-        refused = [jpeg.slot for jpeg in jpegs if b"nvJPEG refuses this" in jpeg.data]
+        refused = [jpeg.slot for jpeg in jpegs if b"nvJPEG refuses this" in bytes(jpeg.data)]
         if not (jpegs := [jpeg for jpeg in jpegs if jpeg.slot not in refused]):
             return refused
-        plan, (rows, starts, size) = self._tools, resizing.layout([j.geometry for j in jpegs])
+        plan, (rows, starts, size) = self._tools.plan, resizing.layout([j.geometry for j in jpegs])
         pixels = np.full(size, 99, np.uint8)
         for jpeg, start, (length, pitch, *_) in zip(jpegs, starts, rows):
             rgb = as_nvjpeg(jpeg.data, jpeg.header.sampling).reshape(jpeg.header.height, -1)

@@ -6,6 +6,7 @@ Run only those on the card with `pytest -m gpu`. The reference is the CPU's deco
 import io
 import json
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -54,7 +55,7 @@ def gpu(request, monkeypatch):
         monkeypatch.setitem(devices.BUILT_IN, "cuda", "no_card:NoCard")
         monkeypatch.setattr(presence, "usable_cards", lambda: 1)
         monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_lane", no_card.Lane)
-        monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_tools", lambda plan, *_: plan)
+        monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_tools", no_card.Tools)
         monkeypatch.setattr("infer_cli.devices.cuda.pipeline._USUAL_BATCH", 8)
     return request.param
 
@@ -224,6 +225,23 @@ def test_every_kind_of_file_comes_out_as_on_the_cpu(gpu, tmp_path, which):
             assert (number, ours) == (number, theirs)
         else:
             assert np.abs(ours - theirs).mean() < 1, number
+
+
+def test_files_from_disk_keep_their_order_and_their_errors(gpu, here):
+    """Enough of them for the reading process, and more bytes than it has room for at once."""
+    os.mkfifo("pipe.jpg")
+    threading.Thread(target=(here / "pipe.jpg").write_bytes, args=[turned(3)], daemon=True).start()
+    for number in range(5):  # Comments make these 14 MB each.
+        filler = (b"\xff\xfe\xff\xff" + bytes(65533)) * 215
+        (here / f"{number}.jpg").write_bytes(b"\xff\xd8" + filler + turned(number + 1)[2:])
+    paths = [*sorted(here.glob("?.jpg")), "missing.jpg", "nul\0.jpg", DATA / "images", PHOTOS]
+    model = pixel_model(here, ['op="resize"\nsize=[40,48]'])
+    more = {"scores": "raw", "batch_size": 16}
+    piped, *got = ic.classify(["pipe.jpg", *paths], model, context=EXACTLY, **more)
+    expected = list(ic.classify(paths, model, context=CPU, **more))
+    assert [(r.path, r.error) for r in got] == [(r.path, r.error) for r in expected]
+    assert [r.score or 0 for r in got] == pytest.approx([r.score or 0 for r in expected], abs=4)
+    assert piped.top == got[2].top
 
 
 def test_a_colour_profile_is_applied_on_the_card(gpu, tmp_path):

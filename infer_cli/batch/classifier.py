@@ -55,6 +55,8 @@ class Plan(NamedTuple):
 
 class Engine(ABC):
     plan: Plan
+    reads_files = False
+    """Whether it has a faster way than to be given them."""
 
     @abstractmethod
     def classify(

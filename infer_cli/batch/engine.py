@@ -70,7 +70,7 @@ class LocalEngine(Engine):
         self.streams = streams_for(task, threads, asked.batch_size, few)
         self.model = model = Model.build(task.graph, context, streams=self.streams)
         self.ranker = ranker = ranker_for(task, model, threads, self.streams, asked.batch_size)
-        self.threads = threads
+        self.threads, self.reads_files = threads, ranker.reads_files
         self.plan = Plan(
             model.device, model._runs_on, model.precision, ranker.workers, ranker.batch_size
         )

@@ -55,7 +55,7 @@ class Loop:
     def run(self, sources: Sources) -> Generator[Done, None, None]:
         if self._alone:  # For one batch, threads would only take time to start.
             for batch, _ in self._batches(sources):
-                yield from [self._classify(batch, reading.read_ahead(batch))] if batch else ()
+                yield from [self._classify(batch, self.read_ahead(batch))] if batch else ()
             return
         from concurrent.futures import ThreadPoolExecutor
 
@@ -68,7 +68,7 @@ class Loop:
         try:
             for batch, pause in self._batches(sources):
                 if batch:
-                    contents = readers.submit(reading.read_ahead, batch)
+                    contents = readers.submit(self.read_ahead, batch)
                     under_way.append(workers.submit(work, batch, contents))
                 room = 0 if pause else self.window // self.plan.batch_size - 1
                 while under_way and (len(under_way) > room or under_way[0].done()):
@@ -76,6 +76,9 @@ class Loop:
         finally:
             workers.shutdown(wait=False, cancel_futures=True)
             readers.shutdown(wait=False, cancel_futures=True)
+
+    def read_ahead(self, batch: Sequence[Source]) -> list[bytes | None]:
+        return [None] * len(batch) if self.engine.reads_files else reading.read_ahead(batch)
 
     def _batches(self, sources: Sources) -> Iterator[tuple[list[Source], bool]]:
         """Each batch, and whether to finish all that is under way before asking for more."""

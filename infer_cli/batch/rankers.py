@@ -23,6 +23,8 @@ Lap = Callable[[str], object]
 class Ranker(ABC):
     batch_size: int
     workers: int
+    reads_files = False
+    """Whether it has a faster way than to be given them."""
 
     @abstractmethod
     def rank(

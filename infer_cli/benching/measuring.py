@@ -107,14 +107,14 @@ class Measuring:
         """One caller's time for each image, in each stage."""
         size, sources = engine.plan.batch_size, itertools.cycle(self._sources)
         record, spent = writers.choose_format("jsonl", 1).record, defaultdict[str, float](float)
-        last = clock()
+        loop, last = Loop(engine, Asked()), clock()
 
         def lap(stage: str) -> None:
             nonlocal last
             spent[stage] -= last - (last := clock())
 
         def one_batch() -> None:
-            contents = reading.read_ahead(batch := list(itertools.islice(sources, size)))
+            contents = loop.read_ahead(batch := list(itertools.islice(sources, size)))
             lap("read")
             for source, top in zip(batch, engine.ranker.rank(batch, contents, 1, lap)):
                 record(

@@ -1,6 +1,7 @@
 """Compiling a kernel with NVRTC, once for each kind of card, and launching it."""
 
 import ctypes
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -25,6 +26,13 @@ def make_current(device: torch.device) -> None:
     if not int(_checked(_driver.cuCtxGetCurrent())):
         card = _checked(_driver.cuDeviceGet(device.index))
         _checked(_driver.cuCtxSetCurrent(_checked(_driver.cuDevicePrimaryCtxRetain(card))))
+
+
+def pin(memory: memoryview) -> Callable[[], object]:
+    """Lock the pages if the system allows it, and give the call that lets them go."""
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    _driver.cuMemHostRegister(address, len(memory), 0)
+    return lambda: (_driver.cuMemHostUnregister(address), memory)
 
 
 class Kernel:

@@ -25,6 +25,11 @@ class Tools:
         self.kernel = kernels.Kernel(plan.source(dtype.itemsize), "resize", device)
         self.colors = lru_cache(64)(self._colors)
 
+    def pin(self, memory: memoryview) -> Callable[[], object]:
+        """nvJPEG copies each file to the card, and waits for that unless its pages are locked."""
+        kernels.make_current(self.device)
+        return kernels.pin(memory)
+
     def _colors(self, profile: bytes, grey: bool) -> Tensor | None:
         table = resizing.color_table(profile, grey)
         return None if table is None else torch.from_numpy(table).to(self.device)
@@ -33,7 +38,8 @@ class Tools:
 class Lane:
     def __init__(self, device: torch.device, tools: Tools | None) -> None:
         self._device, self._tools = device, tools
-        self._stream: Any = torch.cuda.Stream(device)  # type: ignore[no-untyped-call,unused-ignore]
+        # The engines wait for one small kernel after each picture, so those go before the model's.
+        self._stream: Any = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call,unused-ignore]
         self._decoder: nvjpeg.Decoder | None = None
         self._in_use: list[object] = []
 

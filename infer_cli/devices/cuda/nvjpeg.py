@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,9 @@ class Decoder:
             raise DeviceError(f"nvJPEG cannot start: status {status}", kind)
         self._count = 0
 
-    def decode(self, files: Sequence[bytes], addresses: Array, pitches: Array, stream: int) -> bool:
+    def decode(
+        self, files: Sequence[bytes | memoryview], addresses: Array, pitches: Array, stream: int
+    ) -> bool:
         """Queue the files for decoding to RGB. False means that it turns down one of them."""
         library, count = _library(), len(files)
         images = np.zeros((count, 8), np.uint64)  # Four planes' addresses, and their pitches.
@@ -49,13 +52,17 @@ class Decoder:
         both, status = (self._handle, self._state), 0
         if count != self._count:
             status = library.nvjpegDecodeBatchedInitialize(*both, count, 1, _INTERLEAVED_RGB)
-        pointers = (c_char_p * count)(*files)
+        pointers = (c_char_p * count)(*map(_pointer, files))
         where = map(c_void_p, (lengths.ctypes.data, images.ctypes.data, stream))
         status = status or library.nvjpegDecodeBatched(*both, pointers, *where)
         self._count = 0 if status else count
         if status == _ALLOCATOR_FAILURE:
             raise DeviceError("the GPU is out of memory", "out_of_memory")
         return not status
+
+
+def _pointer(data: bytes | memoryview) -> Any:
+    return data if isinstance(data, bytes) else ctypes.addressof(ctypes.c_char.from_buffer(data))
 
 
 def _destroy(handle: c_void_p, state: c_void_p) -> None:

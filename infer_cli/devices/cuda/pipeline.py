@@ -1,9 +1,11 @@
 """From files to their best classes on the card: which way each file goes, and in what batches."""
 
 import gc
+import itertools
 import math
 import queue
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,11 +17,12 @@ from torch import Tensor
 
 from infer_cli import cache
 from infer_cli.batch import ranking, reading
-from infer_cli.batch.finding import Source
+from infer_cli.batch.finding import STDIN, Source
 from infer_cli.batch.rankers import Lap, Outcome, Ranker
 from infer_cli.classifier.recipes import is_uniform
 from infer_cli.classifier.task import Task
-from infer_cli.devices.cuda.jpeg_header import read_header
+from infer_cli.devices.cuda import fetcher
+from infer_cli.devices.cuda.jpeg_header import Header, read_header
 from infer_cli.devices.cuda.program import Program, typed_errors
 from infer_cli.devices.cuda.replay import Replay, input_type
 from infer_cli.devices.cuda.resizing import Jpeg, Resizing
@@ -28,9 +31,13 @@ from infer_cli.notes import note
 from infer_cli.preprocess.checks import Array
 
 _USUAL_BATCH, _USUAL_VALUES = 256, 3 * 224 * 224
-_WORKERS = 4
+_WORKERS = 6
 _PIXEL_BYTES_PER_IMAGE = 2 << 20  # On average. Larger pictures are decoded in several goes.
-_LARGEST_FILE = 32 << 20
+_WORTH_FETCHING = 8
+
+File = tuple[bytes | memoryview | ImageError | None, Header | None]
+"""Without contents, it is a very large one that the CPU's decoder will read as it goes."""
+_NO_ROOM: File = (ImageError("for the next go"), None)
 
 
 def ranker_for(
@@ -59,15 +66,18 @@ def new_tools(plan: Resizing, dtype: torch.dtype, device: torch.device) -> Any:
 
 
 class Pipeline(Ranker):
+    reads_files = True
+
     def __init__(self, program: Program, task: Task, size: int, checked: bool) -> None:
         self._program, self._task = program, task
         self._step = task.image.batch or 1
         self._lock = threading.Lock()
         self._replay: Replay | None = None
         self._lanes: queue.LifoQueue[Any] = queue.LifoQueue()
+        self._fetchers: queue.LifoQueue[fetcher.Fetcher] = queue.LifoQueue()
         self._cpus = ThreadPoolExecutor(program.config.threads, "infer-cli-decode")
         self._plan = Resizing.of(task)
-        self._tools = self._plan and new_tools(
+        self._tools: Any = self._plan and new_tools(
             self._plan, input_type(program, task), program.device
         )
         self._size = -(-size // self._step) * self._step
@@ -83,27 +93,59 @@ class Pipeline(Ranker):
         top_k: int,
         lap: Lap | None = None,
     ) -> list[Outcome]:
-        files = [data or self._read(source, data) for source, data in zip(batch, contents)]
-        if lap:
-            lap("read")
+        read: dict[int, File] = {}  # Kept for a second try, since a pipe cannot be read again.
         outcomes: list[Outcome] = []
 
         def more(replay: Replay) -> list[Outcome]:
-            part = slice(len(outcomes), len(outcomes) + replay.size)
-            return self._rank(replay, batch[part], files[part], top_k, lap)
+            numbers = range(len(outcomes), min(len(batch), len(outcomes) + replay.size))
+            with self._fetching([batch[n] for n in numbers if contents[n] is None]) as fetched:
+                files, room = list[File](), fetcher.ROOM
+                for n in numbers:
+                    file: File | None = next(fetched, _NO_ROOM) if contents[n] is None else None
+                    if file is _NO_ROOM or room < 0:
+                        break
+                    if file is None:
+                        file = read[n] = read.get(n) or self._read(batch[n], contents[n])
+                        room -= len(file[0]) if isinstance(file[0], bytes) else 0
+                    files.append(file)
+                if lap:
+                    lap("read")
+                sources = batch[numbers.start : numbers.start + len(files)]
+                done = self._rank(replay, sources, files, top_k, lap)
+            for n in [n for n in read if n < numbers.start + len(done)]:
+                del read[n]
+            return done
 
         while len(outcomes) < len(batch):
             outcomes += self._with_room(more)
         return outcomes
 
-    def _read(self, source: Source, data: bytes | None) -> bytes | ImageError | None:
-        """None leaves a very large file for the CPU's decoder to read as it goes."""
-        if data is None and (stamp := reading.stamp_of(source.path)) and stamp[0] > _LARGEST_FILE:
-            return None
+    @contextmanager
+    def _fetching(self, sources: list[Source]) -> Iterator[Iterator[File | None]]:
+        if len(sources) < _WORTH_FETCHING or not self._plan:
+            yield itertools.repeat(None)
+            return
         try:
-            return reading.whole(source, data, self._task.recipe.decode.max_bytes)
+            helper = self._fetchers.get_nowait()
+        except queue.Empty:
+            weakref.finalize(self, (helper := fetcher.Fetcher()).close).atexit = False
+            weakref.finalize(self, self._tools.pin(helper.memory)).atexit = False
+        try:
+            yield iter(
+                helper.fetch(["" if s.error or s.path == STDIN else s.path for s in sources])
+            )
+        finally:
+            self._fetchers.put(helper)
+
+    def _read(self, source: Source, data: bytes | None) -> File:
+        stamp = data is None and reading.stamp_of(source.path)
+        if stamp and stamp[0] > fetcher.ROOM:
+            return None, None
+        try:
+            data = reading.whole(source, data, self._task.recipe.decode.max_bytes)
         except ImageError as error:
-            return error
+            return error, None
+        return data, read_header(data)
 
     def _with_room(self, work: Callable[[Replay], Any]) -> Any:
         """Do it, with half the batch each time that memory runs out."""
@@ -178,7 +220,7 @@ class Pipeline(Ranker):
         self,
         replay: Replay,
         sources: Sequence[Source],
-        files: Sequence[bytes | ImageError | None],
+        files: Sequence[File],
         top_k: int,
         lap: Lap | None,
     ) -> list[Outcome]:
@@ -201,35 +243,34 @@ class Pipeline(Ranker):
         lane: Any,
         replay: Replay,
         sources: Sequence[Source],
-        files: Sequence[bytes | ImageError | None],
+        files: Sequence[File],
         done: Lap,
     ) -> tuple[Tensor, dict[int, ImageError]]:
         errors: dict[int, ImageError] = {}
         on_cpu: dict[int, Future[Array | ImageError]] = {}
 
         def leave_to_cpu(slot: int) -> None:
-            if isinstance(data := files[slot], ImageError):
+            if isinstance(data := files[slot][0], ImageError):
                 errors[slot] = data
             else:
+                data = bytes(data) if isinstance(data, memoryview) else data
                 on_cpu[slot] = self._cpus.submit(reading.tensor, self._task, sources[slot], data)
 
         plan, most_bytes = self._plan, self._task.recipe.decode.max_bytes
         groups: list[list[Jpeg]] = [[]]
         room = whole_room = _PIXEL_BYTES_PER_IMAGE * replay.size
-        for slot, data in enumerate(files):
-            header = plan and type(data) is bytes and len(data) <= most_bytes and read_header(data)
-            if (
-                not (plan and header and (geometry := plan.geometry(header)))
-                or geometry[0] > whole_room * 4
+        for slot, (data, header) in enumerate(files):
+            geometry = plan and header and plan.geometry(header)
+            if not (geometry and header and isinstance(data, bytes | memoryview)) or (
+                len(data) > most_bytes or geometry[0] > whole_room * 4
             ):
                 leave_to_cpu(slot)
                 continue
             if (room := room - geometry[0]) < 0:
                 groups.append([])
                 room = whole_room - geometry[0]
-            assert type(data) is bytes
             groups[-1].append(Jpeg(slot, data, header, geometry))
-        done("headers")
+        done("plan")
         batch = replay.blank()
         for group in filter(None, groups):
             for slot in lane.fill(batch, group, done):

@@ -34,7 +34,7 @@ Geometry = tuple[int, ...]
 
 class Jpeg(NamedTuple):
     slot: int
-    data: bytes
+    data: bytes | memoryview
     header: Header
     geometry: Geometry
 
