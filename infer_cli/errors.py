@@ -35,6 +35,19 @@ class ImageError(Error):
         self.kind = kind
 
 
+class OperatorError(Error):
+    """An operator cannot take its tensors. `code` is that of CANN's aclnn operators."""
+
+    MISSING, INVALID = 161001, 161002
+
+    def __init__(self, message: str, code: int = INVALID, *, hint: str | None = None) -> None:
+        super().__init__(message, hint=hint)
+        self.code = code
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} (code {self.code})"
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """Make the hint for a word that is not among the known ones."""
     from difflib import get_close_matches

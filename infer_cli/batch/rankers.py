@@ -66,8 +66,9 @@ class HostRanker(Ranker):
         self, task: Task, model: Model, threads: int, streams: int, asked: int | None, checked: bool
     ) -> None:
         self._task, self._model, self.workers = task, model, threads
+        usual = getattr(model._prepared, "_batch_size", None)
         self._free_streams = threading.Semaphore(streams)
-        self.batch_size = size = planning.batch_size(task, asked)
+        self.batch_size = size = planning.batch_size(task, asked or usual)
         if asked not in (None, size):
             note(f"--batch-size has no effect: this model takes {size} at a time")
         if (

@@ -13,7 +13,7 @@ from infer_cli import __version__
 from infer_cli.cli import console
 from infer_cli.errors import Error
 
-_COMMANDS = "bench classify convert devices eval inspect optimize preprocess run serve".split()
+_COMMANDS = "bench classify convert devices eval inspect op optimize preprocess run serve".split()
 
 
 class _Commands(click.Group):

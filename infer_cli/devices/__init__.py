@@ -17,12 +17,11 @@ ENTRY_POINT = "infer_cli.devices"
 BUILT_IN = {
     "cpu": "infer_cli.devices.cpu:Cpu",
     "cuda": "infer_cli.devices.cuda.device:Cuda",
+    "opencl": "infer_cli.devices.opencl.device:OpenCl",
     "ascend": "infer_cli.devices.providers:Ascend",
     "ort": "infer_cli.devices.providers:Provider",
     "service": "infer_cli.service.device:Service",
 }
-# Valid in a list of preferences, so that a script can name them and fall back.
-_WITHOUT_DRIVER = ("opencl",)
 
 
 @cache
@@ -42,18 +41,16 @@ def candidates(wanted: Iterable[DeviceInfo]) -> Iterator[DeviceInfo]:
                 raise DeviceError("auto takes no number or options", "invalid_config")
             yield from [DeviceInfo("cuda")] * bool(presence.usable_cards())
             yield DeviceInfo("cpu")
-        elif info.kind in (*BUILT_IN, *_WITHOUT_DRIVER) or info.kind in plugins():
+        elif info.kind in BUILT_IN or info.kind in plugins():
             yield info
         else:
-            hint = suggest(info.kind, ["auto", *BUILT_IN, *_WITHOUT_DRIVER, *plugins()])
+            hint = suggest(info.kind, ["auto", *BUILT_IN, *plugins()])
             raise DeviceError(f"unknown device {info.name!r}", "invalid_config", hint=hint)
 
 
 def open_device(info: DeviceInfo) -> "Device":
     from infer_cli.devices.interface import Description
 
-    if info.kind in _WITHOUT_DRIVER:
-        raise unavailable(info, "this version has no driver for it", "use --device cpu")
     module, _, name = (BUILT_IN.get(info.kind) or plugins()[info.kind]).partition(":")
     try:
         device: Device = getattr(import_module(module), name)(info)

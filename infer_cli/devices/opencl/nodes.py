@@ -1,0 +1,329 @@
+"""ONNX's nodes as operators and views. The parameters mirror their inputs and attributes."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from infer_cli.devices.lowering import reshaped, window
+from infer_cli.devices.opencl import convolution, elementwise, fft, reduce_min
+from infer_cli.devices.opencl.elementwise import Function
+from infer_cli.devices.opencl.executors import require
+from infer_cli.devices.opencl.planner import Planner, Value
+from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
+from infer_cli.preprocess.checks import Array
+
+
+class Builder(NamedTuple):
+    build: Callable[..., Tensor | list[Tensor]]
+    constant_from: int
+    """Its inputs from this one on have to be constants."""
+
+
+BUILDERS: dict[str, Builder] = {}
+_ANY = 1 << 30
+
+
+def builds(
+    names: str, constant_from: int = 1
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(build: Callable[..., Any]) -> Callable[..., Any]:
+        BUILDERS.update(dict.fromkeys(names.split(), Builder(build, constant_from)))
+        return build
+
+    return register
+
+
+def _clip(low: Array | None = None, high: Array | None = None) -> Function:
+    return Function(
+        "CLIP", -math.inf if low is None else low.item(), math.inf if high is None else high.item()
+    )
+
+
+ACTIVATIONS: dict[str, Callable[..., Function]] = {
+    "Relu": lambda: Function("CLIP", 0, math.inf),
+    "Clip": _clip,
+    "LeakyRelu": lambda alpha=0.01: Function("LEAKY_RELU", alpha),
+    "Elu": lambda alpha=1.0: Function("ELU", alpha),
+    "HardSigmoid": lambda alpha=0.2, beta=0.5: Function("HARD_SIGMOID", alpha, beta),
+    "HardSwish": lambda: Function("HARD_SWISH"),
+    "Gelu": lambda approximate="none": Function("GELU_TANH" if approximate == "tanh" else "GELU"),
+    "Neg": lambda: Function("AFFINE", -1),
+    **{
+        name: functools.partial(Function, name.upper())
+        for name in "Sigmoid Tanh Erf Softplus Mish Exp Log Sqrt Abs Reciprocal".split()
+    },
+}
+
+
+def _activating(name: str, plan: Planner, x: Tensor, *bounds: Array, **settings: Any) -> Tensor:
+    return plan.apply(ACTIVATIONS[name](*bounds, **settings), x)
+
+
+def _joining(name: str, plan: Planner, first: Value, *others: Value) -> Tensor:
+    return functools.reduce(
+        functools.partial(plan.apply, Function(name)), others, plan.tensor(first)
+    )
+
+
+for _name in ACTIVATIONS:
+    builds(_name)(functools.partial(_activating, _name))
+for _name in ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu"):
+    builds(_name, _ANY)(functools.partial(_joining, _name.upper()))
+builds("Sum", _ANY)(functools.partial(_joining, "ADD"))
+builds("Identity Dropout Cast")(lambda plan, x, *unused, **settings: x)  # Every float is float32.
+
+
+@builds("Conv")
+def conv(
+    plan: Planner,
+    x: Tensor,
+    weights: Array,
+    bias: Array | None = None,
+    residual: Tensor | None = None,
+    activation: Function = Function(),  # noqa: B008
+    **settings: Any,
+) -> Tensor:
+    moves = window(settings, x.shape[2:], weights.shape[2:])
+    out = plan.empty((x.shape[0], len(weights), *moves.outputs), CHANNELS_LAST)
+    if residual and np.broadcast_shapes(residual.shape, out.shape) != out.shape:
+        plain = conv(plan, x, weights, bias, **settings)
+        return plan.apply(activation, plan.apply(Function("ADD"), plain, residual))
+    residual = residual and plan.dense(residual.broadcast(out.shape), CHANNELS_LAST)
+    bias = np.zeros(len(weights), np.float32) if bias is None else bias
+    x = plan.dense(x, CHANNELS_LAST)
+    return plan.add(
+        convolution.convolution(x, weights, bias, out, moves, residual, activation), out
+    )
+
+
+def _linear(plan: Planner, x: Tensor, matrix: Array, bias: Array | None = None) -> Tensor:
+    """A product with weights is a convolution of one pixel."""
+    require(x.shape[-1] == len(matrix), f"cannot multiply {list(x.shape)} by {list(matrix.shape)}")
+    pixels = plan.reshape(x, (x.size // len(matrix), len(matrix), 1, 1))
+    y: Tensor = conv(plan, pixels, matrix.T[:, :, None, None], bias)
+    return plan.reshape(y, (*x.shape[:-1], matrix.shape[1]))
+
+
+@builds("MatMul", _ANY)
+def matmul(plan: Planner, first: Value, second: Value) -> Tensor:
+    if isinstance(first, Tensor) and isinstance(second, np.ndarray) and second.ndim == 2:
+        return _linear(plan, first, second)
+    a, b = plan.tensor(first), plan.tensor(second)
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+    a = plan.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+    b = plan.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+    out = plan.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+    return plan.reshape(plan.add(elementwise.matmul(a, b, out), out), shape)
+
+
+@builds("Gemm", _ANY)
+def gemm(plan: Planner, a: Value, b: Value, c: Value | None = None, **settings: Any) -> Tensor:
+    a, b = (
+        x if not settings.get(flag) else x.transposed((1, 0)) if isinstance(x, Tensor) else x.T
+        for x, flag in ((a, "transA"), (b, "transB"))
+    )
+    alpha, beta = settings.get("alpha", 1.0), settings.get("beta", 1.0)
+    if (
+        isinstance(a, Tensor)
+        and isinstance(b, np.ndarray)
+        and isinstance(c, np.ndarray)
+        and c.shape == b.shape[1:]
+    ):
+        return _linear(plan, a, b * alpha, c * beta)
+    y: Tensor = matmul(plan, a, b)
+    y = y if alpha == 1 else plan.apply(Function("AFFINE", alpha), y)
+    return y if c is None else plan.apply(Function("MULTIPLY_ADD"), c, beta, y)
+
+
+@builds("BatchNormalization")
+def batch_norm(
+    plan: Planner, x: Tensor, *weights: Array, epsilon: float = 1e-5, **unused: Any
+) -> Tensor:
+    gamma, beta, mean, variance = (
+        w.astype(float).reshape(-1, *[1] * len(x.shape[2:])) for w in weights
+    )
+    scale = gamma / np.sqrt(variance + epsilon)
+    return plan.apply(Function("MULTIPLY_ADD"), x, scale, beta - mean * scale)
+
+
+def _pooling(
+    how: str, plan: Planner, x: Tensor, kernel_shape: list[int], **settings: Any
+) -> Tensor:
+    moves, counts_padding = (
+        window(settings, x.shape[2:], kernel_shape),
+        settings.get("count_include_pad"),
+    )
+    out = plan.empty((*x.shape[:2], *moves.outputs), CHANNELS_LAST)
+    return plan.add(
+        convolution.pool(how, plan.dense(x, CHANNELS_LAST), out, moves, bool(counts_padding)), out
+    )
+
+
+builds("MaxPool")(functools.partial(_pooling, "MAX"))
+builds("AveragePool")(functools.partial(_pooling, "ADD"))
+
+
+def reducing(
+    how: str,
+    plan: Planner,
+    x: Tensor,
+    axes: Any = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    rank, listed = len(x.shape), [] if axes is None else [int(axis) for axis in axes]
+    if not listed and noop_with_empty_axes:
+        return x
+    over = {axis % rank for axis in listed or range(rank)}
+    shape = [
+        1 if axis in over else x.shape[axis] for axis in range(rank) if keepdims or axis not in over
+    ]
+    if how == "L2":
+        squares = plan.apply(Function("MUL"), x, x)
+        return plan.apply(Function("SQRT"), reducing("ADD", plan, squares, over, keepdims))
+    if how == "MIN" and len(over) == rank:
+        out = Tensor.empty(plan.hardware, (), x.dtype)
+        return plan.reshape(plan.add(reduce_min.reduce_min(x, out), out), shape)
+    out = plan.empty(shape)
+    how, scale = ("ADD", out.size / x.size) if how == "MEAN" else (how, 1.0)
+    return plan.add(elementwise.reduce(how, x, sorted(over), out, scale), out)
+
+
+for _name, _how in (("Mean", "MEAN"), ("Sum", "ADD"), ("Max", "MAX"), ("Min", "MIN"), ("L2", "L2")):
+    builds(f"Reduce{_name}")(functools.partial(reducing, _how))
+builds("GlobalAveragePool")(lambda plan, x: reducing("MEAN", plan, x, range(2, len(x.shape))))
+builds("GlobalMaxPool")(lambda plan, x: reducing("MAX", plan, x, range(2, len(x.shape))))
+
+
+def _softmax(logarithm: bool, plan: Planner, x: Tensor, axis: int = -1) -> Tensor:
+    shifted = plan.apply(Function("SUB"), x, reducing("MAX", plan, x, [axis]))
+    total = reducing("ADD", plan, powers := plan.apply(Function("EXP"), shifted), [axis])
+    if logarithm:
+        return plan.apply(Function("SUB"), shifted, plan.apply(Function("LOG"), total))
+    return plan.apply(Function("DIV"), powers, total)
+
+
+builds("Softmax")(functools.partial(_softmax, False))
+builds("LogSoftmax")(functools.partial(_softmax, True))
+
+
+@builds("DFT")
+def dft(
+    plan: Planner, x: Tensor, length: Array | None = None, axis: Any = -2, **settings: Any
+) -> Tensor:
+    rank = len(x.shape)
+    order = [*(n for n in range(rank - 1) if n != int(axis) % rank), int(axis) % rank, rank - 1]
+    x = x.transposed(order)
+    count = x.shape[-2] if length is None else int(length)
+    x = x.sliced(-2, slice(count))
+    more = [0] * (2 * rank - 2) + [count - x.shape[-2], 2 - x.shape[-1]]
+    pairs = plan.dense(pad(plan, x, np.array(more)) if any(more) else x)
+    out = plan.empty(pairs.shape)
+    signals, spectra = (
+        replace(
+            t,
+            dtype=np.dtype(np.complex64),
+            shape=t.shape[:-1],
+            strides=tuple(s // 2 for s in t.strides[:-1]),
+        )
+        for t in (pairs, out)
+    )
+    plan.add(fft.fft(signals, spectra, inverse=bool(settings.get("inverse"))), out)
+    out = out.sliced(-2, slice(count // 2 + 1)) if settings.get("onesided") else out
+    return out.transposed(np.argsort(order).tolist())
+
+
+@builds("Reshape")
+def reshape(plan: Planner, x: Tensor, shape: Array, allowzero: int = 0) -> Tensor:
+    return plan.reshape(x, reshaped(x.shape, shape.tolist(), allowzero))
+
+
+@builds("Flatten")
+def flatten(plan: Planner, x: Tensor, axis: int = 1) -> Tensor:
+    return plan.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def _like(x: Tensor) -> Array:
+    """An array of its shape that takes no memory, for NumPy to work out other shapes from."""
+    return np.broadcast_to(0, x.shape)
+
+
+@builds("Squeeze")
+def squeeze(plan: Planner, x: Tensor, axes: Array | None = None) -> Tensor:
+    return plan.reshape(x, _like(x).squeeze(None if axes is None else tuple(axes)).shape)
+
+
+@builds("Unsqueeze")
+def unsqueeze(plan: Planner, x: Tensor, axes: Array) -> Tensor:
+    return plan.reshape(x, np.expand_dims(_like(x), tuple(axes.ravel())).shape)
+
+
+@builds("Transpose")
+def transpose(plan: Planner, x: Tensor, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transposed(perm or range(len(x.shape))[::-1])
+
+
+@builds("Expand")
+def expand(plan: Planner, x: Tensor, shape: Array) -> Tensor:
+    return x.broadcast(np.broadcast_shapes(x.shape, tuple(shape.tolist())))
+
+
+@builds("Slice")
+def slice_(
+    plan: Planner, x: Tensor, starts: Array, ends: Array, axes: Any = None, steps: Any = None
+) -> Tensor:
+    for n, (start, end) in enumerate(zip(starts.tolist(), ends.tolist())):
+        step = 1 if steps is None else int(steps[n])
+        x = x.sliced(n if axes is None else int(axes[n]), slice(start, end, step))
+    return x
+
+
+@builds("Split")
+def split(
+    plan: Planner, x: Tensor, sizes: Any = None, axis: int = 0, num_outputs: int = 1
+) -> list[Tensor]:
+    lengths = [-(-x.shape[axis] // num_outputs)] * num_outputs if sizes is None else sizes.tolist()
+    ends = np.cumsum(lengths).tolist()
+    return [x.sliced(axis, slice(end - length, end)) for end, length in zip(ends, lengths)]
+
+
+@builds("Concat", _ANY)
+def concat(plan: Planner, *values: Value, axis: int) -> Tensor:
+    parts = [plan.tensor(value) for value in values]
+    shape = [*parts[0].shape]
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    out, start = plan.empty(shape, parts[0].order), 0
+    for part in (part for part in parts if part.size):
+        place = out.sliced(axis, slice(start, start := start + part.shape[axis]))
+        require(
+            place.shape == part.shape, f"cannot join {list(part.shape)} to {list(parts[0].shape)}"
+        )
+        plan.apply(Function(), part, out=place)
+    return out
+
+
+@builds("Gather")
+def gather(plan: Planner, x: Tensor, indices: Array, axis: int = 0) -> Tensor:
+    axis, places = axis % len(x.shape), [range(x.shape[axis])[n] for n in indices.ravel()]
+    parts = [x.sliced(axis, slice(place, place + 1)) for place in places]
+    joined = concat(plan, *parts, axis=axis) if parts[1:] else parts[0]
+    return plan.reshape(joined, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@builds("Pad")
+def pad(
+    plan: Planner, x: Tensor, pads: Array, value: Any = None, axes: Any = None, **unused: Any
+) -> Tensor:
+    amounts = np.zeros((2, len(x.shape)), int)
+    amounts[:, slice(None) if axes is None else axes] = pads.reshape(2, -1)
+    out = inner = plan.empty((amounts.sum(0) + x.shape).tolist(), x.order)
+    plan.apply(Function(), 0.0 if value is None else value.item(), out=out)
+    for axis, (before, after) in enumerate(amounts.T.tolist()):
+        x = x.sliced(axis, slice(max(0, -before), x.shape[axis] + min(0, after)))
+        inner = inner.sliced(axis, slice(max(0, before), max(0, before) + x.shape[axis]))
+    plan.apply(Function(), x, out=inner)
+    return out

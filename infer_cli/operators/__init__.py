@@ -1,0 +1,1 @@
+"""Two operators that also run alone, as the first test of a new board."""
