@@ -92,9 +92,8 @@ def reduce_min():
             "CUDA's copy": (lambda: spare.copy_(there), torch.cuda.synchronize),
         }
     )
-    print(
-        f"  {x.nbytes / least / 1e9:,.0f} GB/s; a copy reads and writes {2 * x.nbytes / min(copies) / 1e9:,.0f}"
-    )
+    ours, copy = x.nbytes / least / 1e9, 2 * x.nbytes / min(copies) / 1e9
+    print(f"  {ours:,.0f} GB/s, where a copy reads and writes {copy:,.0f}")
     target("the right answer", queue.read(out) == x.min(), at_least=1)
     target("share of the copy's bandwidth", min(copies) / 2 / least, at_least=0.8)
 

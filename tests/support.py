@@ -176,3 +176,14 @@ def plugin(folder, name, source):
 
 def on_path(folder):
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def need_opencl():
+    """Skip where there is no driver, except in CI, which installs one."""
+    import infer_cli as ic
+    from infer_cli import devices
+
+    try:
+        devices.open_device(ic.DeviceInfo("opencl"))
+    except ic.DeviceError as error:
+        (pytest.fail if os.environ.get("INFER_CLI_TEST_OPENCL") else pytest.skip)(str(error))

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 import yaml
-from support import ROOT, cli, color_model, save_color
+from support import ROOT, cli, color_model, need_opencl, save_color
 
 PAGES = runpy.run_path(ROOT / "docs/generate.py")["PAGES"]
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,6 +30,12 @@ def test_the_python_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     exec(block("docs/python.md", "python"))
     assert capsys.readouterr().out.startswith("967\n")
+
+
+def test_the_operator_example_runs(capsys):
+    need_opencl()
+    exec(block("docs/opencl.md", "python"))
+    assert capsys.readouterr().out == "2.0\n"
 
 
 def test_the_example_recipe_loads(tmp_path):
