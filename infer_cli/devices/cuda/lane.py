@@ -1,7 +1,8 @@
 """One worker's way from JPEG files to a batch on the card, on a stream of its own."""
 
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +24,7 @@ class Tools:
         self.plan, self.device = plan, device
         self.values = torch.from_numpy(plan.values.copy()).to(device, dtype)
         self.kernel = kernels.Kernel(plan.source(dtype.itemsize), "resize", device)
+        self.engines = threading.Semaphore(2)  # Two callers fill them, and more get in the way.
         self.colors = lru_cache(64)(self._colors)
 
     def pin(self, memory: memoryview) -> Callable[[], object]:
@@ -58,9 +60,10 @@ class Lane:
         tools, (rows, starts, size) = self._tools, resizing.layout([j.geometry for j in jpegs])
         pixels = torch.empty(size, dtype=torch.uint8, device=self._device)
         addresses = starts + pixels.data_ptr()
-        if not self._open().decode(
-            [j.data for j in jpegs], addresses, rows[:, 1], self._stream.cuda_stream
-        ):
+        decoder, files = self._open(), [jpeg.data for jpeg in jpegs]
+        with tools.engines if decoder.backend == nvjpeg.HARDWARE else nullcontext():
+            taken = decoder.decode(files, addresses, rows[:, 1], self._stream.cuda_stream)
+        if not taken:
             self.wait()
             del pixels
             if len(jpegs) == 1:

@@ -39,7 +39,7 @@ class Decoder:
         if status:
             kind = "out_of_memory" if status == _ALLOCATOR_FAILURE else "unavailable"
             raise DeviceError(f"nvJPEG cannot start: status {status}", kind)
-        self._count = 0
+        self.backend, self._count = backend, 0
 
     def decode(
         self, files: Sequence[bytes | memoryview], addresses: Array, pitches: Array, stream: int

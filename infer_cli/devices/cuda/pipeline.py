@@ -31,7 +31,7 @@ from infer_cli.notes import note
 from infer_cli.preprocess.checks import Array
 
 _USUAL_BATCH, _USUAL_VALUES = 256, 3 * 224 * 224
-_WORKERS = 6
+_WORKERS = 8
 _PIXEL_BYTES_PER_IMAGE = 2 << 20  # On average. Larger pictures are decoded in several goes.
 _WORTH_FETCHING = 8
 

@@ -33,6 +33,8 @@ def missing() -> str | None:
 def card_count() -> int:
     import ctypes
 
+    # The driver reads this as it starts. With its usual 8 queues, decoding waits behind the model.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     try:
         driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
     except OSError:

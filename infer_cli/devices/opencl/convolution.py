@@ -42,14 +42,13 @@ class Tile(NamedTuple):
 
 
 TILES = [
-    Tile(128, 128, 16, 8, 8, 1.0),
-    Tile(128, 64, 16, 8, 4, 0.85),
-    Tile(64, 64, 16, 4, 4, 0.65),
+    Tile(128, 64, 16, 8, 4, 1.0),
+    Tile(64, 64, 16, 4, 4, 0.8),
     Tile(32, 32, 8, 4, 4, 0.3),
     Tile(16, 16, 4, 4, 4, 0.1),
     Tile(4, 4, 4, 4, 4, 0.001),
 ]
-_SMALL_DEVICE_UNITS = 16  # Boards have few, and too few registers for 64 sums in each work-item.
+_SMALL_DEVICE_UNITS = 16  # Boards have few, and too few registers for 32 sums in each work-item.
 
 
 def _tiles(hardware: Hardware, pixels: int, outputs: int, groups: int) -> list[Tile]:
