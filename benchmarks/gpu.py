@@ -7,6 +7,7 @@ without a network. The exit code is 1 if a target is missed.
 import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 
 import measuring
-from measuring import Run, measure, show, target
+from measuring import Run, measure, target
 
 HERE = Path(__file__).parent
 OURS = [sys.executable, "-m", "infer_cli"]
@@ -43,33 +44,30 @@ def watched(command, count):
     return run, (count - min(times)) / (times[count] - times[min(times)])
 
 
-def median(values):
-    return sorted(values)[len(values) // 2]
+def timed(name, command, count):
+    run, rate = watched(command, count)
+    figures = f"{run.seconds:7.1f} s, {rate:7,.0f} a second once steady, {run.megabytes:,.0f} MB"
+    print(f"  {name:<10}{count:8,} files{figures}", flush=True)
+    return run.seconds, rate, run.megabytes
 
 
 count = int(sys.argv[2]) if sys.argv[2:] else 200_000
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["INFER_CLI_CACHE"] = f"{scratch}/cache"
-    measure([sys.executable, HERE / "peers/seeded_resnet50.py", model := f"{scratch}/model"])
-    many, few = (links(Path(scratch, str(n)), n) for n in (count, count // 10))
+    model = f"{scratch}/model"
+    with subprocess.Popen([sys.executable, HERE / "peers/seeded_resnet50.py", model]):
+        many, few = (links(Path(scratch, str(n)), n) for n in (count, count // 10))
     options = ["-m", model, "--device", "cuda"]
-    (alone,) = json.loads(measure([*OURS, "bench", few, *options, "--json"]).output)["runs"]
-    commands = {
-        "infer-cli": [*OURS, "classify", many, *options],
-        "timm": [sys.executable, HERE / "peers/with_timm_on_gpu.py", model, many],
-    }
-    results = {name: [] for name in commands}
-    for name in ("infer-cli", "timm", "infer-cli", "infer-cli"):  # timm takes minutes.
-        results[name].append(watched(commands[name], count))
-    tenth, _ = watched([*OURS, "classify", few, *options], count // 10)
-
-show({name: [run for run, _ in each] for name, each in results.items()})
-ours, theirs = (median([run for run, _ in each]) for each in results.values())
-rate, their_rate = (median([rate for _, rate in each]) for each in results.values())
-print(f"  timm's steady rate: {their_rate:,.0f}; stages, ms an image: {alone['stages_ms']}")
-target("steady images a second", rate, at_least=10_000)
-target("steady speed over timm", rate / their_rate, at_least=5)
-target("whole processes, speed over timm", theirs.seconds / ours.seconds, at_least=4)
-target("model alone, images a second", alone["model_rate"], at_least=30_000)
-target("memory at ten times the files", ours.megabytes / tenth.megabytes, at_most=1.1)
+    measure([*OURS, "classify", few / "0000000.jpg", *options])  # This fills the cache.
+    *_, less_memory = timed("infer-cli", [*OURS, "classify", few, *options], count // 10)
+    before = timed("infer-cli", [*OURS, "classify", many, *options], count)
+    timm = timed("timm", [sys.executable, HERE / "peers/with_timm_on_gpu.py", model, many], count)
+    after = timed("infer-cli", [*OURS, "classify", many, *options], count)
+    seconds, rate, memory = map(statistics.median, zip(before, after))
+    target("steady images a second", rate, at_least=10_000)
+    target("steady speed over timm", rate / timm[1], at_least=5)
+    target("whole processes, speed over timm", timm[0] / seconds, at_least=4)
+    target("memory at ten times the files", memory / less_memory, at_most=1.1)
+    found = json.loads(measure([*OURS, "bench", few, *options, "--seconds", "1", "--json"]).output)
+    target("model alone, images a second", found["runs"][0]["model_rate"], at_least=30_000)
 sys.exit(bool(measuring.missed))

@@ -45,12 +45,15 @@ class Queue:
         """The array on this device, with its strides."""
         if not self._queue:
             return np.asarray(array)
+        if np.asarray(array).dtype.hasobject:
+            raise OperatorError("a tensor holds numbers, and not objects")
         tensor = Tensor.of(self._queue.hardware, np.asarray(array))
         with typed_errors():
             _ = tensor.memory.buffer  # Now, while the array is as it was given.
         return tensor
 
-    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Any:
+    def empty(self, shape: Sequence[int] | int, dtype: DTypeLike) -> Any:
+        shape = (shape,) if isinstance(shape, int) else shape
         return (
             Tensor.empty(self._queue.hardware, shape, dtype)
             if self._queue

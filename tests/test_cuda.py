@@ -151,6 +151,28 @@ def test_stacking_keeps_the_meaning_of_a_graph_that_looks_at_its_whole_batch(gpu
     assert [r.index for r in ic.classify(tmp_path, model, context=EXACTLY)] == [0, 2, 1, 1]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Relu(x)  c = Clip(r, tiny)  y = Log(c)",
+        "s = Mul(x, x)  m = ReduceMean(s)  r = Sqrt(m)  y = Div(x, r)",
+        "y, mask = Dropout(x)",
+        """m = ReduceMax<keepdims=0>(x)  big = Greater(m, tiny)  y = If(big) <
+            then_branch = a () => (float[3] r) { k = Constant<value=float {1}>()  r = Add(x, k) },
+            else_branch = b () => (float[3] r) { k = Constant<value=float {9}>()  r = Add(x, k) }
+            >""",
+    ],
+    ids=["a tiny bound", "a square", "an unread mask", "one name in two branches"],
+)
+def test_awkward_graphs_in_float16(gpu, tmp_path, body):
+    text = f"(float[3] x) => (float[3] y) {{ {body} }}"
+    graph = ic.load(save_model(tmp_path / "m.onnx", text, tiny=np.float32([1e-12])))
+    got, expected = (
+        ic.Model.build(graph, c).predict([[-2.0, 300, 5]]) for c in (ic.Context("cuda"), CPU)
+    )
+    np.testing.assert_allclose(got, expected, 2e-3)
+
+
 def test_batches_are_given_up_if_they_disagree(gpu, tmp_path, monkeypatch, caplog, cache_folder):
     from infer_cli.devices.cuda.operators import OPERATORS
 
@@ -271,7 +293,7 @@ def test_what_the_kernel_cannot_do_is_done_on_the_cpu(gpu, tmp_path, steps, choi
     assert (on_cpu, np.array_equal(got, expected)) == (1, True)
 
 
-def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog):
+def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog, cache_folder):
     from infer_cli.devices.cuda.replay import Replay
 
     model, run, most = DATA / "mindir/ms2.10_resnet.mindir", Replay.run, [64]
@@ -282,11 +304,13 @@ def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog):
         return run(replay, batch)
 
     monkeypatch.setattr(Replay, "run", cramped)
-    paths = sorted(PHOTOS.glob("*.jpg")) * 150
+    most[0] = 1
+    assert len(list(ic.classify(PHOTOS, model, context=EXACTLY, batch_size=2))) == 3
+    most[0], paths = 64, sorted(PHOTOS.glob("*.jpg")) * 200
     results = ic.classify(paths, model, context=EXACTLY, batch_size=16)
     scores = [next(results).score for _ in range(3)]
     most[0] = 5
-    assert scores + [r.score for r in results] == pytest.approx(scores * 150, abs=1e-4)
+    assert scores + [r.score for r in results] == pytest.approx(scores * 200, abs=1e-4)
     assert "from 8 to 4" in caplog.text
     most[0] = 0
     with pytest.raises(ic.DeviceError, match="even for batches of 1"):

@@ -187,6 +187,10 @@ def test_a_batch_with_an_offset_and_a_negative_frequency(device):
         ("# made by hand\n1 2\n3  4\n", [1 + 2j, 3 + 4j]),
         ("time (s)\tvolts\n0\t5\n0,1\t6\n", [5, 6]),
         ("1,5;\n2,5;\n", [1.5, 2.5]),
+        ("time_ms,volts\n0,5\n1,6\n", [5, 6]),
+        ("# t,value\n0,5\n1,6\n", [5, 6]),
+        (",value\n0,5\n1,6\n", [5, 6]),
+        ("\u22121.0 # the first\n2\n", [-1, 2]),
     ],
 )
 def test_csv_as_people_write_it(text, expected):
@@ -203,8 +207,10 @@ def test_csv_as_people_write_it(text, expected):
         ("1;2;3\n", "3 columns"),
         ("1;2\n3\n", "line 2"),
         ("nan\n1\n", "NaN"),
+        ("real,imag\n1,\n,2\n", "line 2"),
+        ("3e38\n3e38\n", "beyond float32"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_signal_writes_nothing(text, complaint):
     Path("in.csv").write_text(text)

@@ -80,6 +80,7 @@ def fft(
     for path in filter(None, (output, plot)):
         refuse_to_overwrite(path, [source])
     ran = alone.run(Context(device), partial(ops.fft, inverse=inverse), x, x.shape, profile)
+    files.require_finite(ran.result, "the result")
     if output:
         files.write_signals(output, ran.result)
     signals, spectra = (

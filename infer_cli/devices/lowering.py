@@ -12,12 +12,13 @@ from onnx import helper, numpy_helper
 
 from infer_cli.devices.interface import Refusal
 from infer_cli.errors import DeviceError
-from infer_cli.formats.rewriting import attributes
+from infer_cli.formats.rewriting import attributes, reads, renamed
 from infer_cli.graph import Graph
 from infer_cli.preprocess.checks import Array
 
 _OLDEST_OPSET = 13
 _LARGEST_KEPT_INLINE = 64
+_SIDE_RESULTS = ("Dropout", "MaxPool", "LayerNormalization")  # Often named, and never read.
 MEASURING = ("Shape", "Size")
 
 
@@ -133,10 +134,12 @@ class Lowered:
 
     def _body(self, graph: onnx.GraphProto) -> Body:
         self.constants |= {t.name: numpy_helper.to_array(t) for t in graph.initializer}
-        nodes = []
+        nodes, read = [], {name for proto in graph.node for name in reads(proto)}
+        read.update(value.name for value in graph.output)
         for proto in graph.node:
             settings, outputs = attributes(proto), list(proto.output)
-            while outputs and not outputs[-1]:
+            optional = proto.op_type in _SIDE_RESULTS
+            while outputs[1:] and (not outputs[-1] or (optional and outputs[-1] not in read)):
                 outputs.pop()
             if proto.op_type == "Constant" and "value" in settings:
                 self.constants[outputs[0]] = numpy_helper.to_array(settings["value"])
@@ -147,9 +150,17 @@ class Lowered:
                     Node(proto.op_type, proto.name, [*proto.input], outputs, settings, proto)
                 )
                 if proto.op_type == "If":
-                    sides = (settings.pop(side) for side in ("then_branch", "else_branch"))
-                    nodes[-1].branches = [*map(self._body, sides)]
+                    for side in ("then_branch", "else_branch"):
+                        # Two branches may use one name for different things.
+                        own = _with_own_names(proto, side, f"{outputs[0]}/{side}/")
+                        nodes[-1].branches.append(self._body(own))
+                        del settings[side]
         return Body(nodes, [value.name for value in graph.output])
+
+
+def _with_own_names(node: onnx.NodeProto, side: str, prefix: str) -> onnx.GraphProto:
+    (copy,) = renamed([node], prefix, kept=set(reads(node)))
+    return next(entry.g for entry in copy.attribute if entry.name == side)
 
 
 def _invalid(graph: Graph, error: Exception) -> DeviceError:

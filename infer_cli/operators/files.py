@@ -1,5 +1,6 @@
 """Tensors from .npy files, and signals from and to CSV."""
 
+import csv
 import io
 import re
 from pathlib import Path
@@ -11,7 +12,9 @@ from infer_cli.errors import Error
 from infer_cli.notes import note
 from infer_cli.preprocess.checks import Array
 
-_TIMES = re.compile(r"(?i)\W*(t|time|timestamp|zeit|temps|seconds?|n|index|sample)\b")
+_NUMBER = re.compile(r"""(?i)["'\s]*[+-]?([.,]?\d|nan\b|inf\b)""")
+# pandas leaves its index column without a name.
+_TIMES = re.compile(r"""(?i)"?"?[,;]|\W*(time|zeit|temps|second|index|sample|[tn](?![a-z]))""")
 
 
 def read_npy(path: Path) -> Array:
@@ -36,34 +39,33 @@ def read_signals(path: Path) -> Array:
     values = read_npy(path) if path.suffix.lower() == ".npy" else _read_csv(path)
     if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
         raise Error(f"{path} holds {values.dtype}, and not numbers")
+    if values.ndim == 2 and values.shape[1] == 1:  # A column, and not many signals of one sample.
+        values = values[:, 0]
     with np.errstate(over="ignore"):
         signals = np.array(values, np.complex64, order="C")
-    if not np.isfinite(signals).all():
-        raise Error(f"{path} has values that are NaN, infinite or beyond float32")
+    require_finite(signals, str(path))
     return signals
 
 
+def require_finite(signals: Array, what: str) -> None:
+    if not np.isfinite(signals).all():
+        raise Error(f"{what} has values that are NaN, infinite or beyond float32")
+
+
 def _read_csv(path: Path) -> Array:
-    numbered = enumerate(text.decode(text.read_file(path, "signal")).splitlines(), 1)
-    lines = [
-        (n, line.strip()) for n, line in numbered if line.strip(" \t;,") and line.lstrip()[0] != "#"
-    ]
-    lines = [(n, line) for n, line in lines if not line.startswith("sep=")]
-    header = (
-        lines.pop(0)[1]
-        if lines
-        and re.search(r"(?i)[^\d\s.,;e+\"'-]", lines[0][1])
-        and not _is_special(lines[0][1])
-        else None
-    )
+    content = text.decode(text.read_file(path, "signal")).replace("\u2212", "-")
+    header, lines = None, list[tuple[int, str]]()
+    for number, line in enumerate(map(str.strip, content.splitlines()), 1):
+        data = line.partition("#")[0].strip()
+        if lines or _NUMBER.match(data):
+            lines += [(number, data)] * bool(data.strip(" \t;,"))
+        elif line and not line.startswith("sep="):  # NumPy writes its header as a comment.
+            header = line.lstrip("# ")
     separator = _separator(header, [line for _, line in lines])
-    rows = []
+    rows: list[list[float]] = []
     for number, line in lines:
-        cells = (
-            re.findall(r'"[^"]*"|[^,]+', line)
-            if separator == ","
-            else re.split(separator, line.rstrip(";"))
-        )
+        is_plain = separator != ","
+        cells = re.split(separator, line.rstrip(";")) if is_plain else next(csv.reader([line]))
         try:
             rows.append([float(cell.strip(" \"'").replace(",", ".")) for cell in cells])
         except ValueError:
@@ -74,13 +76,12 @@ def _read_csv(path: Path) -> Array:
                 hint="every line needs one value, or a real and an imaginary part",
             )
     table = np.array(rows).reshape(len(rows), -1 if rows else 1)
-    if table.shape[1] == 2 and not (header and _TIMES.match(header)):
-        return np.asarray(table[:, 0] + 1j * table[:, 1])
-    return table[:, -1]
-
-
-def _is_special(line: str) -> bool:
-    return bool(re.match(r"(?i)[+-]?(nan|inf)\b", line))
+    if table.shape[1] == 1 or (header and _TIMES.match(header)):
+        return table[:, -1]
+    steps = np.diff(table[:, 0])
+    if len(steps) > 6 and steps.min() > 0 and steps.max() < 1.5 * steps.min():
+        note("the first column rises evenly, but is read as the real part: head it time if it is")
+    return np.asarray(table[:, 0] + 1j * table[:, 1])
 
 
 def _separator(header: str | None, lines: list[str]) -> str:

@@ -121,7 +121,10 @@ def cast(x: Tensor, to: int, narrow: torch.dtype, **unused: Any) -> Tensor:
 
 
 @operator("Clip", (1, 2))
-def clip(x: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
+def clip(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    low, high = (end[0] if isinstance(end, list) else end for end in (low, high))
+    if x.dtype == torch.float16 and any(end and abs(end) < 1e-4 for end in (low, high)):
+        x = x.float()  # Such a bound is there to keep a zero away.
     most = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf
     low, high = (None if end is None or abs(end) > most else end for end in (low, high))
     return x if low is None and high is None else x.clamp(low, high)

@@ -196,6 +196,8 @@ class Pipeline(Ranker):
                 limit = 0.02 * float(expected.nan_to_num(0, 0, 0).abs().max())
                 return torch.allclose(together, expected, 0, limit, equal_nan=True)
 
+        if replay.size == self._step:  # Memory has run out, and there is nothing to compare.
+            return True
         origin, precision = self._task.graph._origin, self._program.config.precision
         if origin.secret:
             return agrees()

@@ -163,6 +163,8 @@ class Program(Executable):
             return list(memo[node])
 
         known = OPERATORS[node.operator]
+        if node.operator == "Mul" and node.inputs[0] == node.inputs[1]:  # A square, as Pow is.
+            known = known._replace(kind="wide")
         floats = [x.dtype for x in stacks if x.is_floating_point()]
         common = max(floats, key=lambda dtype: dtype.itemsize, default=None)
         if known.kind and common and common != torch.float64:
