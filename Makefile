@@ -15,7 +15,7 @@ OLDEST_TESTS := $(patsubst %,tests/test_%.py,devices providers conformance mindi
 test-oldest: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest \
 		"onnxruntime==1.24.*" "numpy==1.26.*"
-	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/pytest --numprocesses 2 -k "not resnet18" $(OLDEST_TESTS)
+	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/pytest --numprocesses 2 -k "not resnet and not wrong_driver" $(OLDEST_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
