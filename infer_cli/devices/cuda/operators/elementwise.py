@@ -1,0 +1,75 @@
+"""Operators that work element by element, and softmax."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from infer_cli.devices.cuda.operators.stacks import (
+    aligned,
+    dim,
+    only,
+    operator,
+)
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": torch.abs, "Ceil": torch.ceil, "Cos": torch.cos, "Erf": torch.erf, "Floor": torch.floor,
+    "HardSwish": F.hardswish, "Identity": lambda x: x, "Mish": F.mish, "Neg": torch.neg,
+    "Not": torch.logical_not, "Relu": torch.relu, "Round": torch.round, "Sigmoid": torch.sigmoid,
+    "Sign": torch.sign, "Sin": torch.sin, "Softplus": F.softplus, "Softsign": F.softsign,
+    "Sqrt": torch.sqrt, "Tanh": torch.tanh, "Log": torch.log,
+}  # fmt: skip
+_BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Add Sum": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Max": torch.maximum,
+    "Min": torch.minimum, "Equal": torch.eq, "Greater": torch.gt, "GreaterOrEqual": torch.ge,
+    "Less": torch.lt, "LessOrEqual": torch.le, "And": torch.logical_and, "Or": torch.logical_or,
+    "Xor": torch.logical_xor, "PRelu": lambda x, slope: torch.where(x < 0, x * slope, x),
+    "Div": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
+}  # fmt: skip
+
+
+def _joining(function: Callable[[Tensor, Tensor], Tensor], *stacks: Tensor) -> Tensor:
+    return functools.reduce(function, aligned(*stacks))
+
+
+for _name, _unary in _UNARY.items():
+    operator(_name)(_unary)
+for _name, _binary in _BINARY.items():
+    operator(_name)(functools.partial(_joining, _binary))
+operator("Exp", kind="wide")(torch.exp)
+operator("Reciprocal", kind="wide")(torch.reciprocal)
+operator("Pow", kind="wide")(lambda x, y: torch.pow(*aligned(x, y)).to(x.dtype))
+operator("Where")(lambda *stacks: torch.where(*aligned(*stacks)))
+operator("Gelu")(F.gelu)
+operator("LeakyRelu")(lambda x, alpha=0.01: F.leaky_relu(x, alpha))
+operator("Elu")(F.elu)
+operator("Selu")(lambda x, alpha=1.67326319, gamma=1.05070102: gamma * F.elu(x, alpha))
+operator("HardSigmoid")(lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp_(0, 1))
+operator("Dropout", (1, 2), objection=only())(lambda x, *unused, seed=0: x)
+operator("Softmax")(lambda x, axis=-1: torch.softmax(x, dim(axis)))
+operator("LogSoftmax")(lambda x, axis=-1: torch.log_softmax(x, dim(axis)))
+
+TYPES = {
+    1: torch.float32, 2: torch.uint8, 3: torch.int8, 5: torch.int16, 6: torch.int32, 7: torch.int64,
+    9: torch.bool, 10: torch.float16, 11: torch.float64,
+}  # fmt: skip
+
+
+@operator("Cast", objection=only(to=list(TYPES)))
+def cast(x: Tensor, to: int, narrow: torch.dtype, **unused: Any) -> Tensor:
+    widens = to == 1 and x.dtype == narrow
+    return x if widens else x.to(TYPES[to])
+
+
+@operator("Clip", (1, 2))
+def clip(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    low, high = (end[0] if isinstance(end, list) else end for end in (low, high))
+    if x.dtype == torch.float16 and any(end and abs(end) < 1e-4 for end in (low, high)):
+        x = x.float()  # Such a bound is there to keep a zero away.
+    most = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf
+    low, high = (None if end is None or abs(end) > most else end for end in (low, high))
+    return x if low is None and high is None else x.clamp(low, high)

@@ -1,0 +1,134 @@
+"""Layers with weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from infer_cli.devices.cuda.operators.stacks import (
+    aligned,
+    as_images,
+    dim,
+    only,
+    operator,
+    padded,
+)
+from infer_cli.devices.lowering import Node, window
+
+
+def _constant(*places: int) -> Callable[[Node], str | None]:
+    return lambda node: (
+        "its weights are computed" if set(places) & node.settings["varying"] else None
+    )
+
+
+@operator("Conv", kind="weighs", objection=_constant(1, 2))
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    group: int = 1,
+    activation: Node | None = None,
+    **settings: Any,
+) -> Tensor:
+    images, kernel, shift = as_images(x), w[0], None if bias is None else bias[0]
+    moves = window(settings, images.shape[2:], kernel.shape[2:])
+    pads = moves.before
+    if moves.before != moves.after:
+        images, pads = padded(images, moves.before, moves.after), [0] * len(pads)
+    how: Any = moves.strides, pads, moves.dilations, group
+    shape = (*x.shape[:2], len(kernel), *moves.outputs)
+    if activation and x.is_cuda and kernel.ndim == 4 and group == 1 and shift is not None:
+        if residual is None:
+            return torch.cudnn_convolution_relu(images, kernel, shift, *how).view(shape)
+        if residual.shape == shape:
+            more: Any = as_images(residual), 1.0, shift
+            return torch.cudnn_convolution_add_relu(images, kernel, *more, *how).view(shape)
+    y: Tensor = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *how).view(shape)
+    y = y if residual is None else torch.add(*aligned(y, residual))
+    return y.relu_() if activation else y
+
+
+def _transposed_objection(node: Node) -> str | None:
+    return _constant(1, 2)(node) or only(auto_pad=["NOTSET"], output_shape=[])(node)
+
+
+@operator("ConvTranspose", kind="weighs", objection=_transposed_objection)
+def conv_transpose(x: Tensor, w: Tensor, bias: Tensor | None = None, **settings: Any) -> Tensor:
+    rank = w.ndim - 3
+    how = {"stride": settings.get("strides", 1), "dilation": settings.get("dilations", 1)}
+    y = getattr(F, f"conv_transpose{rank}d")(
+        as_images(x), w[0], groups=settings.get("group", 1), **how
+    )
+    pads, more = settings.get("pads", [0] * 2 * rank), settings.get("output_padding", [0] * rank)
+    y = padded(y, [-pad for pad in pads[:rank]], [n - pad for n, pad in zip(more, pads[rank:])])
+    result: Tensor = y if bias is None else y + bias.view(1, -1, *[1] * rank)
+    return result.reshape(*x.shape[:2], *result.shape[1:])
+
+
+@operator("MatMul", kind="weighs")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if len(b) == 1 and b.ndim <= 3:
+        return a @ b[0]
+    y = torch.matmul(*aligned(a[:, None] if a.ndim == 2 else a, b[..., None] if b.ndim == 2 else b))
+    y = y.squeeze(-2) if a.ndim == 2 else y
+    return y.squeeze(-1) if b.ndim == 2 else y
+
+
+@operator("Gemm", kind="weighs")
+def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **settings: Any) -> Tensor:
+    a, b = (x.mT if settings.get(name) else x for x, name in ((a, "transA"), (b, "transB")))
+    alpha, beta = settings.get("alpha", 1), settings.get("beta", 1)
+    if alpha == beta == len(b) == 1 and c is not None and c.shape == (1, b.shape[2]):
+        return F.linear(a, b[0].T, c[0])
+    y = matmul(a, b) if alpha == 1 else alpha * matmul(a, b)
+    return y if c is None else torch.add(*aligned(y, c), alpha=beta)
+
+
+@operator("Einsum", kind="weighs")
+def einsum(*stacks: Tensor, equation: str) -> Tensor:
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        once = sorted(letter for letter in terms if letter.isalpha() and terms.count(letter) == 1)
+        result = "..." * ("..." in terms) + "".join(once)
+    spare = next(letter for letter in "ZYXWVUTSRQzyxwvutsrq" if letter not in equation)
+    return torch.einsum(f"{spare}{terms.replace(',', ',' + spare)}->{spare}{result}", *stacks)
+
+
+def _per_channel(x: Tensor, values: Tensor) -> Tensor:
+    return values.view(len(values), 1, -1, *[1] * (x.ndim - 3))
+
+
+@operator("BatchNormalization", objection=only(training_mode=[0]))
+def batch_norm(x: Tensor, *weights: Tensor, epsilon: float = 1e-5, **unused: Any) -> Tensor:
+    gamma, beta, mean, variance = (_per_channel(x, weight.float()) for weight in weights)
+    scale = gamma * torch.rsqrt(variance + epsilon)
+    return torch.addcmul((beta - mean * scale).to(x.dtype), x, scale.to(x.dtype))
+
+
+@operator("InstanceNormalization")
+def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float = 1e-5) -> Tensor:
+    y = F.layer_norm(x, x.shape[3:], eps=epsilon)
+    return y * _per_channel(x, gamma) + _per_channel(x, beta)
+
+
+@operator("LayerNormalization", objection=only())
+def layer_norm(
+    x: Tensor, gamma: Tensor, beta: Tensor | None = None, axis: int = -1, **settings: Any
+) -> Tensor:
+    shape, epsilon = x.shape[dim(axis) :], settings.get("epsilon", 1e-5)
+    if beta is not None and all(
+        w.shape == (1, *shape) and w.dtype == x.dtype for w in (gamma, beta)
+    ):
+        return F.layer_norm(x, shape, gamma[0], beta[0], epsilon)
+    y = torch.mul(*aligned(F.layer_norm(x, shape, eps=epsilon), gamma))
+    return y if beta is None else torch.add(*aligned(y, beta))
+
+
+@operator("LRN", kind="wide")
+def lrn(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
+    squares = F.pad(x.square().movedim(2, -1), [(size - 1) // 2, size // 2])
+    return x * (bias + alpha * squares.unfold(-1, size, 1).mean(-1).movedim(-1, 2)).pow(-beta)

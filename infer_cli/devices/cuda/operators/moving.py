@@ -1,0 +1,114 @@
+"""Operators that only move values about."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from infer_cli.devices.cuda.operators.stacks import (
+    Ints,
+    dim,
+    full,
+    operator,
+    padded,
+)
+from infer_cli.devices.lowering import reshaped
+
+
+@operator("Reshape", (1,))
+def reshape(x: Tensor, shape: list[int], allowzero: int = 0) -> Tensor:
+    return x.reshape(len(x), *reshaped(x.shape[1:], shape, allowzero))
+
+
+@operator("Flatten")
+def flatten(x: Tensor, axis: int = 1) -> Tensor:
+    return x.reshape(len(x), math.prod(x.shape[1:][:axis]), math.prod(x.shape[1:][axis:]))
+
+
+@operator("Squeeze", (1,))
+def squeeze(x: Tensor, axes: Ints = None) -> Tensor:
+    dims = [dim(axis) for axis in (range(x.ndim - 1) if axes is None else axes)]
+    return x.squeeze(dims) if dims else x
+
+
+@operator("Unsqueeze", (1,))
+def unsqueeze(x: Tensor, axes: list[int] | int) -> Tensor:
+    listed = [axes] if isinstance(axes, int) else axes
+    for place in sorted(dim(axis) % (x.ndim + len(listed)) for axis in listed):
+        x = x.unsqueeze(place)
+    return x
+
+
+@operator("Transpose")
+def transpose(x: Tensor, perm: Ints = None) -> Tensor:
+    return x.permute(0, *map(dim, perm or range(x.ndim - 1)[::-1]))
+
+
+@operator("Concat")
+def concat(*stacks: Tensor, axis: int) -> Tensor:
+    count = max(map(len, stacks))
+    if stacks[0].ndim == 5 and axis in (1, -3):  # This way, feature maps keep their layout.
+        joined = torch.cat([full(x, count).flatten(0, 1) for x in stacks], 1)
+        return joined.view(count, -1, *joined.shape[1:])
+    return torch.cat([full(x, count) for x in stacks], dim(axis))
+
+
+@operator("Split", (1,))
+def split(x: Tensor, sizes: Ints = None, axis: int = 0, num_outputs: int = 1) -> list[Tensor]:
+    even = -(-x.shape[dim(axis)] // num_outputs)
+    return list(torch.split(x, list(sizes) if sizes else even, dim(axis)))
+
+
+@operator("Slice", (1, 2, 3, 4))
+def slice_(
+    x: Tensor, starts: list[int], ends: list[int], axes: Ints = None, steps: Ints = None
+) -> Tensor:
+    for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps or [1] * 99):
+        place = dim(axis) % x.ndim
+        first, stop, _ = slice(start, end, step).indices(size := x.shape[place])
+        if step < 0:
+            x, first, stop = x.flip(place), size - 1 - first, size - 1 - stop
+        x = x[(*[slice(None)] * place, slice(first, stop, abs(step)))]
+    return x
+
+
+@operator("Gather")
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    place = dim(axis) % x.ndim
+    # An index out of range would trip an assertion that takes the whole CUDA context with it.
+    indices = indices.remainder(x.shape[place])
+    shape = (*x.shape[1:place], *indices.shape[1:], *x.shape[place + 1 :])
+    if len(indices) == 1:
+        return x.index_select(place, indices.flatten()).reshape(len(x), *shape)
+    spread = indices.reshape(len(indices), *[1] * (place - 1), -1, *[1] * (x.ndim - place - 1))
+    picked = torch.take_along_dim(full(x, len(indices)), spread.long(), place)
+    return picked.reshape(len(indices), *shape)
+
+
+@operator("Pad", (1, 2, 3))
+def pad(
+    x: Tensor, pads: list[int], value: Any = None, axes: Ints = None, mode: str = "constant"
+) -> Tensor:
+    before, after = [0] * x.ndim, [0] * x.ndim
+    for number, axis in enumerate(axes or range(x.ndim - 1)):
+        before[dim(axis)], after[dim(axis)] = pads[number], pads[number + len(pads) // 2]
+    if mode == "constant":
+        return padded(x, before, after, value=(value[0] if isinstance(value, list) else value) or 0)
+    for place, size in enumerate(x.shape):
+        if before[place] or after[place]:
+            at = torch.arange(-before[place], size + after[place], device=x.device)
+            mirrored = size - 1 - (at.remainder(max(1, 2 * size - 2)) - size + 1).abs()
+            choices = {"reflect": mirrored, "edge": at.clamp(0, size - 1), "wrap": at % size}
+            x = x.index_select(place, choices[mode])
+    return x
+
+
+@operator("Expand", (1,))
+def expand(x: Tensor, shape: list[int]) -> Tensor:
+    x = x[(slice(None), *[None] * (len(shape) + 1 - x.ndim))]
+    wanted = [1] * (x.ndim - len(shape)) + shape
+    return x.expand([own if size == 1 else size for own, size in zip(x.shape, wanted)])
+
+
+operator("Tile", (1,))(lambda x, repeats: x.repeat(1, *repeats))
