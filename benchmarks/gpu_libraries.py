@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from measuring import alternate, show
 
-from infer_cli.devices.cuda import kernels, nvjpeg
+from infer_cli.devices.cuda import card, nvjpeg
 from infer_cli.devices.cuda.jpeg_header import read_header
 
 STARTS = {
@@ -28,7 +28,7 @@ files = ([data for data in photos if read_header(data)] * 256)[:256]
 
 
 def direct(backend):
-    kernels.make_current(CARD)
+    card.make_current(CARD)
     decoder, stream = nvjpeg.Decoder(backend), torch.cuda.Stream()
     pitches = np.array([3 * read_header(data).width for data in files])
     sizes = pitches * [read_header(data).height for data in files]
@@ -36,7 +36,7 @@ def direct(backend):
 
     def call():
         addresses = pixels.data_ptr() + sizes.cumsum() - sizes
-        assert decoder.decode(files, addresses, pitches, stream.cuda_stream)
+        assert decoder.decode(nvjpeg.places(files), addresses, pitches, stream.cuda_stream)
         stream.synchronize()
 
     return call

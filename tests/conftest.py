@@ -57,3 +57,20 @@ def color_default(tmp_path, monkeypatch, here):
     from support import named_color_model
 
     monkeypatch.setenv("INFER_CLI_MODEL", str(named_color_model(tmp_path)))
+
+
+@pytest.fixture(params=["stand-in", pytest.param("card", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    """The cuda device: a stand-in, and then a real card if there is one."""
+    if request.param == "stand-in":
+        import no_card
+
+        no_card.install(monkeypatch)
+    return request.param
+
+
+def pytest_runtest_setup(item):
+    from infer_cli.devices.cuda import presence
+
+    if item.get_closest_marker("gpu") and not presence.usable_cards():
+        pytest.skip("there is no NVIDIA card")

@@ -1,4 +1,4 @@
-"""The cuda device without a card: PyTorch's CPU, Pillow for nvJPEG, and resize.cu built as C++."""
+"""The cuda device without a card: PyTorch's CPU, Pillow for nvJPEG, and kernels built as C++."""
 
 import contextlib
 import ctypes
@@ -11,31 +11,91 @@ import numpy as np
 import torch
 from PIL import Image
 
-from infer_cli.devices.cuda import resizing
+from infer_cli import devices
+from infer_cli.devices.cuda import card, nvjpeg, presence
+from infer_cli.devices.cuda.jpeg_header import read_header
 from infer_cli.devices.cuda.program import Compiler
 from infer_cli.driver import Description, Device
 
-BEFORE = """
+# Blocks of one thread, one after another.
+AS_CPP = """
 #include <cmath>
 #define __device__
 #define __global__
-struct { int x, y; } blockIdx, blockDim = {1}, threadIdx;
-"""
-AFTER = """
-extern "C" void launch(int n, Picture* p, VALUE* values, VALUE* out, int w, int h, int bgr) {
-    for (blockIdx.y = 0; blockIdx.y < n; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < w * h + 3; blockIdx.x++)
-            resize(p, values, out, w, h, bgr);
+#define __shared__ static
+#define __syncthreads()
+#define __syncthreads_or(x) (x)
+#define atomicMin(place, x) (*(place) = *(place) < (x) ? *(place) : (x))
+struct Index { int x, y; } blockIdx, blockDim = {1}, threadIdx;
+extern "C" void launch(int x, int y, void (*kernel)(long, long, long, long, long, long), long* a) {
+    for (blockIdx.y = 0; blockIdx.y < y; blockIdx.y++)
+        for (blockIdx.x = 0; blockIdx.x < x; blockIdx.x++)
+            kernel(a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 """
+
+
+def install(monkeypatch):
+    monkeypatch.setitem(devices.BUILT_IN, "cuda", "no_card:NoCard")
+    monkeypatch.setattr(presence, "usable_cards", lambda: 1)
+    monkeypatch.setattr(card, "make_current", lambda device: None)
+    monkeypatch.setattr(card, "pin", lambda memory: lambda: None)
+    monkeypatch.setattr(card, "Stream", Stream)
+    monkeypatch.setattr(card, "Kernel", Kernel)
+    monkeypatch.setattr(nvjpeg, "Decoder", Decoder)
+    monkeypatch.setattr("infer_cli.devices.cuda.pipeline._USUAL_BATCH", 8)
 
 
 @functools.cache
 def built(source):
     with tempfile.TemporaryDirectory() as folder:
         command = ["g++", "-O2", "-shared", "-fPIC", "-x", "c++", "-", "-o", f"{folder}/k.so"]
-        subprocess.run(command, input=BEFORE + source + AFTER, text=True, check=True)
+        subprocess.run(command, input=AS_CPP + source, text=True, check=True)
         return ctypes.PyDLL(f"{folder}/k.so")  # Its indices are globals, so it keeps the GIL.
+
+
+class Kernel:
+    def __init__(self, source, name, device):
+        self._library, self._name = built(source), name
+
+    def launch(self, stream, grid, threads, *arguments):
+        values = (ctypes.c_long * 6)(*(x if type(x) is int else x.data_ptr() for x in arguments))
+        across = grid[0] * (threads if self._name == "resize" else 1)  # It has a thread a pixel.
+        self._library.launch(across, grid[1], self._library[self._name], values)
+
+
+class Stream:
+    handle = 0
+    current = contextlib.nullcontext
+    upload = staticmethod(torch.from_numpy)
+    copy = staticmethod(ctypes.memmove)
+
+    def __init__(self, device):
+        pass
+
+    def wait(self):
+        pass
+
+
+class Decoder:
+    """Like nvJPEG, it says nothing of missing data."""
+
+    def __init__(self, backend):
+        self.backend = backend
+
+    def decode(self, files, addresses, pitches, stream):
+        contents = [ctypes.string_at(address, length) for address, length in files.tolist()]
+        if any(b"nvJPEG refuses this" in data for data in contents):
+            return False
+        for data, address, pitch in zip(contents, addresses.tolist(), pitches):
+            try:
+                rgb = as_nvjpeg(data, read_header(data).sampling)
+            except OSError:
+                return False
+            rows = np.full((len(rgb), pitch), 99, np.uint8)
+            rows[:, : rgb[0].size] = rgb.reshape(len(rgb), -1)
+            ctypes.memmove(address, rows.ctypes.data, rows.size)
+        return True
 
 
 def as_nvjpeg(data, sampling):
@@ -51,46 +111,6 @@ def as_nvjpeg(data, sampling):
     colour = planes[:, :, 1:] - 128.0
     rgb = planes[:, :, :1] + colour @ [[0, -0.344136, 1.772], [1.402, -0.714136, 0]]
     return np.rint(rgb).clip(0, 255).astype(np.uint8)
-
-
-class Tools:
-    def __init__(self, plan, dtype, device):
-        self.plan = plan
-
-    def pin(self, memory):
-        return lambda: None
-
-
-class Lane:
-    def __init__(self, device, tools):
-        self._tools = tools
-
-    current = contextlib.nullcontext
-
-    def wait(self):
-        pass
-
-    def fill(self, batch, jpegs, lap):
-        refused = [jpeg.slot for jpeg in jpegs if b"nvJPEG refuses this" in bytes(jpeg.data)]
-        if not (jpegs := [jpeg for jpeg in jpegs if jpeg.slot not in refused]):
-            return refused
-        plan, (rows, starts, size) = self._tools.plan, resizing.layout([j.geometry for j in jpegs])
-        pixels = np.full(size, 99, np.uint8)
-        for jpeg, start, (length, pitch, *_) in zip(jpegs, starts, rows):
-            rgb = as_nvjpeg(jpeg.data, jpeg.header.sampling).reshape(jpeg.header.height, -1)
-            pixels[start : start + length].reshape(-1, pitch)[:, : rgb.shape[1]] = rgb
-        tables = [
-            (h := j.header).profile and resizing.color_table(h.profile, h.grey) for j in jpegs
-        ]
-        colors = [0 if table is None else table.ctypes.data for table in tables]
-        listed = resizing.pictures(
-            rows, starts + pixels.ctypes.data, colors, [j.slot for j in jpegs]
-        )
-        values = torch.tensor(plan.values).to(batch.dtype)
-        where = map(ctypes.c_void_p, (listed.ctypes.data, values.data_ptr(), batch.data_ptr()))
-        kernel = built(plan.source(batch.dtype.itemsize))
-        kernel.launch(len(jpegs), *where, *plan.size[::-1], int(plan.swapped))
-        return refused
 
 
 class NoCard(Device):

@@ -3,94 +3,38 @@
 Run only those on the card with `pytest -m gpu`. The reference is the CPU's decoder and model.
 """
 
-import io
 import json
 import os
-import threading
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from cuda_support import CPU, EXACTLY, jpeg, pixel_model, turned
+from PIL import Image
 from support import (
     DATA,
-    MEAN,
     PHOTOS,
-    STD,
     assert_matches,
     cat,
     cli,
     either_set,
     encoded,
     inputs_of,
+    records,
     save_model,
     whole_set,
 )
 
 import infer_cli as ic
-from infer_cli import devices
 from infer_cli.batch.classifier import Asked, Plan
 from infer_cli.batch.cluster import share_out
 from infer_cli.batch.engine import LocalEngine
-from infer_cli.batch.finding import Source
 from infer_cli.classifier.choices import Choices
 from infer_cli.classifier.task import Task
 from infer_cli.cli import jobs
 from infer_cli.devices.conformance import suite
 from infer_cli.devices.cuda import presence
-from infer_cli.devices.cuda.jpeg_header import read_header
 
 torch = pytest.importorskip("torch")
-needs_card = pytest.mark.skipif(not presence.usable_cards(), reason="there is no NVIDIA card")
-EXACTLY = ic.Context("cuda", precision="fp32")
-CPU = ic.Context("cpu")
-
-
-@pytest.fixture(params=["stand-in", pytest.param("card", marks=[pytest.mark.gpu, needs_card])])
-def gpu(request, monkeypatch):
-    if request.param == "stand-in":
-        import no_card
-
-        monkeypatch.setitem(devices.BUILT_IN, "cuda", "no_card:NoCard")
-        monkeypatch.setattr(presence, "usable_cards", lambda: 1)
-        monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_lane", no_card.Lane)
-        monkeypatch.setattr("infer_cli.devices.cuda.pipeline.new_tools", no_card.Tools)
-        monkeypatch.setattr("infer_cli.devices.cuda.pipeline._USUAL_BATCH", 8)
-    return request.param
-
-
-def pixel_model(folder, steps, size=(40, 48), kind="float", channels_last=False):
-    """Its classes are its input's values, so its scores show the tensor."""
-    shape = (*size, 3) if channels_last else (3, *size)
-    text = f"""({kind}[1,{",".join(map(str, shape))}] x) => (float[1,{np.prod(shape)}] y) {{
-        wide = Cast<to=1>(x)  y = Flatten(wide) }}"""
-    recipe = "".join(f"[[step]]\n{step}\n" for step in steps)
-    return save_model(folder / "pixels.onnx", text, {"infer_cli.recipe": recipe})
-
-
-def tensors(model, files, context, **choices):
-    """What each file gives the model, or its kind of error; and how many the CPU decoded."""
-    task, decoded = Task(ic.load(model), Choices(scores="raw", **choices)), []
-    engine = LocalEngine(task, context, Asked())
-    tensor, task.tensor = task.tensor, lambda *given: (decoded.append(1), tensor(*given))[1]
-    size, results = engine.plan.batch_size, []
-    for start in range(0, len(files), size):
-        part = files[start : start + size]
-        results += engine.classify([Source("")] * len(part), part, Asked(top_k=10**6))
-    engine.close()
-    return [r.error_kind or np.array([p.score for p in sorted(r.top)]) for r in results], len(
-        decoded
-    )
-
-
-def jpeg(picture, **settings):
-    return encoded(picture, "JPEG", **{"quality": 95, "subsampling": 0} | settings)
-
-
-def turned(orientation, **settings):
-    (exif := Image.Exif())[274] = orientation
-    return jpeg(cat((131, 97)), exif=exif, **settings)
 
 
 def test_the_conformance_suite_passes(gpu):
@@ -183,116 +127,6 @@ def test_batches_are_given_up_if_they_disagree(gpu, tmp_path, monkeypatch, caplo
     assert "runs without" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["linear", "cubic", *(f"pillow-{n}" for n in ("bilinear", "bicubic", "lanczos", "hamming"))],
-)
-def test_the_kernel_follows_the_filter_and_the_orientation(gpu, tmp_path, name):
-    steps = [f'op="resize"\nsize=51\nfilter="{name}"', 'op="center_crop"\nsize=[40,48]']
-    files = [*map(turned, range(1, 9)), jpeg(cat((20, 33))), jpeg(cat((190, 51)).convert("L"))]
-    model = pixel_model(tmp_path, steps)
-    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
-    assert on_cpu == 0
-    errors = np.abs(np.array(got) - expected)
-    assert (errors.max() <= 2, errors.mean() < 0.2) == (True, True)
-
-
-def test_shared_colour_samples_are_blended_as_libjpeg_does(gpu, tmp_path):
-    blocks = (
-        np.random.default_rng(0).integers(80, 176, (20, 24, 3), np.uint8).repeat(2, 0).repeat(2, 1)
-    )
-    files = [jpeg(blocks, subsampling=2, quality=100)]
-    if gpu == "card":
-        files += [jpeg(blocks, subsampling=1), turned(6, subsampling=1), turned(3, subsampling=2)]
-    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bilinear"'])
-    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
-    assert (on_cpu, np.abs(np.array(got) - expected).mean(1).max() < 0.6) == (0, True)
-
-
-@pytest.mark.parametrize(
-    "kind, channels_last", [("float", True), ("uint8", True), ("float16", False)]
-)
-def test_types_layouts_and_colour_orders(gpu, tmp_path, kind, channels_last):
-    steps = ['op="resize"\nsize=[40,48]', 'op="convert_color"\nto="bgr"']
-    steps += [f'op="normalize"\nmean={MEAN}\nstd={STD}'] * (kind != "uint8")
-    model = pixel_model(tmp_path, steps, kind=kind, channels_last=channels_last)
-    files = [turned(1), encoded(cat((30, 30)))]
-    (got, on_cpu), (expected, _) = (tensors(model, files, c) for c in (ic.Context("cuda"), CPU))
-    assert on_cpu == 1
-    np.testing.assert_allclose(got, expected, atol=1 if kind == "uint8" else 0.02)
-
-
-@pytest.mark.parametrize("which", ["selection", "whole"])
-def test_every_kind_of_file_comes_out_as_on_the_cpu(gpu, tmp_path, which):
-    files = [
-        path.read_bytes()
-        for path in sorted(either_set(which, "images").iterdir())
-        if path.is_file()
-    ]
-    whole = turned(1)
-    files += [
-        whole[:700],
-        whole[:-200],
-        whole[:200] + b"\xff\xd9",
-        turned(1, comment="nvJPEG refuses this"),
-    ]
-    files += [whole.replace(b"\xff\xc4\x00\x1f\x00\x00\x01", b"\xff\xc4\x00\x1f\x00\xff\xff")] * (
-        gpu == "card"
-    )
-    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bicubic"'])
-    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
-    assert 0 < on_cpu < len(files)
-    for number, (ours, theirs) in enumerate(zip(got, expected)):
-        if isinstance(theirs, str):
-            assert (number, ours) == (number, theirs)
-        else:
-            assert np.abs(ours - theirs).mean() < 1, number
-
-
-def test_files_from_disk_keep_their_order_and_their_errors(gpu, here):
-    """Enough of them for the reading process, and more bytes than it has room for at once."""
-    os.mkfifo("pipe.jpg")
-    threading.Thread(target=(here / "pipe.jpg").write_bytes, args=[turned(3)], daemon=True).start()
-    for number in range(5):  # Comments make these 14 MB each.
-        filler = (b"\xff\xfe\xff\xff" + bytes(65533)) * 215
-        (here / f"{number}.jpg").write_bytes(b"\xff\xd8" + filler + turned(number + 1)[2:])
-    paths = [*sorted(here.glob("?.jpg")), "missing.jpg", "nul\0.jpg", DATA / "images", PHOTOS]
-    model = pixel_model(here, ['op="resize"\nsize=[40,48]'])
-    more = {"scores": "raw", "batch_size": 16}
-    piped, *got = ic.classify(["pipe.jpg", *paths], model, context=EXACTLY, **more)
-    expected = list(ic.classify(paths, model, context=CPU, **more))
-    assert [(r.path, r.error) for r in got] == [(r.path, r.error) for r in expected]
-    assert [r.score or 0 for r in got] == pytest.approx([r.score or 0 for r in expected], abs=4)
-    assert piped.top == got[2].top
-
-
-def test_a_colour_profile_is_applied_on_the_card(gpu, tmp_path):
-    profile = Image.open(DATA / "images/jpeg_icc_display_p3.jpg").info["icc_profile"]
-    files = [turned(1, icc_profile=profile), turned(1)]
-    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bicubic"'])
-    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
-    assert on_cpu == 0
-    assert np.abs(got[0] - expected[0]).mean() < 0.5 < 2 < np.abs(expected[0] - expected[1]).mean()
-
-
-@pytest.mark.parametrize(
-    "steps, choices",
-    [
-        (['op="resize"\nsize=[40,48]'], {"exact": True}),
-        (['op="resize"\nsize=[40,48]\nfilter="nearest"'], {}),
-        (['op="resize"\nsize=30', 'op="center_crop"\nsize=[40,48]'], {}),
-        (['op="resize"\nsize=[40,48]'], {"max_pixels": 100}),
-        (['op="resize"\nsize=[40,48]'], {"max_bytes": 100}),
-    ],
-)
-def test_what_the_kernel_cannot_do_is_done_on_the_cpu(gpu, tmp_path, steps, choices):
-    model = pixel_model(tmp_path, steps)
-    (got, on_cpu), (expected, _) = (
-        tensors(model, [turned(6)], c, **choices) for c in (EXACTLY, CPU)
-    )
-    assert (on_cpu, np.array_equal(got, expected)) == (1, True)
-
-
 def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog, cache_folder):
     from infer_cli.devices.cuda.replay import Replay
 
@@ -318,7 +152,6 @@ def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog, ca
 
 
 @pytest.mark.gpu
-@needs_card
 def test_a_card_that_really_is_short_of_memory(tmp_path, caplog):
     text = """(float[1,3,224,224] x) => (float[1,256] y) {
         c = Conv(x, w)  r = Sigmoid(c)  g = GlobalAveragePool(r)  y = Flatten(g) }"""
@@ -343,7 +176,6 @@ def test_auto_takes_the_card_if_it_can_run_the_model_and_says_so(gpu, tmp_path, 
 
 
 @pytest.mark.gpu
-@needs_card
 @pytest.mark.parametrize("precision, exact, least", [("fp16", False, 0.99), ("fp32", True, 0.998)])
 @pytest.mark.parametrize("recipe", [None, "mindspore"])
 def test_resnet18_agrees_with_the_cpu(precision, exact, least, recipe):
@@ -358,13 +190,14 @@ def test_resnet18_agrees_with_the_cpu(precision, exact, least, recipe):
 
 
 @pytest.mark.gpu
-@needs_card
 def test_the_command_on_the_card(here):
     model = DATA / "mindir/ms2.10_resnet.mindir"
     done = cli("classify", PHOTOS, DATA / "images", "-m", model, "-k", "3", "-o", "o.jsonl", code=1)
     assert "running on cuda" in done.stderr
     settings = json.loads((here / "o.jsonl.state").read_text().splitlines()[0])["settings"]
     assert (settings["device"], settings["precision"]) == ("cuda", "fp16")
+    shards = [records(PHOTOS, "-m", model, "--shard", f"{n}/2") for n in (1, 2)]
+    assert sorted(shards[0] + shards[1], key=lambda r: r["path"]) == records(PHOTOS, "-m", model)
 
 
 @pytest.mark.skipif(bool(presence.usable_cards()), reason="there is an NVIDIA card")
@@ -392,28 +225,3 @@ def test_ray_gives_each_actor_a_card():
     assert share_out(plan._replace(device="cpu"), 2, cpus=64, gpus=8)[:4] == (32, "cpu", 2, 0)
     with pytest.raises(ic.Error, match="no GPU"):
         share_out(plan, None, cpus=64, gpus=0)
-
-
-def test_headers_agree_with_pillow():
-    paths = [*whole_set("images").glob("*.*"), *whole_set("images_public").rglob("*.jp*g")]
-    taken = 0
-    for data in (path.read_bytes() for path in [*paths, *whole_set("imagenet/images").iterdir()]):
-        if header := read_header(data):
-            picture, taken = Image.open(io.BytesIO(data)), taken + 1
-            assert (header.width, header.height, header.grey) == (
-                *picture.size,
-                picture.mode == "L",
-            )
-            assert header.profile == picture.info.get("icc_profile")
-            assert header.orientation == (picture.getexif().get(274) or 1)
-            assert ImageOps.exif_transpose(picture).mode in ("L", "RGB")
-    assert taken > 500
-
-
-@given(st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255)), max_size=4))
-def test_a_damaged_header_is_read_or_declined(changes):
-    data = bytearray(turned(6, icc_profile=b"x" * 40))
-    for place, value in changes:
-        data[place] = value
-    header = read_header(bytes(data))
-    assert header is None or (0 < header.width <= 16384 and 1 <= header.orientation <= 8)

@@ -420,3 +420,14 @@ def test_the_pool_never_closes_what_is_in_use_or_passes_its_cap():
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(use, np.random.default_rng(0).integers(1, 11, 1500).tolist(), timeout=120))
     assert sorted(pool.sizes()) == sorted(thing.size for thing in alive)
+
+
+@pytest.mark.gpu
+def test_a_card_behind_the_service_gives_its_own_records(serve):
+    service, model = serve("--device", "cuda"), DATA / "mindir/ms2.10_resnet.mindir"
+    served, direct = (
+        records(PHOTOS, DATA / "images", "-m", model, "-k", "3", "--device", device, code=1)
+        for device in (service.device, "cuda")
+    )
+    assert served == direct
+    service.stop()

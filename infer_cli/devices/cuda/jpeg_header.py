@@ -22,8 +22,8 @@ class Header(NamedTuple):
 
 
 def read_header(data: bytes) -> Header | None:
-    """None unless it is a plain baseline JPEG with its end. The CPU's decoder knows the rest."""
-    if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
+    """None unless it is a plain baseline JPEG. The CPU's decoder knows the rest."""
+    if not data.startswith(b"\xff\xd8"):
         return None
     at, frame, turn, xmp_turn, not_luma = 2, b"", 0, 0, False
     profile: list[bytes] = []

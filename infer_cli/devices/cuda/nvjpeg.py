@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -41,28 +40,32 @@ class Decoder:
             raise DeviceError(f"nvJPEG cannot start: status {status}", kind)
         self.backend, self._count = backend, 0
 
-    def decode(
-        self, files: Sequence[bytes | memoryview], addresses: Array, pitches: Array, stream: int
-    ) -> bool:
-        """Queue the files for decoding to RGB. False means that it turns down one of them."""
+    def decode(self, files: Array, addresses: Array, pitches: Array, stream: int) -> bool:
+        """Queue the files at these `places` for decoding to RGB. False if it turns one down."""
         library, count = _library(), len(files)
         images = np.zeros((count, 8), np.uint64)  # Four planes' addresses, and their pitches.
         images[:, 0], images[:, 4] = addresses, pitches
-        lengths = np.fromiter(map(len, files), np.uint64, count)
+        sources, lengths = files.T.copy()
         both, status = (self._handle, self._state), 0
         if count != self._count:
             status = library.nvjpegDecodeBatchedInitialize(*both, count, 1, _INTERLEAVED_RGB)
-        pointers = (c_char_p * count)(*map(_pointer, files))
-        where = map(c_void_p, (lengths.ctypes.data, images.ctypes.data, stream))
-        status = status or library.nvjpegDecodeBatched(*both, pointers, *where)
+        where = (c_void_p(array.ctypes.data) for array in (sources, lengths, images))
+        status = status or library.nvjpegDecodeBatched(*both, *where, c_void_p(stream))
         self._count = 0 if status else count
         if status == _ALLOCATOR_FAILURE:
             raise DeviceError("the GPU is out of memory", "out_of_memory")
         return not status
 
 
-def _pointer(data: bytes | memoryview) -> Any:
-    return data if isinstance(data, bytes) else ctypes.addressof(ctypes.c_char.from_buffer(data))
+def places(files: Sequence[bytes | memoryview]) -> Array:
+    """A row for each: its address and its length."""
+    return np.array([(_address(data), len(data)) for data in files], np.int64)
+
+
+def _address(data: bytes | memoryview) -> int | None:
+    if isinstance(data, bytes):
+        return c_void_p.from_buffer(c_char_p(data)).value
+    return ctypes.addressof(ctypes.c_char.from_buffer(data))
 
 
 def _destroy(handle: c_void_p, state: c_void_p) -> None:

@@ -23,6 +23,7 @@ from infer_cli.classifier.recipes import is_uniform
 from infer_cli.classifier.task import Task
 from infer_cli.devices.cuda import fetcher
 from infer_cli.devices.cuda.jpeg_header import Header, read_header
+from infer_cli.devices.cuda.lane import Lane, Tools
 from infer_cli.devices.cuda.program import Program, typed_errors
 from infer_cli.devices.cuda.replay import Replay, input_type
 from infer_cli.devices.cuda.resizing import Jpeg, Resizing
@@ -53,18 +54,6 @@ def ranker_for(
         return Pipeline(program, task, batch_size or min(_USUAL_BATCH, fitting), checked)
 
 
-def new_lane(device: torch.device, tools: Any) -> Any:
-    from infer_cli.devices.cuda.lane import Lane
-
-    return Lane(device, tools)
-
-
-def new_tools(plan: Resizing, dtype: torch.dtype, device: torch.device) -> Any:
-    from infer_cli.devices.cuda.lane import Tools
-
-    return Tools(plan, dtype, device)
-
-
 class Pipeline(Ranker):
     reads_files = True
 
@@ -73,13 +62,11 @@ class Pipeline(Ranker):
         self._step = task.image.batch or 1
         self._lock = threading.Lock()
         self._replay: Replay | None = None
-        self._lanes: queue.LifoQueue[Any] = queue.LifoQueue()
+        self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
         self._fetchers: queue.LifoQueue[fetcher.Fetcher] = queue.LifoQueue()
         self._cpus = ThreadPoolExecutor(program.config.threads, "infer-cli-decode")
-        self._plan = Resizing.of(task)
-        self._tools: Any = self._plan and new_tools(
-            self._plan, input_type(program, task), program.device
-        )
+        self._plan = plan = Resizing.of(task)
+        self._tools = Tools(plan, input_type(program, task), program.device) if plan else None
         self._size = -(-size // self._step) * self._step
         if self._size > self._step and not checked and not self._with_room(self._stacking_agrees):
             note("the model does not give the same answers in a batch, so it runs without")
@@ -122,7 +109,7 @@ class Pipeline(Ranker):
 
     @contextmanager
     def _fetching(self, sources: list[Source]) -> Iterator[Iterator[File | None]]:
-        if len(sources) < _WORTH_FETCHING or not self._plan:
+        if len(sources) < _WORTH_FETCHING or not self._tools:
             yield itertools.repeat(None)
             return
         try:
@@ -205,11 +192,11 @@ class Pipeline(Ranker):
         return bool(cache.memo(key, agrees))
 
     @contextmanager
-    def _lane(self) -> Iterator[Any]:
+    def _lane(self) -> Iterator[Lane]:
         try:
             lane = self._lanes.get_nowait()
         except queue.Empty:
-            lane = new_lane(self._program.device, self._tools)
+            lane = Lane(self._program.device, self._tools)
         try:
             with lane.current(), torch.inference_mode():
                 yield lane
@@ -242,7 +229,7 @@ class Pipeline(Ranker):
 
     def _filled(
         self,
-        lane: Any,
+        lane: Lane,
         replay: Replay,
         sources: Sequence[Source],
         files: Sequence[File],
@@ -258,7 +245,7 @@ class Pipeline(Ranker):
                 data = bytes(data) if isinstance(data, memoryview) else data
                 on_cpu[slot] = self._cpus.submit(reading.tensor, self._task, sources[slot], data)
 
-        plan, most_bytes = self._plan, self._task.recipe.decode.max_bytes
+        plan, most_bytes = self._plan, min(self._task.recipe.decode.max_bytes, fetcher.ROOM)
         groups: list[list[Jpeg]] = [[]]
         room = whole_room = _PIXEL_BYTES_PER_IMAGE * replay.size
         for slot, (data, header) in enumerate(files):
