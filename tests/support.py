@@ -71,9 +71,9 @@ def parse_jsonl(text):
     return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
-def save_model(path, text, metadata=None, **weights):
+def save_model(path, text, metadata=None, opset=20, **weights):
     """Save a graph spelt in ONNX's text form."""
-    header = '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 3, "vendor": 1]>'
+    header = f'<ir_version: 9, opset_import: ["": {opset}, "ai.onnx.ml": 3, "vendor": 1]>'
     model = onnx.parser.parse_model(f"{header} graph {text}")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in weights.items())
     onnx.helper.set_model_props(model, metadata or {})

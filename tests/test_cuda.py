@@ -8,11 +8,13 @@ import os
 
 import numpy as np
 import pytest
-from cuda_support import CPU, EXACTLY, jpeg, pixel_model, turned
+from cuda_support import CPU, EXACTLY, jpeg, pixel_model, tensors, turned
 from PIL import Image
 from support import (
     DATA,
+    MEAN,
     PHOTOS,
+    STD,
     assert_matches,
     cat,
     cli,
@@ -45,13 +47,15 @@ def test_the_conformance_suite_passes(gpu):
     assert sum(o.result == "passed" for o in outcomes) > 150
 
 
-@pytest.mark.parametrize("which", ["selection", "whole"])
-def test_mindir_classifiers_give_mindspores_outputs_alone_and_in_batches(gpu, which, tmp_path):
+@pytest.mark.parametrize("which, part", [("selection", 0), *(("whole", n) for n in range(12))])
+def test_mindir_classifiers_give_mindspores_outputs_alone_and_in_batches(
+    gpu, which, part, tmp_path
+):
     (tmp_path / "a.jpg").write_bytes(turned(1))
     (tmp_path / "b.png").write_bytes(encoded(cat((50, 60)).rotate(90)))
     (tmp_path / "c.jpg").write_bytes(jpeg(cat((64, 64)).point(lambda level: level // 8)))
-    count = 0
-    for path in sorted(either_set(which, "mindir").glob("*.mindir")):
+    count, paths = 0, sorted(either_set(which, "mindir").glob("*.mindir"))
+    for path in paths[part::12] if which == "whole" else paths:
         try:
             expected = list(
                 ic.classify(tmp_path, graph := ic.load(path), context=CPU, scores="raw")
@@ -69,7 +73,7 @@ def test_mindir_classifiers_give_mindspores_outputs_alone_and_in_batches(gpu, wh
             got = ic.classify(tmp_path, graph, context=context, scores="raw", batch_size=8)
             scores = [[r.score or 0 for r in results] for results in (got, expected)]
             assert scores[0] == pytest.approx(scores[1], rel=0.03, abs=0.01 + tolerance), path.name
-    assert count > (150 if which == "whole" else 25)
+    assert count > (10 if which == "whole" else 25)
 
 
 def test_a_vit_gives_the_cpus_logits(gpu):
@@ -115,6 +119,71 @@ def test_awkward_graphs_in_float16(gpu, tmp_path, body):
         ic.Model.build(graph, c).predict([[-2.0, 300, 5]]) for c in (ic.Context("cuda"), CPU)
     )
     np.testing.assert_allclose(got, expected, 2e-3)
+
+
+def assert_as_on_the_cpu(folder, body, opset=20, **weights):
+    """`body` makes `r` from `x`, which is 1 x 3 x 12 x 10. It runs alone and in a batch."""
+    text = f"(float[1,3,12,10] x) => (float[1,N] y) {{ {body}  y = Flatten<axis=0>(r) }}"
+    steps = f'op="resize"\nsize=[12,10]\n[[step]]\nop="normalize"\nmean={MEAN}\nstd={STD}'
+    recipe = {"infer_cli.recipe": f"[[step]]\n{steps}"}
+    model = save_model(folder / "m.onnx", text, recipe, opset, **weights)
+    files = [encoded(cat((12, 12)).rotate(angle)) for angle in (0, 90, 180)]
+    expected, _ = tensors(model, files, CPU)
+    for context, tolerance in ((EXACTLY, 1e-4), (ic.Context("cuda"), 2e-2)):
+        np.testing.assert_allclose(tensors(model, files, context)[0], expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("how", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        'mode="linear"',
+        'mode="cubic", cubic_coeff_a=-0.5',
+        *(f'nearest_mode="{p}{n}"' for p in ("", "round_prefer_") for n in ("floor", "ceil")),
+    ],
+)
+def test_resize(gpu, tmp_path, mode, how):
+    node = f'Resize<{mode}, coordinate_transformation_mode="{how}">'
+    body = f"""a = {node}(x, , scales)  b = {node}(x, , , sizes)
+        c = Flatten(a)  d = Flatten(b)  r = Concat<axis=1>(c, d)"""
+    scales, sizes = np.float32([1, 1, 2, 0.7]), np.array([1, 3, 1, 23])
+    assert_as_on_the_cpu(tmp_path, body, scales=scales, sizes=sizes)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    "opset, node",
+    [
+        (7, "Upsample<scales=[1.0, 1.0, 2.5, 3.0], {}>(x)"),
+        (9, "Upsample<{}>(x, up)"),
+        (10, "Resize<{}>(x, up)"),
+        (10, "Resize<{}>(x, down)"),
+        (11, "Resize<{}>(x, none, up)"),
+    ],
+)
+def test_resize_keeps_the_meaning_of_an_old_opset(gpu, tmp_path, opset, node, mode):
+    scales = {"up": [1, 1, 2.5, 3], "down": [1, 1, 0.7, 0.4], "none": []}
+    body = "r = " + node.format(f'mode="{mode}"')
+    assert_as_on_the_cpu(tmp_path, body, opset, **{n: np.float32(x) for n, x in scales.items()})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Attention(x, x, x)",
+        "k = Neg(x)  r = Attention<scale=0.1>(x, k, x, bias)",
+        "m = Greater(bias, zero)  k = ReduceMean(x, one)  r = Attention(x, k, k, m)",
+        "t = ReduceMean<keepdims=0>(x, one)  r = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)",
+        "r = GroupNormalization<num_groups=1, epsilon=0.1>(x, three, three)",
+        "r = RMSNormalization<axis=-1, epsilon=0.1>(x, ten)",
+        "r = Swish<alpha=0.5>(x)",
+    ],
+)
+def test_the_operators_of_recent_transformer_exports(gpu, tmp_path, body):
+    shapes = {"bias": (12, 12), "three": 3, "ten": 10}
+    random = np.random.default_rng(0)
+    weights = {name: np.float32(random.normal(size=shape)) for name, shape in shapes.items()}
+    assert_as_on_the_cpu(tmp_path, body, 24, zero=np.float32(0), one=np.array([1]), **weights)
 
 
 def test_batches_are_given_up_if_they_disagree(gpu, tmp_path, monkeypatch, caplog, cache_folder):

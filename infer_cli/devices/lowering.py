@@ -19,6 +19,8 @@ from infer_cli.preprocess.checks import Array
 _OLDEST_OPSET = 13
 _LARGEST_KEPT_INLINE = 64
 _SIDE_RESULTS = ("Dropout", "MaxPool", "LayerNormalization")  # Often named, and never read.
+# What Resize and Upsample meant before they had these settings. onnx's converter does not keep it.
+_OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
 MEASURING = ("Shape", "Size")
 
 
@@ -128,7 +130,8 @@ class Lowered:
             from onnx.inliner import inline_local_functions
 
             model = inline_local_functions(model)
-        if any(not o.domain and o.version < _OLDEST_OPSET for o in model.opset_import):
+        self._written_in = min((o.version for o in model.opset_import if not o.domain), default=99)
+        if self._written_in < _OLDEST_OPSET:
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
         return model
 
@@ -138,6 +141,8 @@ class Lowered:
         read.update(value.name for value in graph.output)
         for proto in graph.node:
             settings, outputs = attributes(proto), list(proto.output)
+            if proto.op_type == "Resize" and self._written_in < 11:
+                settings |= _OLD_RESIZE
             optional = proto.op_type in _SIDE_RESULTS
             while outputs[1:] and (not outputs[-1] or (optional and outputs[-1] not in read)):
                 outputs.pop()

@@ -5,7 +5,7 @@ inputs at once, each as if alone. So an export with a batch of 1 in its Reshapes
 its whole batch, gets large batches and keeps its meaning. A constant's first axis has length 1.
 """
 
-from infer_cli.devices.cuda.operators import elementwise, layers, moving, reducing
+from infer_cli.devices.cuda.operators import elementwise, layers, moving, reducing, resampling
 from infer_cli.devices.cuda.operators.stacks import OPERATORS, aligned
 
-__all__ = ["OPERATORS", "aligned", "elementwise", "layers", "moving", "reducing"]
+__all__ = ["OPERATORS", "aligned", "elementwise", "layers", "moving", "reducing", "resampling"]

@@ -11,6 +11,7 @@ from infer_cli.devices.cuda.operators.stacks import (
     aligned,
     as_images,
     dim,
+    full,
     only,
     operator,
     padded,
@@ -98,6 +99,27 @@ def einsum(*stacks: Tensor, equation: str) -> Tensor:
     return torch.einsum(f"{spare}{terms.replace(',', ',' + spare)}->{spare}{result}", *stacks)
 
 
+def _attention_objection(node: Node) -> str | None:
+    plain = only(is_causal=[0], softcap=[0], left_window_size=[-1], right_window_size=[-1])
+    return "it has a cache" if any(node.inputs[4:]) else plain(node)
+
+
+@operator("Attention", kind="weighs", objection=_attention_objection)
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *unused: None, **settings: Any
+) -> Tensor:
+    count, joined = max(len(x) for x in (q, k, v, mask) if x is not None), q.ndim == 4
+    if joined:  # The heads lie side by side in the last axis.
+        heads = settings["q_num_heads"], *[settings["kv_num_heads"]] * 2
+        q, k, v = (torch.unflatten(x, 3, (n, -1)).transpose(2, 3) for x, n in zip((q, k, v), heads))
+    if mask is not None:
+        mask = aligned(mask, q)[0].expand(count, q.shape[1], -1, -1, -1).flatten(0, 1)
+    q, k, v = (full(x, count).flatten(0, 1) for x in (q, k, v))
+    how: Any = {"scale": settings.get("scale"), "enable_gqa": q.shape[1] != k.shape[1]}
+    y = F.scaled_dot_product_attention(q, k, v, mask, **how)
+    return torch.unflatten(y.transpose(1, 2).flatten(2) if joined else y, 0, (count, -1))
+
+
 def _per_channel(x: Tensor, values: Tensor) -> Tensor:
     return values.view(len(values), 1, -1, *[1] * (x.ndim - 3))
 
@@ -113,6 +135,18 @@ def batch_norm(x: Tensor, *weights: Tensor, epsilon: float = 1e-5, **unused: Any
 def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float = 1e-5) -> Tensor:
     y = F.layer_norm(x, x.shape[3:], eps=epsilon)
     return y * _per_channel(x, gamma) + _per_channel(x, beta)
+
+
+@operator("GroupNormalization")
+def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, num_groups: int, **settings: Any) -> Tensor:
+    y = F.group_norm(x.flatten(0, 1), num_groups, eps=settings.get("epsilon", 1e-5)).view_as(x)
+    return y * _per_channel(x, gamma) + _per_channel(x, beta)
+
+
+@operator("RMSNormalization")
+def rms_norm(x: Tensor, gamma: Tensor, axis: int = -1, **settings: Any) -> Tensor:
+    y = F.rms_norm(x.float(), x.shape[dim(axis) :], eps=settings.get("epsilon", 1e-5))
+    return torch.mul(*aligned(y.to(x.dtype), gamma))
 
 
 @operator("LayerNormalization", objection=only())
