@@ -239,6 +239,21 @@ def test_a_run_that_cannot_start_exits_2(arguments, complaint, here):
     assert (done.stdout, (here / "a.png").read_bytes()) == ("", before)
 
 
+def test_a_dash_is_never_written_as_a_file(here):
+    model = os.environ["INFER_CLI_MODEL"]
+    assert records(PHOTOS, "-o", "-") == records(PHOTOS)
+    for command in (
+        ["classify", PHOTOS, "--report"],
+        ["eval", PHOTOS, "-o"],
+        ["convert", model, "-o"],
+        ["optimize", model, PHOTOS, "-o"],
+    ):
+        assert "not stdin or stdout" in cli(*command, "-", code=2).stderr
+    assert os.listdir() == []
+    cli("convert", model, "-o", "./-")
+    assert os.listdir() == ["-"]
+
+
 def test_the_limits_are_adjustable():
     save_color("a.png", size=(100, 100))
     for option, low, high in (("--max-pixels", "9999", "10k"), ("--max-bytes", "20", "1MiB")):

@@ -20,7 +20,7 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
 @click.command()
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @options.model
-@options.records
+@options.records(options.FILE_OR_STDOUT)
 @click.option("--resume", is_flag=True, help="Continue -o: do only new, changed and failed files.")
 @click.option(
     "--min-score",

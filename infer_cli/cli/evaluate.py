@@ -30,7 +30,7 @@ _SHARE: dict[str, Any] = {
 @options.as_json
 @click.option("--junit", type=options.FILE, help="Write the gates as JUnit XML.")
 @click.option("--summary", type=options.FILE, help="Write the summary as Markdown.")
-@options.records
+@options.records(options.FILE)
 @options.globs
 @options.recipe
 @options.limits

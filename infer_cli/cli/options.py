@@ -19,7 +19,20 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 Given = dict[str, Any]
 
-FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+
+class _File(click.Path):
+    """With `allow_dash`, - is as if no file were named. It is never a file's name."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "-" and not self.allow_dash:
+            self.fail(
+                "it takes a file, not stdin or stdout; ./- is a file of that name", param, ctx
+            )
+        return None if value == "-" else super().convert(value, param, ctx)
+
+
+FILE = _File(dir_okay=False, readable=False, path_type=Path)
+FILE_OR_STDOUT = _File(dir_okay=False, readable=False, path_type=Path, allow_dash=True)
 COUNT = click.IntRange(min=1)
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -176,17 +189,24 @@ priority = click.option(
     help="Against the other clients of a service.",
 )
 
-records = together(
-    click.option("-k", "--top-k", type=COUNT, default=1, metavar="N", help="How many classes."),
-    click.option(
-        "--format",
-        type=click.Choice(["text", "jsonl", "csv", "mindspore"]),
-        help="How records are written. By default the ending of -o decides, or else text.",
-    ),
-    click.option("-o", "--output", type=FILE, help="Write the records to this file."),
-    click.option("--overwrite", is_flag=True, help="Replace an output that was left unfinished."),
-    click.option("--report", type=FILE, metavar="FILE.html", help="Write a page with thumbnails."),
-)
+
+def records(output: click.Path) -> Callable[[Command], Command]:
+    return together(
+        click.option("-k", "--top-k", type=COUNT, default=1, metavar="N", help="How many classes."),
+        click.option(
+            "--format",
+            type=click.Choice(["text", "jsonl", "csv", "mindspore"]),
+            help="How records are written. By default the ending of -o decides, or else text.",
+        ),
+        click.option("-o", "--output", type=output, help="Write the records to this file."),
+        click.option(
+            "--overwrite", is_flag=True, help="Replace an output that was left unfinished."
+        ),
+        click.option(
+            "--report", type=FILE, metavar="FILE.html", help="Write a page with thumbnails."
+        ),
+    )
+
 
 globs = together(
     click.option("--include", multiple=True, metavar="GLOB", help="Take only images that match."),
