@@ -21,6 +21,10 @@ STARTS = {
     "torch, torchvision": "import torch, torchvision; torch.ones(1, device='cuda').item()",
     "cupy": "import cupy; cupy.ones(1).get()",
 }
+if HAS_CODEC := bool(importlib.util.find_spec("nvidia.nvimgcodec")):
+    STARTS["cupy, nvImageCodec"] = (
+        f"{STARTS['cupy']}; from nvidia import nvimgcodec; nvimgcodec.Decoder()"
+    )
 CARD = torch.device("cuda", 0)
 
 photos = [path.read_bytes() for path in sorted(Path(sys.argv[1]).iterdir())]
@@ -78,8 +82,8 @@ print("Starting, to a first result on the card")
 show(alternate({name: [sys.executable, "-c", code] for name, code in STARTS.items()}, 2))
 print("Decoding alone, images a second")
 ways = {"torchvision": [with_torchvision]}
-if importlib.util.find_spec("nvidia.nvimgcodec"):
-    ways["nvImageCodec"] = [with_nvimagecodec]
+if HAS_CODEC:
+    ways |= {f"nvImageCodec, {n} thread(s)": [with_nvimagecodec] * n for n in (1, 4)}
 ways |= {f"nvJPEG's hardware, {n} thread(s)": [hardware] * n for n in (1, 2, 4)}
 ways |= {f"nvJPEG's CUDA, {n} thread(s)": [cuda] * n for n in (1, 4)}
 ways["both, 2 and 4 threads"] = [hardware] * 2 + [cuda] * 4
