@@ -65,8 +65,9 @@ class Pipeline(Ranker):
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
         self._fetchers: queue.LifoQueue[fetcher.Fetcher] = queue.LifoQueue()
         self._cpus = ThreadPoolExecutor(program.config.threads, "infer-cli-decode")
-        self._plan = plan = Resizing.of(task)
-        self._tools = Tools(plan, input_type(program, task), program.device) if plan else None
+        self._plan = Resizing.of(task)
+        self._tools: Tools | None = None
+        self._release()  # What an earlier model left in PyTorch's hands is lost to nvJPEG.
         self._size = -(-size // self._step) * self._step
         if self._size > self._step and not checked and not self._with_room(self._stacking_agrees):
             note("the model does not give the same answers in a batch, so it runs without")
@@ -156,11 +157,17 @@ class Pipeline(Ranker):
                     self._size, self._replay = max(1, size // 2 // self._step) * self._step, None
                     note(f"the GPU is out of memory, so batches go from {size} to {self._size}")
             gc.collect()
-            with self._program.launching():
-                torch.cuda.empty_cache()
+            self._release()
+
+    def _release(self) -> None:
+        with self._program.launching():
+            torch.cuda.empty_cache()
 
     def _captured(self) -> Replay:
         with self._lock:
+            if self._plan and not self._tools:
+                dtype = input_type(self._program, self._task)
+                self._tools = Tools(self._plan, dtype, self._program.device)
             if not self._replay:
                 (replay := Replay(self._program, self._task, self._size)).capture()
                 self._replay = replay
