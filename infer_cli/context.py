@@ -20,6 +20,8 @@ class DeviceInfo:
     options: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        kind, colon, rest = self.name.partition(":")
+        object.__setattr__(self, "name", kind.lower() + colon + rest)
         numbered = re.fullmatch(r"(.+):([0-9]+)", self.name)
         if numbered and self.kind != "service":  # What follows that is a path.
             object.__setattr__(self, "name", numbered[1])
@@ -35,7 +37,7 @@ class DeviceInfo:
     @property
     def kind(self) -> str:
         """The driver's name: `ort` for `ort:CUDA`."""
-        return self.name.partition(":")[0].lower()
+        return self.name.partition(":")[0]
 
 
 @dataclass(frozen=True, init=False)
@@ -104,3 +106,9 @@ class Context:
         """The same, held to the device and precision that a model was built with."""
         kept = [info for info in self.devices if str(info) == device][:1] or device
         return self._with(kept, precision, threads)
+
+
+def or_default(context: object) -> Context:
+    if context is not None and not isinstance(context, Context):
+        raise Error(f"context must be a Context, not {context!r}", hint='such as Context("cpu")')
+    return context or Context()

@@ -23,6 +23,8 @@ def load(model: str | os.PathLike[str] = sources.DEFAULT, *, key: bytes | None =
 
     `key` opens an encrypted MindIR export.
     """
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(f"a model is given by its name or path, not as {type(model).__name__}")
     name = os.fspath(model)
     try:
         found = sources.locate(name)

@@ -1,12 +1,13 @@
 """A graph prepared on a device."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from infer_cli.context import Context
+from infer_cli.context import Context, or_default
 from infer_cli.devices.choosing import Chosen, choose
 from infer_cli.devices.interface import Executable, blaming
 from infer_cli.errors import DeviceError, Error
@@ -33,7 +34,9 @@ class Model:
         """
         if not isinstance(graph, Graph):
             raise Error(f"Model.build takes a Graph, not {graph!r}", hint="call infer_cli.load")
-        return cls(graph, choose(graph, context or Context(), streams))
+        if not isinstance(streams, Integral) or streams < 1:
+            raise Error(f"streams must be a whole number from 1, not {streams!r}")
+        return cls(graph, choose(graph, or_default(context), streams))
 
     def predict(self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Run on arrays given in the order of `self.inputs`, or by name."""

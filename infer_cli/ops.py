@@ -36,7 +36,7 @@ class Queue:
             hardware = open_hardware(info)
             with typed_errors():
                 self._queue = executors.Queue(hardware, profile)
-        elif str(info).lower() != "cpu":
+        elif str(info) != "cpu":
             raise DeviceError(
                 f"single operators run on cpu and opencl, not {device}", "unsupported"
             )

@@ -93,3 +93,29 @@ def test_threads_follow_the_affinity_mask_and_the_quota(
 )
 def test_little_work_gets_one_wide_stream(batches, threads, streams):
     assert stream_count(batches, threads) == streams
+
+
+@pytest.mark.parametrize(
+    "wrong, complaint",
+    [
+        ({"paths": (PHOTOS / "cat.jpg").read_bytes()}, "takes paths, not bytes"),
+        ({"paths": [np.zeros(3)]}, "takes paths, not ndarray"),
+        ({"model": object()}, "name or path"),
+        ({"context": "cpu"}, "must be a Context"),
+        ({"recipe": Execute([Decode()])}, "not Execute"),
+        ({"top_k": 2.5}, "top_k must be a whole number"),
+        ({"batch_size": 0}, "batch_size must be from 1"),
+        ({"min_score": "high"}, "min_score must be"),
+    ],
+)
+def test_classify_says_which_argument_is_wrong(tmp_path, wrong, complaint):
+    with pytest.raises(ic.Error, match=complaint):
+        ic.classify(**{"paths": PHOTOS, "model": color_model(tmp_path / "m.onnx")} | wrong)
+
+
+def test_build_checks_its_arguments_and_spells_the_device_one_way(tmp_path):
+    graph = ic.load(color_model(tmp_path / "m.onnx"))
+    assert ic.Model.build(graph, ic.Context("CPU")).device == "cpu"
+    for wrong in ({"context": "cpu"}, {"streams": 0}):
+        with pytest.raises(ic.Error, match="must be a"):
+            ic.Model.build(graph, **wrong)

@@ -10,10 +10,12 @@ from infer_cli.batch.loop import begin
 from infer_cli.batch.records import Result
 from infer_cli.classifier.choices import Choices
 from infer_cli.classifier.task import Task
-from infer_cli.context import Context
+from infer_cli.context import Context, or_default
+from infer_cli.errors import Error
 from infer_cli.graph import Graph
 from infer_cli.loading import load
 from infer_cli.models.sources import DEFAULT
+from infer_cli.preprocess.checks import number, whole
 
 PathLike = str | os.PathLike[str]
 
@@ -41,7 +43,15 @@ def classify(
     An image that fails gives a result with an `error`. Anything that stops the whole run raises
     `infer_cli.Error`. The keywords mean what the command's options do.
     """
-    sources = Finder([paths] if isinstance(paths, str | os.PathLike) else paths).start()
+    context = or_default(context)
+    asked = Asked(
+        whole("top_k", top_k, 1, 2**63),
+        None if min_score is None else number("min_score", min_score),
+        None if batch_size is None else whole("batch_size", batch_size, 1, 2**63),
+    )
+    if not isinstance(recipe, str | os.PathLike | None):
+        raise Error(f"recipe is a built-in name or a TOML file, not {type(recipe).__name__}")
+    sources = Finder(_checked(paths)).start()
     choices = Choices(
         recipe=recipe,
         exact=exact,
@@ -54,6 +64,21 @@ def classify(
         output_name=output_name,
     )
     task = Task(model if isinstance(model, Graph) else load(model), choices)
-    asked = Asked(top_k, min_score, batch_size)
-    loop, _, sources = begin(Local(task), context or Context(), asked, sources)
+    loop, _, sources = begin(Local(task), context, asked, sources)
     return (result for batch in loop.run(sources) for _, result in batch)
+
+
+def _checked(paths: Iterable[PathLike] | PathLike) -> Iterable[PathLike]:
+    """A sequence stays one, since relative paths start from its common folder."""
+    if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable):
+        return [_path(paths)]
+    return [*map(_path, paths)] if isinstance(paths, Sequence) else map(_path, paths)
+
+
+def _path(path: object) -> PathLike:
+    if isinstance(path, str | os.PathLike) or (isinstance(path, bytes) and b"\0" not in path):
+        return os.fsdecode(path)
+    raise Error(
+        f"classify takes paths, not {type(path).__name__}",
+        hint="for images in memory, use infer_cli.preprocess and Model.predict",
+    )

@@ -22,6 +22,10 @@ BUILT_IN = {
     "ort": "infer_cli.devices.providers:Provider",
     "service": "infer_cli.service.device:Service",
 }
+_NICKNAMES = {
+    "gpu": "use cuda for NVIDIA's, and opencl for others",
+    "npu": "use ascend for Huawei's",
+}
 
 
 @cache
@@ -37,14 +41,15 @@ def candidates(wanted: Iterable[DeviceInfo]) -> Iterator[DeviceInfo]:
     """Expand `auto`, and refuse a misspelt name even where a later one would do."""
     for info in wanted:
         if info.kind == "auto":
-            if info.options or str(info).lower() != "auto":
-                raise DeviceError("auto takes no number or options", "invalid_config")
+            if info.options or str(info) != "auto":
+                hint = "name the device that they are for, such as --device cuda:1"
+                raise DeviceError("auto takes no number or options", "invalid_config", hint=hint)
             yield from [DeviceInfo("cuda")] * bool(presence.usable_cards())
             yield DeviceInfo("cpu")
         elif info.kind in BUILT_IN or info.kind in plugins():
             yield info
         else:
-            hint = suggest(info.kind, ["auto", *BUILT_IN, *plugins()])
+            hint = _NICKNAMES.get(info.kind) or suggest(info.kind, ["auto", *BUILT_IN, *plugins()])
             raise DeviceError(f"unknown device {info.name!r}", "invalid_config", hint=hint)
 
 
