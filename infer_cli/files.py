@@ -24,6 +24,22 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:
                     )
 
 
+def is_special(path: Path) -> bool:
+    """Such as /dev/null, a pipe, or a stream of ours, which may lead to a file that is not ours."""
+    return (path.exists() and not path.is_file()) or _own_descriptor(path) is not None
+
+
+def _own_descriptor(path: Path) -> int | None:
+    if str(path.parent) in ("/dev/fd", "/proc/self/fd") and path.name.isdecimal():
+        return int(path.name)
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
+
+
+def open_special(path: Path) -> int:
+    own = _own_descriptor(path)
+    return os.open(path, os.O_WRONLY | os.O_APPEND) if own is None else os.dup(own)
+
+
 @contextmanager
 def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
     """Write a file that takes the place of `path` only once it is complete.
@@ -33,8 +49,8 @@ def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
     part = target.with_name(f".{target.name[:200]}.{'new' if only_writer else os.getpid()}.part")
     try:
-        if path.exists() and not path.is_file():  # Such as /dev/null or a pipe.
-            with open(path, "wb") as file:
+        if is_special(path):
+            with suppress(BrokenPipeError), open(open_special(path), "wb") as file:
                 yield file
             return
         with open(part, "wb") as file:
@@ -44,8 +60,6 @@ def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
         with suppress(FileNotFoundError):
             part.chmod(target.stat().st_mode)
         part.replace(target)
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:

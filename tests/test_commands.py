@@ -225,6 +225,10 @@ def test_report_11_any_name_stays_text_and_can_be_turned_back():
         (["classify", "a.png", "--recipe", "torchvisoin"], "did you mean 'torchvision'"),
         (["classify", "a.png", "--background", "mauvish"], "not a colour"),
         (["classify", "a.png", "--max-pixels", "many"], "not an amount"),
+        (["classify", "a.png", "-o", "new/", "--format", "csv"], "names a folder"),
+        (["classify", "a.png", "--sort-mode", "link"], "needs --sort-into"),
+        (["classify", "a.png", "--device", "gpu"], "use cuda"),
+        (["preprocess", "empty", "-o", "b.png"], "is a folder"),
         (["preprocess", "a.png", "-o", "a.png"], "would overwrite"),
         (["preprocess", "a.png", "-o", "a.jpg"], "end it in .npy or .png"),
         (["run", "../m.onnx", "a.png", "-o", "out.npz"], "not an .npz"),
@@ -273,6 +277,64 @@ def test_a_closed_pipe_ends_quietly():
     assert run.stdout.readline().startswith(b"a.png\t")
     run.stdout.close()
     assert (run.wait(30), run.stderr.read()) == (0, b"")
+
+
+def into_a_closed_pipe(*arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as pipe:
+        return subprocess.run([*COMMAND, *arguments], stdout=pipe, timeout=60).returncode
+
+
+def test_a_closed_pipe_stops_no_sorting_report_or_gate(here):
+    for number in range(70):
+        save_color(f"data/green/{number}.png", RED)
+    assert into_a_closed_pipe("classify", "data", "--sort-into", "sorted", "--format", "csv") == 0
+    assert len(os.listdir("sorted/red/green")) == 70
+    assert into_a_closed_pipe("classify", "data", "--report", "page.html") == 0
+    assert "70" in (here / "page.html").read_text()
+    for more in ([], ["-o", "/dev/stdout", "--format", "csv"], ["--junit", "/dev/stdout"]):
+        assert into_a_closed_pipe("eval", "data", "--min-top1", "0.5", *more) == 3
+
+
+@pytest.mark.parametrize("mode", ["a", "r+"])
+def test_writing_to_dev_stdout_adds_to_a_log(here, mode):
+    save_color("data/red/a.png")
+    (here / "log").write_text("earlier\n")
+    outputs = ["--summary", "/dev/stdout", "-o", "/dev/fd/1", "--format", "csv"]
+    with open("log", mode) as log:
+        log.seek(0, os.SEEK_END)
+        subprocess.run([*COMMAND, "eval", "data", *outputs], stdout=log, check=True)
+    lines = (here / "log").read_text().splitlines()
+    assert lines[:2] == ["earlier", "path,index,label,score,error"]
+    assert (lines[2][:21], lines[3][:3]) == ("data/red/a.png,0,red,", "## ")
+
+
+def test_a_model_or_tensors_replace_no_other_kind_of_file(here):
+    model, image = os.environ["INFER_CLI_MODEL"], (PHOTOS / "cat.jpg").read_bytes()
+    np.savez("in.npz", x=np.zeros((1, 3, 8, 8), np.float32))
+    for command, names in (
+        (["convert", model], ["a.jpg", "no-ending", "b.mindir"]),
+        (["run", model, "in.npz"], ["no-ending", "b.onnx", "b.npy"]),
+        (["optimize", model, PHOTOS], ["b.MINDIR"]),
+    ):
+        for name in names:
+            (here / name).write_bytes(before := b"a model" if name[0] == "b" else image)
+            assert "hint" in cli(*command, "-o", name, code=2).stderr
+            assert (here / name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "name, format",
+    [("m.txt", "text"), ("m.txt", "mindspore"), ("labels.csv", "csv"), ("labels.json", "jsonl")],
+)
+def test_results_beside_the_model_are_not_its_labels(here, name, format):
+    command = ["classify", PHOTOS, "-m", color_model("m.onnx"), "-o", name, "--format", format]
+    (here / name).touch()
+    cli(*command)
+    first = (here / name).read_text()
+    cli(*command)
+    assert (here / name).read_text() == first
 
 
 @pytest.mark.parametrize("number, code", [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -259,6 +259,16 @@ def test_a_baseline_of_more_folders_with_the_same_names():
     assert "'redd' names no" in cli("eval", "data", "--baseline", "before.csv", code=3).stderr
 
 
+def test_a_baseline_of_joined_shards_and_with_images_left_out(data):
+    shards = (cli("classify", "data", "--shard", f"{n}/2", "--format", "csv") for n in (1, 2))
+    Path("all.csv").write_text("".join(done.stdout for done in shards))
+    for globs, compared in (([], 4), (["--exclude", "Blue"], 3), (["--include", "1.png"], 2)):
+        found = summary("data", "--baseline", "all.csv", *globs)["baseline"]
+        assert (found["compared"], found["changed"]) == (compared, 0)
+    Path("all.csv").write_text("path,index,label,score,error\na,1,b,1,\nb,x,b,1,\n")
+    assert "line 3 " in cli("eval", "data", "--baseline", "all.csv", code=2).stderr
+
+
 def test_a_baseline_that_compares_nothing_never_passes(data):
     Path("data/0.png").touch()
     cli("classify", "data", "-o", "before.csv", "--fail-fast", code=1)

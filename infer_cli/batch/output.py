@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 from infer_cli import files
 from infer_cli.batch import state
 from infer_cli.batch.classifier import Asked, Classifier, Facts, Plan
-from infer_cli.batch.finding import IMAGE_SUFFIXES, Sources
+from infer_cli.batch.finding import Sources
 from infer_cli.batch.loop import Done
 from infer_cli.batch.reading import stamp_of
 from infer_cli.batch.records import Result
 from infer_cli.batch.writers import Format
 from infer_cli.context import Context
-from infer_cli.errors import DeviceError, Error, ImageError
+from infer_cli.errors import DeviceError, Error
 
 if TYPE_CHECKING:
     from infer_cli.batch.resuming import Earlier
@@ -25,36 +25,10 @@ _STDOUT = 1
 _RESUMABLE = ("jsonl", "csv")
 
 
-def check_destinations(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> None:
-    """Refuse, before any work is done, outputs that would fail or would replace an input."""
-    real = [os.path.realpath(path) for path in outputs if not _is_special(path)]
-    for path in outputs:
-        files.refuse_to_overwrite(path, inputs)
-        if path.is_file() and _is_image(path):  # Folders and lists are read lazily, so any image.
-            raise Error(f"writing {path} would overwrite an image", hint="choose another name")
-        if real.count(os.path.realpath(path)) > 1:
-            raise Error(f"{path} is named as two different outputs")
-        if not os.access(path if path.exists() else path.parent, os.W_OK) or path.parent.is_file():
-            reason = "Permission denied" if path.parent.is_dir() else "its folder does not exist"
-            raise Error(f"cannot write {path}: {reason}")
-
-
-def _is_special(path: Path) -> bool:
-    return (path.exists() and not path.is_file()) or str(path).startswith(("/dev/std", "/dev/fd/"))
-
-
-def _is_image(path: Path) -> bool:
-    from infer_cli.preprocess import sniff
-
-    with suppress(OSError, ImageError), open(path, "rb") as file:
-        return bool(sniff.image_format(file.read(sniff.HEAD_BYTES)))
-    return os.fsencode(path.suffix.lower()) in IMAGE_SUFFIXES
-
-
 def open_output(path: Path | None, format: str, resume: bool, overwrite: bool) -> "Output":
     if resume and overwrite:
         raise Error("--resume and --overwrite contradict each other")
-    if path and format in _RESUMABLE and not _is_special(path):
+    if path and format in _RESUMABLE and not files.is_special(path):
         return ResumableOutput(path, format, resume, overwrite)
     if resume:
         raise Error("--resume needs a JSONL or CSV file to continue", hint="add -o results.jsonl")
@@ -68,6 +42,8 @@ class Output:
     """Nothing is touched before `begin`, so a run that fails to start leaves the file as it was."""
 
     earlier: "Earlier | None" = None
+    dispensable = False
+    """The run has more to do than records, and so goes on if their reader leaves."""
 
     def __init__(self, path: Path | None, outdated: Path | None = None) -> None:
         self.path = path
@@ -97,7 +73,7 @@ class Output:
         self._format = format
         if self._outdated:
             self._outdated.unlink(missing_ok=True)
-        self._open(os.O_APPEND if self.path and _is_special(self.path) else os.O_TRUNC)
+        self._open(os.O_TRUNC)
         self._write(format.header)
 
     def add(self, done: Done) -> None:
@@ -113,12 +89,19 @@ class Output:
         if self.path:
             flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0) | mode
             try:
-                self._descriptor = os.open(self.path, flags, 0o666)
+                if files.is_special(self.path):
+                    self._descriptor = files.open_special(self.path)
+                else:
+                    self._descriptor = os.open(self.path, flags, 0o666)
             except OSError as error:
                 raise files.cannot_write(self.path, error) from error
 
     def _write(self, text: str) -> None:
-        files.write_whole(self._descriptor, text.encode(), self.path or "to stdout")
+        try:
+            files.write_whole(self._descriptor, text.encode(), self.path or "to stdout")
+        except BrokenPipeError:
+            if not self.dispensable:
+                raise
 
 
 class ResumableOutput(Output):

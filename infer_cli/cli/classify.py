@@ -43,7 +43,6 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
 @click.option(
     "--sort-mode",
     type=click.Choice(["copy", "link", "symlink"]),
-    default="copy",
     help="How --sort-into does it. By default it copies; link makes hard links where it can.",
 )
 @click.option("--shard", callback=_shard, metavar="I/N", help="Do only part I of N, from 1.")
@@ -64,6 +63,8 @@ def classify(paths: tuple[str, ...], **given: Any) -> None:
         raise click.UsageError("Missing argument 'PATH...'.")
     if given["null"] and not listing:
         raise click.UsageError("-0 describes the list of --files-from.")
+    if given["sort_mode"] and not folder:
+        raise click.UsageError("--sort-mode needs --sort-into.")
     if "-" in paths and (listing == "-" or folder or paths.count("-") > 1):
         raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
     if not listing and not any(path == "-" or os.path.lexists(path) for path in paths):

@@ -17,9 +17,11 @@ def say(kind: str, message: str) -> None:
 
 
 def out(text: str) -> None:
+    """If the reader has gone, the command still reaches its verdict and its exit code."""
     from infer_cli.files import write_whole
 
-    write_whole(STDOUT, text.encode(), "to stdout")
+    with suppress(BrokenPipeError):
+        write_whole(STDOUT, text.encode(), "to stdout")
 
 
 def show_notes() -> None:

@@ -29,8 +29,8 @@ def devices(as_json: bool) -> None:
 def check(junit: Path | None, only: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Run the conformance suite on one device. A failure gives exit code 3."""
     from infer_cli import files
-    from infer_cli.batch.output import check_destinations
     from infer_cli.batch.writers import to_json
+    from infer_cli.destinations import check_destinations
     from infer_cli.devices.conformance import reports, suite
 
     check_destinations([junit] if junit else [], [])

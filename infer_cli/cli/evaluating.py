@@ -22,9 +22,9 @@ from infer_cli.preprocess.builtin import RECIPES
 
 
 def run_eval(path: str, given: Given) -> int:
-    finder = Finder([path], selection=options.selection_from(given))
+    finder = Finder([path], selection=(selection := options.selection_from(given)))
     found = [source for source in finder.start() if source]
-    before = baseline.read(given["baseline"], path, found) if given["baseline"] else None
+    before = baseline.read(given["baseline"], path, found, selection) if given["baseline"] else None
     task = Task(options.graph_from(given), options.choices_from(given))
     options.check_outputs(given, Local(task).facts, [path])
     limits = {name: given[f"min_{name}"] for name in ("top1", "top5")}
@@ -43,6 +43,7 @@ def run_eval(path: str, given: Given) -> int:
             output = held.enter_context(
                 open_output(given["output"], name, False, given["overwrite"])
             )
+            output.dispensable = True
         results = _classify(task, finder, sources, given, output, name)
     summary = {
         "model": task.graph._origin.name,

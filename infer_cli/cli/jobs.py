@@ -77,10 +77,11 @@ def run_classify(paths: Sequence[str], given: Given) -> int:
     def sorter() -> "Sorter":
         from infer_cli.batch.sorting import Sorter
 
-        return Sorter(given["sort_into"], given["sort_mode"], classifier.facts.labels)
+        return Sorter(given["sort_into"], given["sort_mode"] or "copy", classifier.facts.labels)
 
     sources = (finder := find()).start()
     with open_output(given["output"], name, given["resume"], given["overwrite"]) as output:
+        output.dispensable = bool(given["sort_into"] or given["report"])
         classifier = _classifier(given, context)
         options.check_outputs(given, classifier.facts, paths)
         job = Job(

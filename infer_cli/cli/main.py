@@ -77,6 +77,7 @@ def _exit_code() -> int:
         return 2
     except MemoryError:
         console.say("error", "out of memory")
+        console.say("hint", "try a smaller --batch-size, fewer --threads or a smaller model")
         return 2
     except BrokenPipeError:
         pass

@@ -54,10 +54,12 @@ def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any)
     from infer_cli.classifier.task import Task
     from infer_cli.cli.stages import Stages
     from infer_cli.cpus import usable_cpus
+    from infer_cli.destinations import check_ending
     from infer_cli.optimizing import verdict
     from infer_cli.optimizing.images import Images
     from infer_cli.optimizing.optimizer import DEFAULT_GOAL, Optimizer
 
+    check_ending(output, ".onnx")
     sources = Finder(paths, (), options.selection_from(given)).start()
     task = Task(options.graph_from(given), options.choices_from(given))
     options.check_outputs(given | {"output": output}, Local(task).facts, paths)

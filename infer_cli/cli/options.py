@@ -28,6 +28,8 @@ class _File(click.Path):
             self.fail(
                 "it takes a file, not stdin or stdout; ./- is a file of that name", param, ctx
             )
+        if isinstance(value, str) and value.endswith("/"):
+            self.fail(f"{value!r} names a folder", param, ctx)
         return None if value == "-" else super().convert(value, param, ctx)
 
 
@@ -262,7 +264,7 @@ def _named_files(given: Given) -> list[Path]:
 
 def check_outputs(given: Given, facts: "Facts", inputs: Iterable[str]) -> None:
     """Refuse an output that cannot be written, or that would replace anything that is read."""
-    from infer_cli.batch.output import check_destinations
+    from infer_cli.destinations import check_destinations
 
     names = ("output", "report", "junit", "summary")
     read: list[str | Path] = [*inputs, *_named_files(given), *facts.files]

@@ -32,6 +32,8 @@ def preprocess(image: str, output: Path, **given: Any) -> None:
         raise Error(f"cannot tell the format from the name {output}", hint="end it in .npy or .png")
     if image != STDIN and not Path(image).exists():
         raise Error(f"there is no {image}")
+    if image != STDIN and Path(image).is_dir():
+        raise Error(f"{image} is a folder", hint="name one image")
     task = Task(options.graph_from(given), options.choices_from(given))
     files.refuse_to_overwrite(output, [image, *options.files_read(given, task.graph)])
     try:

@@ -21,11 +21,13 @@ def run(inputs: Path, output: Path, **given: Any) -> None:
     The keys of INPUTS.npz are input names, or input_0, input_1, ... and other keys are ignored.
     The results are saved as output_0, output_1, ...
     """
-    from infer_cli import files, tensor_files
+    from infer_cli import tensor_files
+    from infer_cli.destinations import check_destinations, check_ending
     from infer_cli.model import Model
 
+    check_ending(output, ".npz")
     graph = options.graph_from(given)
-    files.refuse_to_overwrite(output, [inputs, *options.files_read(given, graph)])
+    check_destinations([output], [inputs, *options.files_read(given, graph)])
     arrays = tensor_files.read_inputs(inputs, graph.inputs)
     with Model.build(graph, options.context_from(given)) as model:
         tensor_files.write_outputs(output, model.predict(arrays))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from infer_cli import text
 from infer_cli.batch.finding import Source
 from infer_cli.batch.records import Result
+from infer_cli.batch.selection import Selection
 from infer_cli.batch.state import is_unfinished
 from infer_cli.batch.writers import from_cell
 from infer_cli.errors import Error
@@ -26,7 +27,7 @@ class Record(NamedTuple):
     label: str | None
 
 
-def read(path: Path, root: str, found: Sequence[Source]) -> dict[str, Record]:
+def read(path: Path, root: str, found: Sequence[Source], selection: Selection) -> dict[str, Record]:
     """The baseline's records by relative path, wherever the images were when it was made."""
     if is_unfinished(path):
         raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
@@ -39,10 +40,13 @@ def read(path: Path, root: str, found: Sequence[Source]) -> dict[str, Record]:
             f"the baseline {path} has a class for none of these images{first}",
             hint="make it with infer-cli classify on the same folder",
         )
-    return {
-        "/".join(parts[len(start) :] if parts[: len(start)] == start else ("..", *parts)): record
-        for parts, record in records.items()
-    }
+    kept = {}
+    for parts, record in records.items():
+        inner = parts[len(start) :] if parts[: len(start)] == start else ("..", *parts)
+        relative = "/".join(inner)
+        if inner in here or selection.takes_file(relative, os.path.join(root, relative)):
+            kept[relative] = record
+    return kept
 
 
 def _parts(path: str) -> tuple[str, ...]:
@@ -56,8 +60,10 @@ def _records(path: Path) -> Iterator[Record]:
     try:
         if content.startswith("path,index,"):
             for row in (rows := csv.DictReader(io.StringIO(content, newline=""))):
-                line, index = rows.line_num, int(row["index"]) if row["index"] else None
-                yield Record(from_cell(row["path"]), index, from_cell(row["label"]) or None)
+                line = rows.line_num
+                if row["index"] != "index":  # Shards that were joined bring a header each.
+                    index = int(row["index"]) if row["index"] else None
+                    yield Record(from_cell(row["path"]), index, from_cell(row["label"]) or None)
             return
         for line, data in enumerate(content.split("\n"), 1):  # noqa: B007
             if data.strip():

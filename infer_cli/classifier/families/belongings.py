@@ -1,7 +1,9 @@
 """What a model brings with it: metadata, and the files beside it."""
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,11 @@ from infer_cli import text
 from infer_cli.classifier.image_input import ImageInput
 from infer_cli.errors import Error
 from infer_cli.graph import Graph
+
+_RESULTS = re.compile(
+    rb'\Z|path,index,label,score,error|\{"path": "|Image: .* infer result: \d+\n'
+    rb"|[^\t\n]+\t\d+\t[^\t\n]*\t(-?\d+\.\d{4})?(\tunsure)?\n"
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Belongings:
                 except OSError:
                     found = {name.lower(): place / name for name in names}
                 paths = (found[name.lower()] for name in names if name.lower() in found)
-                for path in filter(Path.is_file, paths):
+                for path in (path for path in paths if path.is_file() and not _is_results(path)):
                     self.consulted.add(path)
                     yield path
 
@@ -56,3 +63,10 @@ class Belongings:
         except (ValueError, RecursionError) as error:
             raise Error(f"{origin} is not valid JSON: {error}") from None
         return (document if isinstance(document, dict) else {}), origin
+
+
+def _is_results(path: Path) -> bool:
+    """People name results after their model. A shell makes that file, empty, before we start."""
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(_RESULTS.match(file.read(8192)))
+    return False
