@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from measuring import alternate, show
 
-from infer_cli.devices.cuda import card, nvjpeg
-from infer_cli.devices.cuda.jpeg_header import read_header
+from infer_cli.runners.cuda import card, nvjpeg
+from infer_cli.sources.jpeg_header import read_header
 
 STARTS = {
     "torch": "import torch; torch.ones(1, device='cuda').item()",

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import infer_cli as ic
-from infer_cli.cpus import usable_cpus
+from infer_cli.support.cpus import usable_cpus
 
 streams = usable_cpus()
 model = ic.Model.build(ic.load(sys.argv[1]), streams=streams)

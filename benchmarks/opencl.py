@@ -44,7 +44,7 @@ def resnet50():
         measure([sys.executable, Path(__file__).parent / "peers/seeded_resnet50.py", folder])
         model = ic.Model.build(ic.load(folder), ic.Context("opencl"))
         peer = timm.create_model(f"local-dir:{folder}", pretrained=True).eval().cuda()
-    (logits,), program = model.predict([x]), model._prepared
+    (logits,), program = model.predict([x]), model.executable
     plan = program.plan({model.inputs[0].name: x})
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     with torch.inference_mode():

@@ -13,12 +13,12 @@ from infer_cli.formats.mindir.table import CONVERTERS
 
 def commands() -> str:
     parts = ["# Commands\n\nThis page is generated from `--help`.\n"]
-    top = click.Context(cli)
+    top = click.Context(cli, info_name="infer-cli", **cli.context_settings)
     found = {name: cli.get_command(top, name) for name in cli.list_commands(top)}
     for name, group in list(found.items()):
         found |= {f"{name} {sub}": c for sub, c in getattr(group, "commands", {}).items()}
     for name, command in sorted(found.items()):
-        context = click.Context(command, info_name=f"infer-cli {name}", terminal_width=100)
+        context = click.Context(command, top, name, terminal_width=100)
         parts.append(f"## {name}\n\n```text\n{command.get_help(context)}\n```\n")
     return "\n".join(parts)
 

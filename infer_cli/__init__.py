@@ -4,16 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from infer_cli.errors import DeviceError, Error, ImageError, ModelError
+from infer_cli.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from infer_cli.batch.api import classify
-    from infer_cli.batch.records import Prediction, Result
-    from infer_cli.context import Context, DeviceInfo
-    from infer_cli.graph import Graph, TensorInfo
-    from infer_cli.loading import load
-    from infer_cli.model import Model
-
-__version__ = "0.1.0"
+    from infer_cli.devices.context import Context, DeviceInfo
+    from infer_cli.devices.model import Model
+    from infer_cli.formats.graph import Graph, TensorInfo
+    from infer_cli.jobs.api import classify
+    from infer_cli.models.loading import load
+    from infer_cli.spec.results import Prediction, Result
 
 __all__ = [
     "Context",
@@ -33,15 +32,15 @@ __all__ = [
 
 # Each name is imported on first use, so that `--help` never pays for NumPy.
 _HOMES = {
-    "Context": "context",
-    "DeviceInfo": "context",
-    "Graph": "graph",
-    "Model": "model",
-    "Prediction": "batch.records",
-    "Result": "batch.records",
-    "TensorInfo": "graph",
-    "classify": "batch.api",
-    "load": "loading",
+    "Context": "devices.context",
+    "DeviceInfo": "devices.context",
+    "Graph": "formats.graph",
+    "Model": "devices.model",
+    "Prediction": "spec.results",
+    "Result": "spec.results",
+    "TensorInfo": "formats.graph",
+    "classify": "jobs.api",
+    "load": "models.loading",
 }
 
 if not TYPE_CHECKING:

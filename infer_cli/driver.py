@@ -1,6 +1,6 @@
 """What the author of a device's driver needs. docs/drivers.md is the guide."""
 
-from infer_cli.context import DeviceInfo
+from infer_cli.devices.context import DeviceInfo
 from infer_cli.devices.interface import (
     Config,
     Description,
@@ -11,7 +11,7 @@ from infer_cli.devices.interface import (
     Timing,
 )
 from infer_cli.errors import DeviceError, ModelError
-from infer_cli.graph import Graph
+from infer_cli.formats.graph import Graph
 
 __all__ = [
     "Config",

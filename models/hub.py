@@ -14,9 +14,9 @@ import huggingface_hub
 import huggingface_hub.constants
 from tqdm import tqdm
 
-from infer_cli import cache
 from infer_cli.errors import ModelError
-from infer_cli.notes import note
+from infer_cli.support import cache
+from infer_cli.support.notes import note
 
 _TIMEOUT_SECONDS = 30
 

@@ -8,7 +8,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from infer_cli.errors import ModelError
-from infer_cli.formats.tape import Array, Tape, Value, ints
+from infer_cli.formats.tape import Tape, Value, ints
+from infer_cli.support.arrays import Array
 
 
 class Unsupported(Exception):

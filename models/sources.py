@@ -7,8 +7,8 @@ from functools import cache as once
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from infer_cli import cache
 from infer_cli.errors import ModelError
+from infer_cli.support import cache
 
 DEFAULT = "resnet50"
 DOCUMENTS = ("config.json", "preprocessor_config.json")

@@ -6,11 +6,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from infer_cli.errors import Error, suggest
+from infer_cli.support.arrays import Array
 
-Array = NDArray[Any]
 Step = Callable[[Any], Array]
 Size = tuple[int, int]
 """Height, then width."""

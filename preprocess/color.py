@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 from PIL import Image
 
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 Conversion = Callable[[Image.Image], Image.Image]
 

@@ -14,8 +14,9 @@ from PIL import Image, ImageFile
 from infer_cli.errors import Error, ImageError
 from infer_cli.preprocess import color, jpeg_end, readers, sniff
 from infer_cli.preprocess.budget import Budget, return_large_blocks
-from infer_cli.preprocess.checks import Array, Size, listed, one_of, store, whole
+from infer_cli.preprocess.checks import Size, listed, one_of, store, whole
 from infer_cli.preprocess.picture import Picture
+from infer_cli.support.arrays import Array
 
 Encoded = bytes | bytearray | memoryview | Array | IO[bytes]
 """A file's contents, or the file itself: open, binary and seekable."""

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from infer_cli.errors import Error
-from infer_cli.preprocess.checks import Array, Size, Step, as_size, hwc
+from infer_cli.preprocess.checks import Size, Step, as_size, hwc
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.picture import Picture, Window
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+from infer_cli.support.arrays import Array
 
 _PER_VALUE = (Normalize, Rescale, TypeCast)
 

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from infer_cli.errors import ImageError, install_hint
-from infer_cli.preprocess.checks import Array
 from infer_cli.preprocess.color import to_8_bits
 from infer_cli.preprocess.readers import Header
+from infer_cli.support.arrays import Array
 
 _ORIENTATION, _ICC_PROFILE = 274, 34675  # TIFF tags
 _JXL_RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))

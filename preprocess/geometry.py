@@ -8,7 +8,6 @@ import numpy as np
 from infer_cli.errors import Error, ImageError
 from infer_cli.preprocess import opencv_filters, pillow_filters
 from infer_cli.preprocess.checks import (
-    Array,
     Size,
     as_size,
     hwc,
@@ -19,6 +18,7 @@ from infer_cli.preprocess.checks import (
     whole,
 )
 from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.support.arrays import Array
 
 MOST_RESIZED_PIXELS = 100_000_000
 

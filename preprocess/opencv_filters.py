@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infer_cli.preprocess.checks import Array, Size
+from infer_cli.preprocess.checks import Size
 from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.support.arrays import Array
 
 FILTERS = ("linear", "nearest", "cubic", "area")
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from infer_cli.preprocess.checks import Array, Size
+from infer_cli.preprocess.checks import Size
+from infer_cli.support.arrays import Array
 
 
 class Window(NamedTuple):

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from PIL import Image
 
-from infer_cli.preprocess.checks import Array, Size
+from infer_cli.preprocess.checks import Size
 from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.support.arrays import Array
 
 FILTERS = {
     "pillow-nearest": Image.Resampling.NEAREST,

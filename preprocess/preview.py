@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from infer_cli.preprocess.checks import Array
 from infer_cli.preprocess.recipe import Transform
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale
+from infer_cli.support.arrays import Array
 
 
 def preview(tensor: Array, steps: Sequence[Transform]) -> Image.Image:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from infer_cli.errors import Error
-from infer_cli.preprocess.checks import Array, hwc, number, numbers, one_of, store
+from infer_cli.preprocess.checks import hwc, number, numbers, one_of, store
+from infer_cli.support.arrays import Array
 
 DTYPES = ("float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64")
 

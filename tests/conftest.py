@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-pytest.register_assert_rewrite("support")
+os.environ.update(RAY_worker_niceness="0")  # Or the other tests starve the workers.
+pytest.register_assert_rewrite("common")
 
 settings.register_profile(
     "seeded",
@@ -54,7 +55,7 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture
 def color_default(tmp_path, monkeypatch, here):
     """Work in an empty folder, with the colour model as the default."""
-    from support import named_color_model
+    from common import named_color_model
 
     monkeypatch.setenv("INFER_CLI_MODEL", str(named_color_model(tmp_path)))
 
@@ -70,7 +71,7 @@ def gpu(request, monkeypatch):
 
 
 def pytest_runtest_setup(item):
-    from infer_cli.devices.cuda import presence
+    from infer_cli.devices import nvidia
 
-    if item.get_closest_marker("gpu") and not presence.usable_cards():
+    if item.get_closest_marker("gpu") and not nvidia.usable_cards():
         pytest.skip("there is no NVIDIA card")

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 import yaml
-from support import ROOT, cli, color_model, need_opencl, save_color
+from common import ROOT, cli, color_model, need_opencl, save_color
 
 PAGES = runpy.run_path(ROOT / "docs/generate.py")["PAGES"]
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -63,12 +63,12 @@ def bench(paths: tuple[str, ...], **given: Any) -> None:
     """
     import tempfile
 
-    from infer_cli.batch.finding import Finder
-    from infer_cli.batch.writers import to_json
-    from infer_cli.benching import samples, table
-    from infer_cli.benching.measuring import Measuring
-    from infer_cli.classifier.task import Task
+    from infer_cli.bench import samples, table
+    from infer_cli.bench.measuring import Measuring
     from infer_cli.cli.stages import Stages
+    from infer_cli.jobs.writers import to_json
+    from infer_cli.sources.finder import Finder
+    from infer_cli.spec.spec import Spec
 
     settings = list(
         itertools.product(given["device"] or [None], given["threads"], given["batch_size"])
@@ -82,11 +82,11 @@ def bench(paths: tuple[str, ...], **given: Any) -> None:
     with tempfile.TemporaryDirectory() as folder, Stages() as stages:
         sources = Finder(paths).start() if paths else samples.made_up(Path(folder))
         start = time.perf_counter()
-        task = Task(options.graph_from(given), options.choices_from(given))
-        _ = task.files_beside
+        spec = Spec(options.graph_from(given), options.choices_from(given))
+        _ = spec.files_beside
         found = {"model": given["model"], "load_seconds": time.perf_counter() - start}
-        images = samples.readable(task, sources, stages.failure)
-        measuring = Measuring(task, images, given["seconds"])
+        images = samples.readable(spec, sources, stages.failure)
+        measuring = Measuring(spec, images, given["seconds"])
         tick = stages.begin("measuring", len(settings))
         for context, (device, _, batch_size) in zip(contexts, settings):
             try:

@@ -8,7 +8,7 @@ STDOUT = 1
 
 def say(kind: str, message: str) -> None:
     """Write one line to stderr. Messages quote file names and models, so they are escaped."""
-    from infer_cli.text import printable
+    from infer_cli.support.text import printable
 
     if sys.stderr:
         with suppress(OSError):
@@ -18,7 +18,7 @@ def say(kind: str, message: str) -> None:
 
 def out(text: str) -> None:
     """If the reader has gone, the command still reaches its verdict and its exit code."""
-    from infer_cli.files import write_whole
+    from infer_cli.support.files import write_whole
 
     with suppress(BrokenPipeError):
         write_whole(STDOUT, text.encode(), "to stdout")
@@ -27,7 +27,7 @@ def out(text: str) -> None:
 def show_notes() -> None:
     import warnings
 
-    from infer_cli import notes
+    from infer_cli.support import notes
 
     notes.before_logging.append(_route_notes)
     # Decoders remark on damage that we either report ourselves or can safely ignore.

@@ -21,14 +21,14 @@ from infer_cli.cli import console, options
 @options.classes
 def convert(output: Path, **given: Any) -> None:
     """Write plain ONNX, with the recipe and labels in its metadata."""
-    from infer_cli.classifier.export import export, weights_path
-    from infer_cli.destinations import check_destinations, check_ending
-    from infer_cli.files import refuse_to_overwrite
+    from infer_cli.jobs.destinations import check_destinations, check_ending
+    from infer_cli.spec.export import export, weights_path
+    from infer_cli.support.files import refuse_to_overwrite
 
     check_ending(output, ".onnx")
     graph = options.graph_from(given)
     check_destinations([output], read := options.files_read(given, graph))
     refuse_to_overwrite(weights_path(output), read)
     export(graph, options.choices_from(given), output)
-    if graph._origin.secret:
+    if graph.secret:
         console.say("warning", f"{output} holds the decrypted model, which anyone can now read")

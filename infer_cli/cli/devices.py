@@ -12,8 +12,8 @@ def devices(as_json: bool) -> None:
     """List the devices, and why any is unavailable."""
     if click.get_current_context().invoked_subcommand:
         return
-    from infer_cli.batch.writers import to_json
     from infer_cli.devices import listing
+    from infer_cli.jobs.writers import to_json
 
     found = listing.survey()
     console.out(to_json(found, indent=2) + "\n" if as_json else listing.to_text(found))
@@ -28,10 +28,10 @@ def devices(as_json: bool) -> None:
 @options.threads
 def check(junit: Path | None, only: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Run the conformance suite on one device. A failure gives exit code 3."""
-    from infer_cli import files
-    from infer_cli.batch.writers import to_json
-    from infer_cli.destinations import check_destinations
-    from infer_cli.devices.conformance import reports, suite
+    from infer_cli.conformance import reports, suite
+    from infer_cli.jobs.destinations import check_destinations
+    from infer_cli.jobs.writers import to_json
+    from infer_cli.support import files
 
     check_destinations([junit] if junit else [], [])
     outcomes = []

@@ -5,36 +5,36 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from infer_cli import files
-from infer_cli.batch import writers
-from infer_cli.batch.classifier import Asked
-from infer_cli.batch.engine import Local
-from infer_cli.batch.finding import Finder, Source
-from infer_cli.batch.job import Job
-from infer_cli.batch.output import Output, open_output
-from infer_cli.batch.records import Result
-from infer_cli.classifier.task import Task
 from infer_cli.cli import console, jobs, options
 from infer_cli.cli.options import Given
 from infer_cli.errors import Error
 from infer_cli.evaluation import baseline, gates, metrics, summaries, truth
+from infer_cli.jobs import writers
+from infer_cli.jobs.job import Job
+from infer_cli.jobs.output import Output, open_output
 from infer_cli.preprocess.builtin import RECIPES
+from infer_cli.runners.local import Local
+from infer_cli.runners.runner import Asked
+from infer_cli.sources.finder import Finder, Source
+from infer_cli.spec.results import Result
+from infer_cli.spec.spec import Spec
+from infer_cli.support import files
 
 
 def run_eval(path: str, given: Given) -> int:
     finder = Finder([path], selection=(selection := options.selection_from(given)))
     found = [source for source in finder.start() if source]
     before = baseline.read(given["baseline"], path, found, selection) if given["baseline"] else None
-    task = Task(options.graph_from(given), options.choices_from(given))
-    options.check_outputs(given, Local(task).facts, [path])
+    spec = Spec(options.graph_from(given), options.choices_from(given))
+    options.check_outputs(given, Local(spec).facts, [path])
     limits = {name: given[f"min_{name}"] for name in ("top1", "top5")}
-    known = _known_classes(path, found, task, given)
-    if known and limits["top5"] is not None and task.output.meaning == "indices":
+    known = _known_classes(path, found, spec, given)
+    if known and limits["top5"] is not None and spec.output.meaning == "indices":
         raise Error("--min-top5 needs scores, and this model gives only a class index")
     sources = [*known] if before is None else [*found, *(set(known) - set(found))]
     sources.sort(key=lambda source: os.fsencode(source.relative))
     if given["find_recipe"]:
-        return _find_recipe(task, finder, known, given)
+        return _find_recipe(spec, finder, known, given)
 
     with ExitStack() as held:
         output, name = None, "text"
@@ -44,30 +44,30 @@ def run_eval(path: str, given: Given) -> int:
                 open_output(given["output"], name, False, given["overwrite"])
             )
             output.dispensable = True
-        results = _classify(task, finder, sources, given, output, name)
+        results = _classify(spec, finder, sources, given, output, name)
     summary = {
-        "model": task.graph._origin.name,
+        "model": spec.graph.name,
         "images": len(results),
         "failed": sum(bool(result.error) for result in results.values()),
-        **metrics.score([(results[source], index) for source, index in known.items()], task),
+        **metrics.score([(results[source], index) for source, index in known.items()], spec),
         "baseline": None if before is None else baseline.compare(before, results),
     }
     summary["gates"] = gates.judge(summary, limits, given["max_changed"] or 0)
     summary["passed"] = all(gate["passed"] for gate in summary["gates"])
-    _write_files(summary, task, results, known, given)
+    _write_files(summary, spec, results, known, given)
     console.out(writers.to_json(summary, 2) + "\n" if given["as_json"] else summaries.text(summary))
     return 3 if not summary["passed"] else 1 if summary["failed"] else 0
 
 
-def _known_classes(path: str, found: list[Source], task: Task, given: Given) -> dict[Source, int]:
+def _known_classes(path: str, found: list[Source], spec: Spec, given: Given) -> dict[Source, int]:
     if given["truth"]:
-        return truth.from_file(given["truth"], path, found, task, options.selection_from(given))
+        return truth.from_file(given["truth"], path, found, spec, options.selection_from(given))
     gated = given["min_top1"] is not None or given["min_top5"] is not None
-    return truth.from_folders(found, task, needed=gated or not given["baseline"])
+    return truth.from_folders(found, spec, needed=gated or not given["baseline"])
 
 
 def _classify(
-    task: Task,
+    spec: Spec,
     finder: Finder,
     sources: list[Source],
     given: Given,
@@ -77,7 +77,7 @@ def _classify(
     asked = Asked(max(5, given["top_k"]), batch_size=given["batch_size"])
     format = partial(jobs.choose_format, name, given)
     job = Job(
-        Local(task), options.context_from(given), asked, finder, output, format, given["top_k"]
+        Local(spec), options.context_from(given), asked, finder, output, format, given["top_k"]
     )
     done = jobs.results_of(job, iter(sources), lambda: sources)
     return {source._replace(stamp=None): result for source, result in done}
@@ -85,7 +85,7 @@ def _classify(
 
 def _write_files(
     summary: Given,
-    task: Task,
+    spec: Spec,
     results: dict[Source, Result],
     known: dict[Source, int],
     given: Given,
@@ -98,17 +98,17 @@ def _write_files(
             with files.replacing(path) as file:
                 file.write(before + render(summary).encode())
     if given["report"]:
-        from infer_cli.evaluation.report import Report
+        from infer_cli.jobs.report import Report
 
-        report = Report(task)
+        report = Report(spec)
         for source, result in results.items():
             report.add(result, known.get(source))
         report.write(given["report"], summary)
 
 
-def _find_recipe(task: Task, finder: Finder, known: dict[Source, int], given: Given) -> int:
-    candidates = {} if task.recipe.origin.startswith("built-in") else {task.recipe.origin: task}
-    candidates |= {name: Task(task.graph, task.choices._replace(recipe=name)) for name in RECIPES}
+def _find_recipe(spec: Spec, finder: Finder, known: dict[Source, int], given: Given) -> int:
+    candidates = {} if spec.recipe.origin.startswith("built-in") else {spec.recipe.origin: spec}
+    candidates |= {name: Spec(spec.graph, spec.choices._replace(recipe=name)) for name in RECIPES}
     ranking, failed = [], False
     for name, each in candidates.items():
         results = _classify(each, finder, [*known], given, None, "text")
@@ -118,6 +118,6 @@ def _find_recipe(task: Task, finder: Finder, known: dict[Source, int], given: Gi
         row = {key: scores[key] for key in ("top1", "top1_interval", "top5")}
         ranking.append({"recipe": name, **row, "true_class_score": metrics.true_class_score(pairs)})
     ranking.sort(key=lambda row: (-row["top1"], -(row["top5"] or 0), -row["true_class_score"]))
-    found = {"model": task.graph._origin.name, "images": len(known), "ranking": ranking}
+    found = {"model": spec.graph.name, "images": len(known), "ranking": ranking}
     console.out(writers.to_json(found, 2) + "\n" if given["as_json"] else summaries.ranking(found))
     return int(failed)

@@ -6,21 +6,21 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from infer_cli.batch import writers
-from infer_cli.batch.classifier import Asked, Classifier, Facts
-from infer_cli.batch.finding import STDIN, Finder, Source, Sources
-from infer_cli.batch.job import Job
-from infer_cli.batch.lists import listed_paths
-from infer_cli.batch.output import open_output
-from infer_cli.batch.records import Result
 from infer_cli.cli import console, options
 from infer_cli.cli.options import Given
 from infer_cli.cli.progress import Progress
-from infer_cli.context import Context
-from infer_cli.devices.cuda import presence
+from infer_cli.devices import nvidia
+from infer_cli.devices.context import Context
+from infer_cli.jobs import writers
+from infer_cli.jobs.job import Job
+from infer_cli.jobs.output import open_output
+from infer_cli.runners.runner import Asked, Classifier, Facts
+from infer_cli.sources.finder import STDIN, Finder, Source, Sources
+from infer_cli.sources.lists import listed_paths
+from infer_cli.spec.results import Result
 
 if TYPE_CHECKING:
-    from infer_cli.batch.sorting import Sorter
+    from infer_cli.jobs.sorting import Sorter
 
 
 def choose_format(name: str, given: Given, facts: Facts, few: list[Source]) -> writers.Format:
@@ -42,7 +42,7 @@ def results_of(
 
 def _spread(given: Given) -> Context:
     """Shards take the GPUs in turn, unless one was named."""
-    if given["shard"] and (count := presence.usable_cards()) > 1:
+    if given["shard"] and (count := nvidia.usable_cards()) > 1:
         card = f"cuda:{(given['shard'][0] - 1) % count}"
         names = (name.strip() for name in (given["device"] or "auto").split(","))
         turns = {"auto": f"{card},cpu", "cuda": card}
@@ -52,14 +52,14 @@ def _spread(given: Given) -> Context:
 
 def _classifier(given: Given, context: Context) -> Classifier:
     def here() -> Classifier:
-        from infer_cli.batch.engine import Local
-        from infer_cli.classifier.task import Task
+        from infer_cli.runners.local import Local
+        from infer_cli.spec.spec import Spec
 
-        return Local(Task(options.graph_from(given), options.choices_from(given)))
+        return Local(Spec(options.graph_from(given), options.choices_from(given)))
 
     if context.devices[0].kind != "service":
         return here()
-    from infer_cli.service.served import served
+    from infer_cli.runners.service import served
 
     return served(
         context, given["model"], options.key_from(given), options.choices_from(given), here
@@ -75,7 +75,7 @@ def run_classify(paths: Sequence[str], given: Given) -> int:
         return Finder(paths, listed, options.selection_from(given))
 
     def sorter() -> "Sorter":
-        from infer_cli.batch.sorting import Sorter
+        from infer_cli.jobs.sorting import Sorter
 
         return Sorter(given["sort_into"], given["sort_mode"] or "copy", classifier.facts.labels)
 
@@ -103,9 +103,9 @@ def run_classify(paths: Sequence[str], given: Given) -> int:
                 for _ in results:
                     pass
             else:
-                from infer_cli.evaluation.report import Report
+                from infer_cli.jobs.report import Report
 
-                report = Report(classifier.task())
+                report = Report(classifier.spec())
                 for _, result in _all_of(results, job):
                     report.add(result)
                 report.write(given["report"])

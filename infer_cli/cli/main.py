@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import click
 
-from infer_cli import __version__
 from infer_cli.cli import console
 from infer_cli.errors import Error
+from infer_cli.support.version import __version__
 
 _COMMANDS = "bench classify convert devices eval inspect op optimize preprocess run serve".split()
 
@@ -61,9 +61,10 @@ def _stop(number: int, frame: object) -> NoReturn:
     raise Stopped(number)
 
 
-def _exit_code() -> int:
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit code."""
     try:
-        with cli.make_context("infer-cli", sys.argv[1:]) as context:
+        with cli.make_context("infer-cli", arguments) as context:
             cli.invoke(context)
     except click.exceptions.Exit as done:
         return done.exit_code
@@ -91,7 +92,7 @@ def main() -> NoReturn:
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, _stop)
-        code = _exit_code()
+        code = run(sys.argv[1:])
     except Stopped as stopped:
         code = 128 + stopped.args[0]
     for stream in filter(None, (sys.stdout, sys.stderr)):

@@ -7,7 +7,7 @@ import click
 from infer_cli.cli import console, options
 
 if TYPE_CHECKING:
-    from infer_cli.operators.alone import Ran
+    from infer_cli.ops.alone import Ran
 
 _common = options.together(
     click.option(
@@ -32,8 +32,8 @@ def op() -> None:
 def reduce_min(source: Path, device: str | None, check: bool, profile: bool) -> None:
     """Print the least element of a tensor, in its own type."""
     from infer_cli import ops
-    from infer_cli.context import Context
-    from infer_cli.operators import alone, files
+    from infer_cli.devices.context import Context
+    from infer_cli.ops import alone, files
 
     x = files.read_npy(source)
     ran = alone.run(Context(device), ops.reduce_min, x, (), profile)
@@ -66,10 +66,10 @@ def fft(
 ) -> None:
     """Transform a signal whose length is a power of two, or a .npy file's batch of them."""
     from infer_cli import ops
-    from infer_cli.context import Context
+    from infer_cli.devices.context import Context
     from infer_cli.errors import Error
-    from infer_cli.files import refuse_to_overwrite, replacing
-    from infer_cli.operators import alone, files, spectrum
+    from infer_cli.ops import alone, files, spectrum
+    from infer_cli.support.files import refuse_to_overwrite, replacing
 
     x = files.read_signals(source)
     to_stdout = not (output or rate or plot or check or profile)

@@ -47,33 +47,33 @@ def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any)
     It computes in int8, and again in float for the images whose best two classes are close. If it
     misses the agreement or is no faster, nothing is written and the exit code is 3.
     """
-    from infer_cli import files
-    from infer_cli.batch.engine import Local
-    from infer_cli.batch.finding import Finder
-    from infer_cli.batch.writers import to_json
-    from infer_cli.classifier.task import Task
     from infer_cli.cli.stages import Stages
-    from infer_cli.cpus import usable_cpus
-    from infer_cli.destinations import check_ending
+    from infer_cli.jobs.destinations import check_ending
+    from infer_cli.jobs.writers import to_json
     from infer_cli.optimizing import verdict
     from infer_cli.optimizing.images import Images
     from infer_cli.optimizing.optimizer import DEFAULT_GOAL, Optimizer
+    from infer_cli.runners.local import Local
+    from infer_cli.sources.finder import Finder
+    from infer_cli.spec.spec import Spec
+    from infer_cli.support import files
+    from infer_cli.support.cpus import usable_cpus
 
     check_ending(output, ".onnx")
     sources = Finder(paths, (), options.selection_from(given)).start()
-    task = Task(options.graph_from(given), options.choices_from(given))
-    options.check_outputs(given | {"output": output}, Local(task).facts, paths)
+    spec = Spec(options.graph_from(given), options.choices_from(given))
+    options.check_outputs(given | {"output": output}, Local(spec).facts, paths)
     threads = given["threads"] or usable_cpus()
     goal = given["agreement"] or (None if no_guard else DEFAULT_GOAL)
-    optimizer = Optimizer(task, threads)
+    optimizer = Optimizer(spec, threads)
     with Stages() as stages, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        images = Images(task, sources, given["max_images"], threads, stages.begin, stages.failure)
+        images = Images(spec, sources, given["max_images"], threads, stages.begin, stages.failure)
         model, summary = optimizer.run(images, goal, not no_guard, stages.begin)
     summary["output"] = None if summary["missed"] else str(output)
     if summary["output"]:
         with files.replacing(output) as file:
             file.write(model)
-        if task.graph._origin.secret:
+        if spec.graph.secret:
             console.say("warning", f"{output} holds the decrypted model, which anyone can now read")
     console.out(to_json(summary, indent=2) + "\n" if given["as_json"] else verdict.to_text(summary))
     for complaint, hint in verdict.complaints(summary):

@@ -10,11 +10,11 @@ import click
 from infer_cli.cli import console
 
 if TYPE_CHECKING:
-    from infer_cli.batch.classifier import Facts
-    from infer_cli.batch.selection import Selection
-    from infer_cli.classifier.choices import Choices
-    from infer_cli.context import Context
-    from infer_cli.graph import Graph
+    from infer_cli.devices.context import Context
+    from infer_cli.formats.graph import Graph
+    from infer_cli.runners.runner import Facts
+    from infer_cli.sources.selection import Selection
+    from infer_cli.spec.options import Choices
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Given = dict[str, Any]
@@ -223,20 +223,20 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 
 
 def graph_from(given: Given) -> "Graph":
-    from infer_cli.loading import load
+    from infer_cli.models.loading import load
 
     console.quieten_libraries()
     return load(given["model"], key=key_from(given))
 
 
 def key_from(given: Given) -> bytes | None:
-    from infer_cli.text import read_file
+    from infer_cli.support.text import read_file
 
     return read_file(given["key_file"], "key file") if given["key_file"] else None
 
 
 def context_from(given: Given) -> "Context":
-    from infer_cli.context import Context, DeviceInfo
+    from infer_cli.devices.context import Context, DeviceInfo
 
     devices: Any = given["device"]
     if settings := given["device_option"]:
@@ -247,14 +247,14 @@ def context_from(given: Given) -> "Context":
 
 
 def choices_from(given: Given) -> "Choices":
-    from infer_cli.classifier.choices import Choices
+    from infer_cli.spec.options import Choices
 
     return Choices(**{name: given[name] for name in Choices._fields if name in given})
 
 
 def files_read(given: Given, graph: "Graph") -> list[Path]:
     """The files behind these options, which no output may replace."""
-    return [*graph._origin.files, *_named_files(given)]
+    return [*graph.files, *_named_files(given)]
 
 
 def _named_files(given: Given) -> list[Path]:
@@ -264,7 +264,7 @@ def _named_files(given: Given) -> list[Path]:
 
 def check_outputs(given: Given, facts: "Facts", inputs: Iterable[str]) -> None:
     """Refuse an output that cannot be written, or that would replace anything that is read."""
-    from infer_cli.destinations import check_destinations
+    from infer_cli.jobs.destinations import check_destinations
 
     names = ("output", "report", "junit", "summary")
     read: list[str | Path] = [*inputs, *_named_files(given), *facts.files]
@@ -272,7 +272,7 @@ def check_outputs(given: Given, facts: "Facts", inputs: Iterable[str]) -> None:
 
 
 def selection_from(given: Given) -> "Selection":
-    from infer_cli.batch.selection import Selection
+    from infer_cli.sources.selection import Selection
 
     return Selection(
         given["include"],

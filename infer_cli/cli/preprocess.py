@@ -22,11 +22,11 @@ def preprocess(image: str, output: Path, **given: Any) -> None:
     """
     import numpy as np
 
-    from infer_cli import files
-    from infer_cli.batch.finding import STDIN, Source
-    from infer_cli.batch.reading import opened
-    from infer_cli.classifier.task import Task
     from infer_cli.preprocess.preview import preview
+    from infer_cli.sources.finder import STDIN, Source
+    from infer_cli.sources.reading import opened
+    from infer_cli.spec.spec import Spec
+    from infer_cli.support import files
 
     if (ending := output.suffix.lower()) not in (".npy", ".png"):
         raise Error(f"cannot tell the format from the name {output}", hint="end it in .npy or .png")
@@ -34,16 +34,16 @@ def preprocess(image: str, output: Path, **given: Any) -> None:
         raise Error(f"there is no {image}")
     if image != STDIN and Path(image).is_dir():
         raise Error(f"{image} is a folder", hint="name one image")
-    task = Task(options.graph_from(given), options.choices_from(given))
-    files.refuse_to_overwrite(output, [image, *options.files_read(given, task.graph)])
+    spec = Spec(options.graph_from(given), options.choices_from(given))
+    files.refuse_to_overwrite(output, [image, *options.files_read(given, spec.graph)])
     try:
-        with opened(Source(image), task.recipe.decode.max_bytes) as data:
-            tensor = task.tensor(data)
+        with opened(Source(image), spec.recipe.decode.max_bytes) as data:
+            tensor = spec.tensor(data)
     except ImageError as error:
         console.say("error", f"{image}: {error}")
         raise click.exceptions.Exit(1) from None
     with files.replacing(output) as file:
         if ending == ".npy":
-            np.save(file, task.stack([tensor], 1))
+            np.save(file, spec.stack([tensor], 1))
         else:
-            preview(tensor, task.recipe.steps).save(file, "PNG")
+            preview(tensor, spec.recipe.steps).save(file, "PNG")

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from infer_cli.batch.job import Job
-from infer_cli.batch.loop import Done
 from infer_cli.cli import console
-from infer_cli.devices import shown
+from infer_cli.devices.registry import display_name
 from infer_cli.errors import Error
-from infer_cli.text import plural
+from infer_cli.jobs.job import Job
+from infer_cli.runners.loop import Done
+from infer_cli.support.text import plural
 
 _QUIET_SECONDS = 1.0
 
@@ -86,7 +86,7 @@ class Progress:
             }
             more = "".join(f", {count:,} {what}" for what, count in parts.items() if count)
             rate = f"{seconds:.1f} s, {tried / seconds:,.1f} a second"
-            device = shown(self._job.plan.device, self._job.plan.runs_on)
+            device = display_name(self._job.plan.device, self._job.plan.runs_on)
             console.say(
                 "done",
                 f"{plural(counts['classified'], 'image')} classified{more} ({rate}, {device})",

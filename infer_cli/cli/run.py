@@ -21,9 +21,9 @@ def run(inputs: Path, output: Path, **given: Any) -> None:
     The keys of INPUTS.npz are input names, or input_0, input_1, ... and other keys are ignored.
     The results are saved as output_0, output_1, ...
     """
-    from infer_cli import tensor_files
-    from infer_cli.destinations import check_destinations, check_ending
-    from infer_cli.model import Model
+    from infer_cli.devices.model import Model
+    from infer_cli.formats import tensor_files
+    from infer_cli.jobs.destinations import check_destinations, check_ending
 
     check_ending(output, ".npz")
     graph = options.graph_from(given)

@@ -36,13 +36,13 @@ def serve(path: str | None, max_memory: int, drain: float, **given: Any) -> None
 
     Other commands use it with --device service, or service:PATH.
     """
-    from infer_cli.service.address import socket_path
+    from infer_cli.devices.service.address import socket_path
 
     path = socket_path(path)
     import resource
 
-    from infer_cli.service.host import Host
-    from infer_cli.service.server import Server, listening
+    from infer_cli.server.host import Host
+    from infer_cli.server.server import Server, listening
 
     source = click.get_current_context().get_parameter_source("device")
     if source is click.core.ParameterSource.ENVIRONMENT and "service" in given["device"]:

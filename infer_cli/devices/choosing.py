@@ -5,20 +5,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli import cache, devices
-from infer_cli.context import Context, DeviceInfo
-from infer_cli.cpus import usable_cpus
+from infer_cli.devices import registry
+from infer_cli.devices.context import Context, DeviceInfo, unavailable
 from infer_cli.devices.fixed_shapes import PerShape, is_dynamic
-from infer_cli.devices.interface import Config, Device, Executable, blaming, refused
+from infer_cli.devices.interface import Config, Device, Executable, RemoteExecutable, refused
+from infer_cli.devices.registry import catching_driver_bugs
 from infer_cli.errors import DeviceError, ModelError
-from infer_cli.graph import Graph
-from infer_cli.notes import note
+from infer_cli.formats.graph import Graph
+from infer_cli.support import cache
+from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.notes import note
 
 # Preparing a graph with fewer bytes of weights takes less time than looking it up.
 _WORTH_CACHING = 1 << 20
 
 
-class Chosen(NamedTuple):
+class PreparedGraph(NamedTuple):
     executable: Executable
     device: str
     """As it was named."""
@@ -27,26 +29,26 @@ class Chosen(NamedTuple):
     precision: str
 
 
-def choose(graph: Graph, context: Context, streams: int, profile: bool = False) -> Chosen:
+def choose(graph: Graph, context: Context, streams: int, profile: bool = False) -> PreparedGraph:
     failures: list[DeviceError] = []
-    for info in list(devices.candidates(context.devices)):
+    for info in registry.candidates(context.devices):
         try:
-            with blaming(str(info)):
-                device = devices.open_device(info)
-                if info.kind not in devices.BUILT_IN:  # Ours raise when they are not there.
+            with catching_driver_bugs(str(info)):
+                device = registry.open_device(info)
+                if info.kind not in registry.BUILT_IN:  # Ours raise when they are not there.
                     require_online(device, info)
                 chosen = prepare(device, info, graph, configure(device, context, streams, profile))
         except DeviceError as error:
             failures.append(error)
             continue
-        devices.announce(context, chosen.device, chosen.runs_on, failures)
+        registry.announce(context, chosen.device, chosen.runs_on, failures)
         return chosen
     raise DeviceError("; ".join(map(str, failures)), failures[-1].kind, hint=failures[-1].hint)
 
 
 def require_online(device: Device, info: DeviceInfo) -> None:
     if device.status() == "offline":
-        raise devices.unavailable(info, "it is offline", "check its connection and its driver")
+        raise unavailable(info, "it is offline", "check its connection and its driver")
 
 
 def configure(device: Device, context: Context, streams: int = 1, profile: bool = False) -> Config:
@@ -71,28 +73,29 @@ def configure(device: Device, context: Context, streams: int = 1, profile: bool 
     )
 
 
-def prepare(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> Chosen:
+def prepare(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> PreparedGraph:
     if refusals := device.refusals(graph, config):
         raise refused(str(info), graph, refusals)
     cached = partial(_cached, device, info, config)
     per_shape = is_dynamic(graph) and not device.description.dynamic_shapes
     executable = PerShape(graph, cached) if per_shape else cached(graph)
-    runs_on, precision = getattr(executable, "_behind", (str(info), config.precision))
-    return Chosen(executable, str(info), runs_on, precision)
+    if isinstance(executable, RemoteExecutable):
+        return PreparedGraph(executable, str(info), executable.device, executable.precision)
+    return PreparedGraph(executable, str(info), str(info), config.precision)
 
 
 def _cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> Executable:
     """Reload the device's prepared form from the cache, or prepare it and put it there."""
-    worthwhile = graph._summary["weight_bytes"] >= _WORTH_CACHING and not graph._origin.secret
+    worthwhile = graph.summary["weight_bytes"] >= _WORTH_CACHING and not graph.secret
     if not (device.description.model_cache and worthwhile):
         return device.prepare(graph, config, None)
     settings = repr([sorted(info.options.items()), config.precision, config.performance_mode])
-    key = cache.key(graph._origin.digest, str(info).lower(), settings, device.cache_key(config))
+    key = cache.key(graph.digest, str(info).lower(), settings, device.cache_key(config))
     prepared: list[Executable] = []
 
     def export(folder: Path) -> None:
         prepared.append(device.prepare(graph, config, folder))
-        graph._origin.onnx()  # Raises if the file was replaced meanwhile.
+        graph.onnx_source()  # Raises if the file was replaced meanwhile.
 
     # The cache is only a shortcut: after any trouble, preparing afresh gives the real verdict.
     with suppress(ModelError, DeviceError):

@@ -3,11 +3,11 @@
 import platform
 from pathlib import Path
 
-from infer_cli.context import DeviceInfo
 from infer_cli.devices import runtime
+from infer_cli.devices.context import DeviceInfo
 from infer_cli.devices.interface import Config, Description, Device, Executable, Refusal
 from infer_cli.errors import DeviceError, ModelError
-from infer_cli.graph import Graph
+from infer_cli.formats.graph import Graph
 
 _EXPORT = "optimized.onnx"
 _MARK = "graph.txt"
@@ -35,13 +35,13 @@ class Cpu(Device):
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
         options = runtime.session_options(config, optimize=True)
         if export_to and runtime.can_open(export_to):
-            (export_to / _MARK).write_text(graph._origin.digest)
+            (export_to / _MARK).write_text(graph.digest)
             options.optimized_model_filepath = str(export_to / _EXPORT)
             # In a file of their own the weights are mapped on reload, not parsed and copied.
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "optimized.bin"
             )
-        return runtime.Session(graph, graph._origin.onnx(), options, [runtime.CPU])
+        return runtime.Session(graph, graph.onnx_source(), options, [runtime.CPU])
 
     def cache_key(self, config: Config) -> str:
         # The optimiser lays weights out for this processor's vector width.
@@ -50,7 +50,7 @@ class Cpu(Device):
     def reload(self, folder: Path, graph: Graph, config: Config) -> Executable:
         options = runtime.session_options(config, optimize=False)
         try:
-            if (folder / _MARK).read_bytes() != graph._origin.digest.encode():
+            if (folder / _MARK).read_bytes() != graph.digest.encode():
                 raise ModelError("it is another model's")
             return runtime.Session(graph, folder / _EXPORT, options, [runtime.CPU])
         except (OSError, ModelError) as error:

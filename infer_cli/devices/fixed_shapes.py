@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache as once
 
-from infer_cli import cache
 from infer_cli.devices.interface import Executable, Tensors, Timing
-from infer_cli.graph import Graph
+from infer_cli.formats.graph import Graph
+from infer_cli.support import cache
 
 _MOST_KEPT = 8
 
@@ -66,8 +66,7 @@ def fixed(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         data: bytes = model.SerializeToString()
         return data
 
-    digest = cache.digest(graph._origin.digest, repr(sorted(shapes.items())))
-    inputs = [entry | {"shape": shapes[entry["name"]]} for entry in graph._summary["inputs"]]
-    return Graph(
-        replace(graph._origin, digest=digest, onnx=serialized), {**graph._summary, "inputs": inputs}
-    )
+    digest = cache.digest(graph.digest, repr(sorted(shapes.items())))
+    inputs = [entry | {"shape": shapes[entry["name"]]} for entry in graph.summary["inputs"]]
+    summary = {**graph.summary, "inputs": inputs}
+    return replace(graph, digest=digest, summary=summary, onnx_source=serialized)

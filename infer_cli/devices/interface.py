@@ -1,18 +1,16 @@
 """What a device provides. Whole graphs go in and arrays come out, so it can be another process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from infer_cli.context import DeviceInfo
-from infer_cli.devices import BUILT_IN
-from infer_cli.errors import DeviceError, Error
-from infer_cli.graph import Graph
+from infer_cli.devices.context import DeviceInfo
+from infer_cli.errors import DeviceError
+from infer_cli.formats.graph import Graph
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -128,29 +126,24 @@ class Device(ABC):
         raise DeviceError(f"{self.description.name} has no model cache", "invalid_cache")
 
 
-class DriverBug(DeviceError):
-    """A plugin raised something that is not one of our errors."""
+class BatchingExecutable(Executable):
+    """A model on a built-in device that may work best in larger batches than the CPU does."""
+
+    best_batch_size: int | None = None
 
 
-@contextmanager
-def blaming(device: str) -> Iterator[None]:
-    """Our own bugs keep their tracebacks. A plugin's are the device's failure."""
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except Exception as error:
-        if DeviceInfo(device).kind in BUILT_IN:
-            raise
-        message = f"{device} raised {type(error).__name__}, which is not a typed error: {error}"
-        raise DriverBug(message, hint="tell the driver's makers") from error
+class RemoteExecutable(Executable):
+    """A model that the service has prepared on the device that it hosts."""
+
+    device: str
+    precision: str
 
 
 def refused(
     device: str, graph: Graph, refusals: list[Refusal], hint: str | None = None
 ) -> DeviceError:
     """The error that lists the nodes, by operator and reason."""
-    total = max(len(refusals), sum(graph._summary["operators"].values()))
+    total = max(len(refusals), sum(graph.summary["operators"].values()))
     groups: dict[tuple[str, str], list[str]] = {}
     for refusal in refusals:
         groups.setdefault((refusal.operator, refusal.reason), []).append(refusal.node or "unnamed")

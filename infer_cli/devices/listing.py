@@ -6,10 +6,10 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-from infer_cli import devices
-from infer_cli.context import DeviceInfo
+from infer_cli.devices import registry
+from infer_cli.devices.context import DeviceInfo
 from infer_cli.errors import Error
-from infer_cli.text import printable
+from infer_cli.support.text import printable
 
 _FEATURES = ("dynamic_shapes", "performance_modes", "priorities", "model_cache")
 
@@ -19,19 +19,19 @@ def survey() -> dict[str, Any]:
 
 
 def _entries() -> Iterator[dict[str, Any]]:
-    names = [name for name in devices.BUILT_IN if name != "ort"]
+    names = [name for name in registry.BUILT_IN if name != "ort"]
     try:
         from infer_cli.devices import providers
 
         names += [f"ort:{name}" for name in providers.known() if name != "CANN"]
     except (ImportError, AttributeError):  # The entry for cpu says so.
         pass
-    for name in (*names, *devices.plugins()):
+    for name in (*names, *registry.plugins()):
         count = number = 0
         while number == 0 or number < count:
             entry: dict[str, Any] = {"device": str(info := DeviceInfo(name, number))}
             try:
-                device = devices.open_device(info)
+                device = registry.open_device(info)
                 entry |= {"status": device.status(), **asdict(device.description)}
                 count = device.count()
             except Exception as error:  # A plugin may raise anything.

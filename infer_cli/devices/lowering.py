@@ -12,9 +12,9 @@ from onnx import helper, numpy_helper
 
 from infer_cli.devices.interface import Refusal
 from infer_cli.errors import DeviceError
+from infer_cli.formats.graph import Graph
 from infer_cli.formats.rewriting import attributes, reads, renamed
-from infer_cli.graph import Graph
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 _OLDEST_OPSET = 13
 _LARGEST_KEPT_INLINE = 64
@@ -171,7 +171,7 @@ def _with_own_names(node: onnx.NodeProto, side: str, prefix: str) -> onnx.GraphP
 def _invalid(graph: Graph, error: Exception) -> DeviceError:
     """Not a ModelError: onnxruntime, further down a list of devices, is more lenient than onnx."""
     reason = " ".join(str(error).split())
-    return DeviceError(f"{graph._origin.name} is not valid ONNX: {reason}", "unsupported")
+    return DeviceError(f"{graph.name} is not valid ONNX: {reason}", "unsupported")
 
 
 def measured(node: Node, shape: Sequence[int]) -> Array:

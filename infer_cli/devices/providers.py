@@ -10,12 +10,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from infer_cli.context import DeviceInfo
-from infer_cli.devices import runtime, unavailable
+from infer_cli.devices import runtime
+from infer_cli.devices.context import DeviceInfo, unavailable
 from infer_cli.devices.interface import Config, Description, Device, Executable, Refusal, refused
 from infer_cli.errors import DeviceError, ModelError, suggest
-from infer_cli.graph import Graph
-from infer_cli.notes import note
+from infer_cli.formats.graph import Graph
+from infer_cli.support.notes import note
 
 _SUFFIX = "ExecutionProvider"
 _PLUGIN_PREFIX = "onnxruntime_ep_"
@@ -78,7 +78,7 @@ class Provider(Device):
 
     def status(self) -> str:
         """A provider is listed whether or not its libraries and its hardware are there."""
-        from infer_cli.devices.conformance.graphs import adding
+        from infer_cli.conformance.graphs import adding
 
         self._session(adding(), Config(precision=self.description.precisions[0])).close()
         return "available"
@@ -95,7 +95,7 @@ class Provider(Device):
         left = _arithmetic(graph, [node for node in placed if node.provider == runtime.CPU])
         taken = any(node.provider != runtime.CPU for node in placed)
         # Older releases leave out of the list what some providers take.
-        taken |= runtime.IS_OLD and len(placed) < sum(graph._summary["operators"].values())
+        taken |= runtime.IS_OLD and len(placed) < sum(graph.summary["operators"].values())
         if left and not (self._allow_cpu and taken):
             session.close()
             hint = f"--device-option {_ALLOW_CPU}=1 leaves those to the CPU" if taken else None
@@ -123,11 +123,11 @@ class Provider(Device):
                 options.add_provider_for_devices([self._choices[info.device_id]], settings)
                 providers = None
             with turn:
-                session = runtime.Session(graph, graph._origin.onnx(), options, providers, turn)
+                session = runtime.Session(graph, graph.onnx_source(), options, providers, turn)
         except (ModelError, RuntimeError, runtime.InvalidArgument) as error:
             if isinstance(error, ModelError):  # If the CPU cannot load it either, it is the model.
                 plain = runtime.session_options(config, optimize=False)
-                runtime.Session(graph, graph._origin.onnx(), plain, [runtime.CPU]).close()
+                runtime.Session(graph, graph.onnx_source(), plain, [runtime.CPU]).close()
             reason = runtime.reason(error.__cause__ or error)
             raise unavailable(info, reason, self._remedy()) from error
         if name not in session.providers:  # onnxruntime only logs that, and uses the CPU.
@@ -225,7 +225,7 @@ def _plugin_devices() -> dict[str, list[Any]]:
 
 def _arithmetic(graph: Graph, on_cpu: list[runtime.Placed]) -> list[Refusal]:
     """Those that work on data. Providers leave sums about shapes to the CPU on purpose."""
-    about_shapes = Counter(map(tuple, graph._summary["shape_nodes"]))
+    about_shapes = Counter(map(tuple, graph.summary["shape_nodes"]))
     left = []
     for node in on_cpu:
         if about_shapes[node.operator, node.name]:

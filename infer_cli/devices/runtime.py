@@ -13,7 +13,7 @@ import onnxruntime
 
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.errors import DeviceError, ModelError
-from infer_cli.graph import Graph
+from infer_cli.formats.graph import Graph
 
 VERSION: str = onnxruntime.__version__
 IS_OLD = tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (1, 32)
@@ -86,7 +86,7 @@ def provider_devices() -> list[Any]:
 def custom_nodes(graph: Graph) -> list[Refusal]:
     return [
         Refusal(operator, node, f"a custom operator from {domain}")
-        for domain, operator, node in graph._summary["custom_nodes"]
+        for domain, operator, node in graph.summary["custom_nodes"]
         if ".".join(domain.split(".")[:2]) not in _DOMAINS
     ]
 
@@ -128,10 +128,10 @@ class Session(Executable):
                 options,
                 providers=providers,
                 enable_fallback=False,
-                disabled_optimizers=_unsound(graph._summary["operators"]),
+                disabled_optimizers=_unsound(graph.summary["operators"]),
             )
         except Exception as error:  # Its exceptions share no base of their own.
-            raise _explain_load_failure(graph._origin.name, error) from error
+            raise _explain_load_failure(graph.name, error) from error
 
     @property
     def providers(self) -> list[str]:

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli import text
-from infer_cli.batch.finding import Source
-from infer_cli.batch.records import Result
-from infer_cli.batch.selection import Selection
-from infer_cli.batch.state import is_unfinished
-from infer_cli.batch.writers import from_cell
 from infer_cli.errors import Error
 from infer_cli.evaluation.moved import old_root
+from infer_cli.jobs.state import is_unfinished
+from infer_cli.jobs.writers import from_cell
+from infer_cli.sources.finder import Source
+from infer_cli.sources.selection import Selection
+from infer_cli.spec.results import Result
+from infer_cli.support import text
 
 
 class Record(NamedTuple):

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from infer_cli.batch.records import Result
-from infer_cli.classifier.task import Task
+from infer_cli.spec.results import Result
+from infer_cli.spec.spec import Spec
 
 Pairs = Sequence[tuple[Result, int]]
 """Each result with its true class."""
@@ -23,11 +23,11 @@ def wilson(right: int, total: int) -> tuple[float, float]:
     return (low if right else 0.0), (high if right < total else 1.0)
 
 
-def score(pairs: Pairs, task: Task) -> dict[str, Any]:
+def score(pairs: Pairs, spec: Spec) -> dict[str, Any]:
     found: dict[str, Any] = {"scored": len(pairs)}
     for k in (1, 5):
         right = sum(true in [p.index for p in result.top[:k]] for result, true in pairs)
-        measurable = pairs and (k == 1 or task.output.meaning != "indices")
+        measurable = pairs and (k == 1 or spec.output.meaning != "indices")
         found[f"top{k}"] = right / len(pairs) if measurable else None
         found[f"top{k}_interval"] = wilson(right, len(pairs)) if measurable else None
     outcomes = Counter((true, result.index) for result, true in pairs)
@@ -36,7 +36,7 @@ def score(pairs: Pairs, task: Task) -> dict[str, Any]:
     found["classes"] = [
         {
             "index": index,
-            "label": task.labels[index],
+            "label": spec.labels[index],
             "images": images[index],
             "predicted": answers[index],
             "precision": outcomes[index, index] / answers[index] if answers[index] else None,
@@ -52,9 +52,9 @@ def score(pairs: Pairs, task: Task) -> dict[str, Any]:
     found["confusions"] = [
         {
             "true_index": true,
-            "true_label": task.labels[true],
+            "true_label": spec.labels[true],
             "index": said,
-            "label": task.labels[said],
+            "label": spec.labels[said],
             "count": -count,
         }
         for count, true, said in sorted(wrong)[:_MOST_CONFUSIONS]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 
-from infer_cli.text import shared_ending
+from infer_cli.support.text import shared_ending
 
 Parts = tuple[str, ...]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from infer_cli.evaluation.gates import describe
-from infer_cli.text import plural, printable
+from infer_cli.support.text import plural, printable
 
 Summary = Mapping[str, Any]
 

@@ -6,21 +6,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from infer_cli.batch.finding import Source
-from infer_cli.batch.selection import Selection
-from infer_cli.classifier.task import Task
 from infer_cli.errors import Error
 from infer_cli.evaluation.classes import Classes
 from infer_cli.evaluation.moved import Parts, old_root
 from infer_cli.evaluation.truth_files import Row, read_rows
-from infer_cli.notes import note
-from infer_cli.text import plural
+from infer_cli.sources.finder import Source
+from infer_cli.sources.selection import Selection
+from infer_cli.spec.spec import Spec
+from infer_cli.support.notes import note
+from infer_cli.support.text import plural
 
 
-def from_folders(found: Sequence[Source], task: Task, needed: bool) -> dict[Source, int]:
+def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Source, int]:
     """Where no truth is `needed`, the folders may be named anything."""
     names = {s: s.relative.partition("/")[0] for s in found if "/" in s.relative.lstrip("/")}
-    classes = Classes(task.labels, task.output.classes)
+    classes = Classes(spec.labels, spec.output.classes)
     if not needed:
         unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
         if unknown and unknown != set(names.values()):
@@ -38,9 +38,9 @@ def from_folders(found: Sequence[Source], task: Task, needed: bool) -> dict[Sour
 
 
 def from_file(
-    path: Path, root: str, found: Sequence[Source], task: Task, selection: Selection
+    path: Path, root: str, found: Sequence[Source], spec: Spec, selection: Selection
 ) -> dict[Source, int]:
-    classes = Classes(task.labels, task.output.classes)
+    classes = Classes(spec.labels, spec.output.classes)
     rows = read_rows(path, lambda name: bool(classes.matches(name)))
     indices = classes.resolve((row.name for row in rows), str(path))
     images, known, elsewhere = _Images(root, found, path, rows), dict[Source, int](), 0

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli import text
-from infer_cli.batch.finding import IMAGE_SUFFIXES
 from infer_cli.errors import Error
+from infer_cli.sources.finder import IMAGE_SUFFIXES
+from infer_cli.support import text
 
 _PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img")
 _PATH_TITLES_TOO = ("imagefile", "imageid", "photo", "picture", "fname", "name", "id")

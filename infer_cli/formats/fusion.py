@@ -12,7 +12,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from infer_cli.formats.tape import Array, Branch, Node, Tape, Value
+from infer_cli.formats.tape import Branch, Node, Tape, Value
+from infer_cli.support.arrays import Array
 
 
 def fuse(tape: Tape, nodes: list[Node], outputs: list[Value]) -> list[Node]:

@@ -8,18 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 import onnx
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from infer_cli.graph import Shape
+from infer_cli.formats.graph import Shape
+from infer_cli.support.arrays import Array
 
 # Pinned: onnx stamps its own newest versions, which the installed runtime may not read yet.
 OPSET = 20
 IR_VERSION = 9
 
 _MOST_ELEMENTS = 1 << 30
-
-Array = NDArray[Any]
 
 
 class InvalidGraph(Exception):

@@ -9,11 +9,11 @@ from itertools import islice
 
 import numpy as np
 
-from infer_cli.classifier.task import Task
-from infer_cli.model import Model
-from infer_cli.optimizing.guard import RUN_AGAIN
-from infer_cli.optimizing.images import Batch
-from infer_cli.preprocess.checks import Array
+from infer_cli.devices.model import Model
+from infer_cli.precision.batches import Batch
+from infer_cli.precision.guard import RUN_AGAIN
+from infer_cli.spec.spec import Spec
+from infer_cli.support.arrays import Array
 
 _LEAST_SECONDS = 2.0
 
@@ -33,16 +33,16 @@ class Checked:
 
 
 def check(
-    task: Task, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
+    spec: Spec, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
 ) -> Checked:
     checked, pending, chunk = Checked(), iter(batches), list[Batch]()
     names = [output.name for output in new.outputs]
 
     def classes(value: Array) -> Array:
-        rows = task.output.rows([value] * (task.output.position + 1), size)
-        if task.output.meaning == "indices":
+        rows = spec.output.rows([value] * (spec.output.position + 1), size)
+        if spec.output.meaning == "indices":
             return rows[:, 0]
-        middle = 0.5 if task.output.meaning == "probabilities" else 0
+        middle = 0.5 if spec.output.meaning == "probabilities" else 0
         best = rows[:, 0] > middle if rows.shape[1] == 1 else rows.argmax(1)
         return np.where(np.isfinite(rows.max(1)), best, np.nan)  # Which agrees with nothing.
 
@@ -64,8 +64,8 @@ def check(
                 checked.seconds = [[], []]
             chunk = more if len(more) >= len(chunk) else chunk
             for batch, before, after in zip(more, *both(more)):
-                theirs = classes(before[task.output.position])
-                ours = classes(after[names.index(task.output.tensor.name)])
+                theirs = classes(before[spec.output.position])
+                ours = classes(after[names.index(spec.output.tensor.name)])
                 checked.images += batch.count
                 checked.differing += int((theirs != ours)[: batch.count].sum())
                 if RUN_AGAIN in names:

@@ -5,28 +5,19 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
-from infer_cli import cache
-from infer_cli.batch import reading
-from infer_cli.batch.finding import Source, Sources
-from infer_cli.classifier.task import Task
 from infer_cli.errors import Error, ImageError
-from infer_cli.preprocess.checks import Array
-from infer_cli.text import plural
-
-Steps = Callable[[str, int], Callable[[], object]]
-"""Announces a stage of so many steps, and gives what to call after each."""
+from infer_cli.precision.batches import Batch, BeginStage
+from infer_cli.sources import reading
+from infer_cli.sources.finder import Source, Sources
+from infer_cli.spec.spec import Spec
+from infer_cli.support import cache
+from infer_cli.support.arrays import Array
+from infer_cli.support.text import plural
 
 _MOST_TO_CALIBRATE = 64
 _MOST_TO_TUNE = 500
 _CHUNK = 32
-
-
-class Batch(NamedTuple):
-    tensor: Array
-    count: int  # type: ignore[assignment]
-    """How many of its samples are not padding."""
 
 
 class Images:
@@ -34,14 +25,14 @@ class Images:
 
     def __init__(
         self,
-        task: Task,
+        spec: Spec,
         sources: Sources,
         most: int,
         threads: int,
-        steps: Steps,
+        steps: BeginStage,
         on_failure: Callable[[str, str], None],
     ) -> None:
-        self._task, self._threads = task, threads
+        self._spec, self._threads = spec, threads
         self.failed = self.copies = 0
         candidates = _sample(filter(None, sources), 2 * most)
         tick = steps("reading", min(most, len(candidates)))
@@ -79,13 +70,13 @@ class Images:
                 if isinstance(outcome, ImageError):
                     raise Error(f"{source.path} could be read at first, but now: {outcome}")
                 samples.append(outcome)
-            yield Batch(self._task.stack(samples, size), len(samples))
+            yield Batch(self._spec.stack(samples, size), len(samples))
             for _ in samples:
                 tick()
 
     def _decoded(self, sources: Sequence[Source]) -> Iterator[Array | ImageError]:
         """In chunks, with nothing going on in between, so that the caller can time its own work."""
-        decode = partial(reading.tensor_of_file, self._task)
+        decode = partial(reading.tensor_of_file, self._spec)
         with ThreadPoolExecutor(self._threads) as pool:
             for start in range(0, len(sources), _CHUNK):
                 yield from list(pool.map(decode, sources[start : start + _CHUNK]))

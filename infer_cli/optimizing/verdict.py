@@ -3,7 +3,7 @@
 from typing import Any
 
 from infer_cli.optimizing.optimizer import LEAST_SPEEDUP, images_to_tell
-from infer_cli.text import plural, printable
+from infer_cli.support.text import plural, printable
 
 
 def to_text(found: dict[str, Any]) -> str:

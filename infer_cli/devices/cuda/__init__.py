@@ -1,1 +1,1 @@
-"""NVIDIA GPUs: nvJPEG, one resizing kernel, and PyTorch for the graph."""
+"""NVIDIA GPUs, through PyTorch. This package only runs graphs; `runners/cuda` feeds it images."""

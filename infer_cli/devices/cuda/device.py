@@ -2,21 +2,20 @@
 
 from pathlib import Path
 
-from infer_cli.context import DeviceInfo
-from infer_cli.devices import unavailable
-from infer_cli.devices.cuda import presence
+from infer_cli.devices import nvidia
+from infer_cli.devices.context import DeviceInfo, unavailable
 from infer_cli.devices.interface import Config, Description, Device, Executable, Refusal
 from infer_cli.errors import DeviceError, install_hint
-from infer_cli.graph import Graph
+from infer_cli.formats.graph import Graph
 
 
 class Cuda(Device):
     def __init__(self, info: DeviceInfo) -> None:
         if ":" in info.name or info.options:
             raise DeviceError("cuda takes a card's number, and no options", "invalid_config")
-        if part := presence.missing():
+        if part := nvidia.missing():
             raise unavailable(info, f"{part} is not installed", install_hint("cuda"))
-        if not (count := presence.card_count()):
+        if not (count := nvidia.card_count()):
             remedy = "check nvidia-smi, and CUDA_VISIBLE_DEVICES"
             raise unavailable(info, "NVIDIA's driver is missing or finds no card", remedy)
         if info.device_id >= count:
@@ -40,7 +39,7 @@ class Cuda(Device):
         )
 
     def count(self) -> int:
-        return presence.card_count()
+        return nvidia.card_count()
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
         return self._compiler.refusals(graph)

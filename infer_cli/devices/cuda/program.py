@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +15,8 @@ from infer_cli.devices.cuda.operators import OPERATORS, aligned
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.devices.lowering import MEASURING, Body, Lowered, Node, fused, measured
 from infer_cli.errors import DeviceError
-from infer_cli.graph import Graph
-from infer_cli.preprocess.checks import Array
-
-if TYPE_CHECKING:
-    from infer_cli.batch.rankers import Ranker
-    from infer_cli.classifier.task import Task
+from infer_cli.formats.graph import Graph
+from infer_cli.support.arrays import Array
 
 Memo = dict[object, Any]
 """What has been worked out or uploaded for one set of shapes, so that a second run copies nothing
@@ -224,11 +220,6 @@ class Program(Executable):
         with _LAUNCHING:
             self._weights.clear()
             self._memos.clear()
-
-    def _ranker(self, task: "Task", batch_size: int | None, checked: bool) -> "Ranker | None":
-        from infer_cli.devices.cuda.pipeline import ranker_for
-
-        return ranker_for(self, task, batch_size, checked)
 
 
 def _event() -> Any:

@@ -16,7 +16,7 @@ from infer_cli.devices.opencl.executors import (
 from infer_cli.devices.opencl.hardware import Hardware
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
 from infer_cli.errors import DeviceError
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 _NOWHERE = 1 << 29
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from infer_cli.context import DeviceInfo
+from infer_cli.devices.context import DeviceInfo
 from infer_cli.devices.interface import (
+    BatchingExecutable,
     Config,
     Description,
     Device,
@@ -18,14 +19,14 @@ from infer_cli.devices.interface import (
     Timing,
 )
 from infer_cli.devices.lowering import MEASURING, Body, Lowered, Node, fused, measured
+from infer_cli.devices.opencl.checks import MIN_TYPES
 from infer_cli.devices.opencl.executors import Queue
 from infer_cli.devices.opencl.hardware import Hardware, found_devices, open_hardware, typed_errors
 from infer_cli.devices.opencl.nodes import ACTIVATIONS, BUILDERS
 from infer_cli.devices.opencl.planner import Planner
 from infer_cli.devices.opencl.tensors import Tensor
 from infer_cli.errors import DeviceError, OperatorError
-from infer_cli.graph import Graph
-from infer_cli.operators.checks import MIN_TYPES
+from infer_cli.formats.graph import Graph
 
 _MOST_PLANS = 4
 _MOST_GATHERED = 256
@@ -145,7 +146,7 @@ class Plan:
         return result if isinstance(result, list) else [result]
 
 
-class Program(Executable):
+class Program(BatchingExecutable):
     def __init__(self, hardware: Hardware, graph: Graph, lowered: Lowered, config: Config) -> None:
         self._hardware, self._graph, self._lowered = hardware, graph, lowered
         self._body = fused(lowered, ACTIVATIONS)
@@ -153,7 +154,7 @@ class Program(Executable):
         self._plans: dict[object, Plan] = {}
         self._lock = threading.Lock()
         # A large GPU needs many pictures at once to fill it, and a board has no memory for them.
-        self._batch_size = 32 if hardware.is_gpu and hardware.units >= 64 else None
+        self.best_batch_size = 32 if hardware.is_gpu and hardware.units >= 64 else None
 
     def plan(self, like: Tensors) -> Plan:
         key = tuple(sorted((name, array.shape) for name, array in like.items()))

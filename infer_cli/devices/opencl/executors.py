@@ -9,7 +9,7 @@ from infer_cli.devices.interface import Timing
 from infer_cli.devices.opencl.hardware import Hardware, library, typed_errors
 from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.errors import OperatorError
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 WORKSPACE = object()
 """Among a launch's arguments, it stands for the workspace."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from infer_cli.devices.opencl.checks import check_fft
 from infer_cli.devices.opencl.executors import WORKSPACE, Configured, Launch, configured, require
 from infer_cli.devices.opencl.tensors import Tensor
-from infer_cli.operators.checks import check_fft
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 _MOST_RADIX = 16
 _FEWEST_ITEMS = 64

@@ -9,11 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from infer_cli import cache
-from infer_cli.context import DeviceInfo
-from infer_cli.devices import unavailable
+from infer_cli.devices.context import DeviceInfo, unavailable
 from infer_cli.devices.opencl.twins import FUNCTIONS
 from infer_cli.errors import DeviceError, install_hint
+from infer_cli.support import cache
 
 _KERNELS = Path(__file__).with_name("kernels")
 _USUAL_GROUP = 256

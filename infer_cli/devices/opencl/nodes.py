@@ -14,7 +14,7 @@ from infer_cli.devices.opencl.elementwise import Function
 from infer_cli.devices.opencl.executors import require
 from infer_cli.devices.opencl.planner import Planner, Value
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 
 class Builder(NamedTuple):

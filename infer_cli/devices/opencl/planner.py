@@ -8,7 +8,7 @@ from infer_cli.devices.opencl.elementwise import Function, elementwise
 from infer_cli.devices.opencl.executors import Configured, Executor, Launch
 from infer_cli.devices.opencl.hardware import Hardware
 from infer_cli.devices.opencl.tensors import Memory, Tensor
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 Value = Tensor | Array
 """On the device, or a constant."""

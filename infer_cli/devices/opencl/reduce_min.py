@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from infer_cli.devices.opencl.checks import check_reduce_min
 from infer_cli.devices.opencl.executors import WORKSPACE, Configured, Launch, configured, require
 from infer_cli.devices.opencl.tensors import Tensor, collapsed
-from infer_cli.operators.checks import check_reduce_min
 
 _GROUPS_PER_UNIT = 16
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from infer_cli.devices.opencl.hardware import Hardware, library
 from infer_cli.errors import DeviceError
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 CHANNELS_LAST = (0, 2, 3, 1)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from infer_cli.preprocess.checks import Array
+from infer_cli.support.arrays import Array
 
 TOLERANCES = {
     "exact": 0.0,

@@ -11,13 +11,13 @@ import numpy as np
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.draft import Draft
+from infer_cli.formats.graph import shape_text
 from infer_cli.formats.mindir import operators, table
 from infer_cli.formats.mindir.builder import Builder, Complex, Missing
 from infer_cli.formats.mindir.reader import CALL, Function, MindIR, Node, damaged
 from infer_cli.formats.mindir.values import DEEPEST_NESTING, Marker
 from infer_cli.formats.tape import Branch, InvalidGraph, Value
 from infer_cli.formats.tape import Node as OnnxNode
-from infer_cli.graph import shape_text
 
 STRUCTURAL = {"Constant", "Depend", "MakeTuple", "MakeList", "make_tuple", "make_list", "Partial"}
 STRUCTURAL |= {"Switch", "UpdateState", CALL}

@@ -13,13 +13,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from infer_cli.errors import ModelError
+from infer_cli.formats.graph import Shape
 from infer_cli.formats.locations import read_span, weights_file
 from infer_cli.formats.mindir import encryption, split, values
 from infer_cli.formats.mindir.detach import TO_WEIGHTS, detached
 from infer_cli.formats.mindir.schema import GraphProto, ModelProto
 from infer_cli.formats.mindir.values import Damaged, text
-from infer_cli.formats.tape import Array
-from infer_cli.graph import Shape
+from infer_cli.support.arrays import Array
 
 CALL = "(call)"
 """The operator of a node that calls its first input."""

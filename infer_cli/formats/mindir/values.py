@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from infer_cli.formats.tape import Array
-from infer_cli.graph import Shape
+from infer_cli.formats.graph import Shape
+from infer_cli.support.arrays import Array
 
 DEEPEST_NESTING = 32
 """Of tuples in a value, and of calls and branches in a graph."""

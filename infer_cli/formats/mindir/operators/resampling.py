@@ -8,7 +8,8 @@ from infer_cli.formats.mindir.builder import Builder, require, side, static, uns
 from infer_cli.formats.mindir.operators.shapes import entries
 from infer_cli.formats.mindir.operators.windows import onnx_pads, same_padding, spatial
 from infer_cli.formats.mindir.table import Ints, PadMode, converts, plain
-from infer_cli.formats.tape import Array, Value, ints
+from infer_cli.formats.tape import Value, ints
+from infer_cli.support.arrays import Array
 
 
 def _resize(tape: Builder, x: Value, size: Any, mode: str, grid: str, **more: Any) -> Value:

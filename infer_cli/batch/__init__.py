@@ -1,1 +1,0 @@
-"""From paths to records: finding files, the one streaming loop, and writers."""

@@ -1,0 +1,114 @@
+"""Where and how a model runs."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from infer_cli.errors import DeviceError, Error, suggest
+
+PRECISIONS = ("fp32", "fp16")
+PRIORITIES = ("low", "medium", "high")
+PERFORMANCE_MODES = (*PRIORITIES, "extreme")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """One device: its name, which one of its kind, and any settings of its own."""
+
+    name: str
+    device_id: int = 0
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        kind, colon, rest = self.name.partition(":")
+        object.__setattr__(self, "name", kind.lower() + colon + rest)
+        numbered = re.fullmatch(r"(.+):([0-9]+)", self.name)
+        if numbered and self.kind != "service":  # What follows that is a path.
+            object.__setattr__(self, "name", numbered[1])
+            object.__setattr__(self, "device_id", int(numbered[2]))
+        if not self.name or self.device_id < 0:
+            hint = "try cpu or auto"
+            raise DeviceError(f"{str(self)!r} is not a device", "invalid_config", hint=hint)
+        object.__setattr__(self, "options", {key: str(v) for key, v in self.options.items()})
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.device_id}" if self.device_id else self.name
+
+    @property
+    def kind(self) -> str:
+        """The driver's name: `ort` for `ort:CUDA`."""
+        return self.name.partition(":")[0]
+
+
+@dataclass(frozen=True, init=False)
+class Context:
+    """Devices in order of preference: `DeviceInfo`s, or text such as "cuda:1,cpu".
+
+    `threads` defaults to the processors that the process may use, and `precision` to the
+    device's own. `priority` and `performance_mode` reach the devices that have them.
+    """
+
+    devices: Sequence[DeviceInfo]
+    threads: int | None
+    precision: str | None
+    priority: str | None
+    performance_mode: str | None
+    asks_for_a_choice: bool = field(repr=False, compare=False)
+
+    def __init__(
+        self,
+        devices: Iterable[DeviceInfo | str] | DeviceInfo | str | None = None,
+        *,
+        threads: int | None = None,
+        precision: str | None = None,
+        priority: str | None = None,
+        performance_mode: str | None = None,
+    ) -> None:
+        named = ["auto"] if devices is None else devices
+        if isinstance(named, str):
+            named = [name.strip() for name in named.split(",")]
+        elif isinstance(named, DeviceInfo):
+            named = [named]
+        chosen = tuple(DeviceInfo(d) if isinstance(d, str) else d for d in named)
+        if not chosen:
+            hint = 'try DeviceInfo("cpu")'
+            raise DeviceError("a Context needs at least one device", "invalid_config", hint=hint)
+        if threads is not None and threads < 1:
+            raise Error(f"threads must be at least 1, not {threads}")
+        for what, value, known in (
+            ("precision", precision, PRECISIONS),
+            ("priority", priority, PRIORITIES),
+            ("performance mode", performance_mode, PERFORMANCE_MODES),
+        ):
+            if value not in (None, *known):
+                raise Error(f"unknown {what} {value!r}", hint=suggest(value, known))
+        vars(self).update(
+            devices=chosen,
+            threads=threads,
+            precision=precision,
+            priority=priority,
+            performance_mode=performance_mode,
+            asks_for_a_choice=devices is not None and (len(chosen) > 1 or chosen[0].kind == "auto"),
+        )
+
+    def replace(self, **changes: Any) -> "Context":
+        """Return a copy in which some of the constructor's arguments differ."""
+        names = ("devices", "threads", "precision", "priority", "performance_mode")
+        return Context(**{name: getattr(self, name) for name in names} | changes)
+
+    def pinned_to(self, device: str, precision: str) -> "Context":
+        """Return a copy that allows only this device, with its options, and this precision."""
+        named = [info for info in self.devices if str(info) == device]
+        return self.replace(devices=named[:1] or device, precision=precision)
+
+
+def unavailable(info: DeviceInfo, reason: str, remedy: str) -> DeviceError:
+    """Make the error for a device that cannot be used on this machine."""
+    return DeviceError(f"{info} is unavailable: {reason}", "unavailable", hint=remedy)
+
+
+def or_default(context: object) -> Context:
+    if context is not None and not isinstance(context, Context):
+        raise Error(f"context must be a Context, not {context!r}", hint='such as Context("cpu")')
+    return context or Context()

@@ -1,0 +1,99 @@
+"""A graph prepared on a device."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from infer_cli.devices.choosing import PreparedGraph, choose
+from infer_cli.devices.context import Context, or_default
+from infer_cli.devices.interface import Executable
+from infer_cli.devices.registry import catching_driver_bugs
+from infer_cli.errors import DeviceError, Error
+from infer_cli.formats.graph import Graph, TensorInfo, shape_text
+
+
+class Model:
+    """Made by `Model.build`. `predict` may be called from several threads."""
+
+    def __init__(self, graph: Graph, chosen: PreparedGraph) -> None:
+        self.inputs = graph.inputs
+        self.outputs = graph.outputs
+        self.device = chosen.device
+        self.precision = chosen.precision
+        self.runs_on = chosen.runs_on
+        self._executable: Executable | None = chosen.executable
+
+    @classmethod
+    def build(cls, graph: Graph, context: Context | None = None, *, streams: int = 1) -> Self:
+        """Prepare `graph` on the first device of `context` that can run it.
+
+        `streams` is how many threads will be inside `predict` at once; they share the
+        context's threads.
+        """
+        if not isinstance(graph, Graph):
+            raise Error(f"Model.build takes a Graph, not {graph!r}", hint="call infer_cli.load")
+        if not isinstance(streams, Integral) or streams < 1:
+            raise Error(f"streams must be a whole number from 1, not {streams!r}")
+        return cls(graph, choose(graph, or_default(context), streams))
+
+    def predict(self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+        """Run on arrays given in the order of `self.inputs`, or by name."""
+        executable = self.executable
+        if isinstance(inputs, np.ndarray):
+            inputs = [inputs]
+        names = [info.name for info in self.inputs]
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs))
+        if len(inputs) != len(names) or any(name not in given for name in names):
+            got = ", ".join(inputs) if isinstance(inputs, Mapping) else f"{len(inputs)} array(s)"
+            takes = "; ".join(map(str, self.inputs))
+            raise DeviceError(f"the model takes {takes}, but got {got}", "invalid_input")
+        fitted = {info.name: _fitted(given[info.name], info) for info in self.inputs}
+        with catching_driver_bugs(self.device):
+            outputs = executable.run(fitted)
+        if missing := [info.name for info in self.outputs if info.name not in outputs]:
+            raise DeviceError(f"{self.device} gave no {', '.join(missing)}")
+        return [outputs[info.name] for info in self.outputs]
+
+    @property
+    def executable(self) -> Executable:
+        if self._executable is None:
+            raise DeviceError("the model is closed", "closed")
+        return self._executable
+
+    def close(self) -> None:
+        """Free the device now, without waiting for the garbage collector."""
+        executable, self._executable = self._executable, None
+        if executable:
+            executable.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _fitted(value: ArrayLike, info: TensorInfo) -> NDArray[Any]:
+    array = np.asarray(value)
+    if info.shape is not None and (
+        array.ndim != len(info.shape)
+        or any(want not in (None, got) for want, got in zip(info.shape, array.shape))
+    ):
+        raise DeviceError(
+            f"input {info.name} has shape {shape_text(array.shape)}, "
+            f"but the model takes {shape_text(info.shape)}",
+            "invalid_input",
+            hint="add the batch axis with array[None]" if array.ndim < len(info.shape) else None,
+        )
+    if array.dtype == info.dtype:
+        return array
+    if array.dtype.kind in "iu" and info.dtype.kind in "iu":
+        if np.array_equal(converted := array.astype(info.dtype), array):
+            return converted
+    elif np.can_cast(array.dtype, info.dtype, "same_kind"):
+        return array.astype(info.dtype)
+    message = f"input {info.name} holds {array.dtype} values that do not fit in {info.dtype}"
+    raise DeviceError(message, "invalid_input")

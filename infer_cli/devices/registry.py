@@ -1,0 +1,107 @@
+"""The table of devices. Each is one module, imported when the device is first asked for."""
+
+import pkgutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+from infer_cli.devices import nvidia
+from infer_cli.devices.context import Context, DeviceInfo, unavailable
+from infer_cli.errors import DeviceError, Error, suggest
+from infer_cli.support.notes import note
+
+if TYPE_CHECKING:
+    from infer_cli.devices.interface import Device
+
+ENTRY_POINT = "infer_cli.devices"
+BUILT_IN = {
+    "cpu": "infer_cli.devices.cpu:Cpu",
+    "cuda": "infer_cli.devices.cuda.device:Cuda",
+    "opencl": "infer_cli.devices.opencl.device:OpenCl",
+    "ascend": "infer_cli.devices.providers:Ascend",
+    "ort": "infer_cli.devices.providers:Provider",
+    "service": "infer_cli.devices.service.device:Service",
+}
+_HINTS_FOR_VAGUE_NAMES = {
+    "gpu": "use cuda for NVIDIA's, and opencl for others",
+    "npu": "use ascend for Huawei's",
+}
+
+
+@cache
+def plugins() -> dict[str, str]:
+    """Find the drivers that other packages register. That is slow, so try `BUILT_IN` first."""
+    from importlib.metadata import entry_points
+
+    found = {point.name.lower(): point.value for point in entry_points(group=ENTRY_POINT)}
+    return {name: found[name] for name in sorted(found) if name not in (*BUILT_IN, "auto")}
+
+
+def candidates(wanted: Iterable[DeviceInfo]) -> list[DeviceInfo]:
+    """Expand `auto` into real devices. A misspelt name is an error wherever it is in the list."""
+    found: list[DeviceInfo] = []
+    for info in wanted:
+        if info.kind == "auto":
+            if info.options or str(info) != "auto":
+                hint = "name the device that they are for, such as --device cuda:1"
+                raise DeviceError("auto takes no number or options", "invalid_config", hint=hint)
+            found += map(DeviceInfo, ["cuda", "cpu"] if nvidia.usable_cards() else ["cpu"])
+        elif info.kind in BUILT_IN or info.kind in plugins():
+            found.append(info)
+        else:
+            known = ["auto", *BUILT_IN, *plugins()]
+            hint = _HINTS_FOR_VAGUE_NAMES.get(info.kind) or suggest(info.kind, known)
+            raise DeviceError(f"unknown device {info.name!r}", "invalid_config", hint=hint)
+    return found
+
+
+def open_device(info: DeviceInfo) -> "Device":
+    """Import a device's driver and construct it."""
+    from infer_cli.devices.interface import Description
+
+    try:
+        device: Device = pkgutil.resolve_name(BUILT_IN.get(info.kind) or plugins()[info.kind])(info)
+        if not isinstance(device.description, Description):
+            raise TypeError("its description is not a Description")
+    except DeviceError:
+        raise
+    except (Exception, SystemExit) as error:  # One broken driver must not take the others with it.
+        reason = f"its driver failed to load: {type(error).__name__}: {error}"
+        remedy = "reinstall the package that brought it"
+        if info.kind in BUILT_IN and isinstance(error, ImportError | AttributeError):
+            remedy = "infer-cli devices checks the installation"
+            if "import numpy failed" in str(error):
+                remedy = 'this onnxruntime is built on NumPy 1: run pip install "numpy<2"'
+        raise unavailable(info, reason, remedy) from error
+    return device
+
+
+class DriverBug(DeviceError):
+    """A plugin raised an exception that is not one of our errors."""
+
+
+@contextmanager
+def catching_driver_bugs(device: str) -> Iterator[None]:
+    """Turn a plugin's stray exceptions into `DriverBug`. Built-in devices keep their tracebacks."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        if DeviceInfo(device).kind in BUILT_IN:
+            raise
+        message = f"{device} raised {type(error).__name__}, which is not a typed error: {error}"
+        raise DriverBug(message, hint="tell the driver's makers") from error
+
+
+def announce(context: Context, device: str, runs_on: str, failures: list[DeviceError]) -> None:
+    """Tell the user which device was chosen, unless they named it or it is the default CPU."""
+    if failures or context.asks_for_a_choice or runs_on not in (str(context.devices[0]), "cpu"):
+        because = f", because {'; '.join(map(str, failures))}" if failures else ""
+        note(f"running on {display_name(device, runs_on)}{because}")
+
+
+def display_name(device: str, runs_on: str) -> str:
+    """Return "cpu", or for a device that a service hosts, "cpu in the service"."""
+    return device if device == runs_on else f"{runs_on} in the {device}"

@@ -1,0 +1,93 @@
+"""The service as a device like any other: graphs and tensors go over, and tensors come back."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from infer_cli.devices.context import DeviceInfo
+from infer_cli.devices.interface import (
+    Config,
+    Description,
+    Device,
+    Executable,
+    Refusal,
+    RemoteExecutable,
+    Tensors,
+    Timing,
+)
+from infer_cli.devices.service import tensors
+from infer_cli.devices.service.client import Client
+from infer_cli.devices.service.wire import Block, Message
+from infer_cli.errors import DeviceError
+from infer_cli.formats.graph import Graph
+from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.notes import note
+
+
+class Service(Device):
+    def __init__(self, info: DeviceInfo) -> None:
+        self._client = Client(info)
+        hosted = self._client.hello["description"]
+        behind = Description(**hosted | {"precisions": tuple(hosted["precisions"])})
+        self.description = replace(
+            behind,
+            name="service",
+            detail=f"process {self._client.hello['pid']}, hosting {behind.name}: {behind.detail}",
+            dynamic_shapes=True,
+            priorities=True,
+            model_cache=False,  # The service keeps one for its device.
+        )
+
+    def status(self) -> str:
+        try:
+            return str(self._client.call("status", {})[0]["status"])
+        except DeviceError:
+            return "offline"
+
+    def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
+        _, (listed,) = self._about("refusals", graph, config)
+        return [Refusal(*refusal) for refusal in json.loads(listed)]
+
+    def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
+        if config.threads not in (usable_cpus(), self._client.hello["threads"]):
+            note("the service has its own threads, so --threads reaches only the decoding")
+        reply, _ = self._about("prepare", graph, config)
+        return _Prepared(self._client, reply, config.priority)
+
+    def _about(self, op: str, graph: Graph, config: Config) -> tuple[Message, list[bytearray]]:
+        """Offer the graph's digest first, and send the graph only if the service lacks it."""
+        request = {"digest": graph.digest, "config": asdict(config)}
+        reply, blocks = self._client.call(op, request)
+        if reply.get("send"):
+            model = graph.onnx_source()
+            request |= {"name": graph.name}
+            if isinstance(model, Path):
+                reply, blocks = self._client.call(op, request | {"path": os.path.abspath(model)})
+                graph.onnx_source()  # Raises if the file was replaced meanwhile.
+            else:
+                reply, blocks = self._client.call(op, request, [model])
+        return reply, blocks
+
+
+class _Prepared(RemoteExecutable):
+    def __init__(self, client: Client, reply: Message, priority: str | None) -> None:
+        self._client = client
+        self._request = {"handle": reply["handle"], "priority": priority}
+        self.device, self.precision = reply["device"], reply["precision"]
+
+    def run(self, inputs: Tensors) -> Tensors:
+        blocks: list[Block] = []
+        request = {**self._request, "inputs": tensors.pack(dict(inputs), blocks)}
+        _, (layout, *results) = self._client.call("run", request, blocks)
+        outputs: Tensors = tensors.unpack(json.loads(layout), iter(results))
+        return outputs
+
+    def timings(self) -> list[Timing] | None:
+        found = json.loads(self._client.call("timings", self._request)[1][0])
+        return None if found is None else [Timing(*timing) for timing in found]
+
+    def close(self) -> None:
+        with suppress(DeviceError):
+            self._client.call("release", self._request)

@@ -1,0 +1,1 @@
+"""A whole run, for the Python API, `classify` and `eval`: records, resuming, sorting, reports."""

@@ -1,0 +1,116 @@
+"""One self-contained page of results. Rows wait on disk, and thumbnails are bounded in number."""
+
+import base64
+import io
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from infer_cli.errors import ImageError
+from infer_cli.evaluation import summaries
+from infer_cli.preprocess.execute import Execute
+from infer_cli.preprocess.geometry import Resize
+from infer_cli.spec.results import Result
+from infer_cli.spec.spec import Spec
+from infer_cli.support import files
+from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.text import as_bytes, printable
+
+MOST_THUMBNAILS = 1000
+_MOST_FAILURES, _MOST_MISTAKES, _MOST_LEAST_SURE, _MOST_CLASSES = 200, 120, 24, 1000
+_THUMBNAIL_SIDE = 128
+
+
+class Report:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._rows = sqlite3.connect("")  # A private temporary file.
+        self._rows.row_factory = sqlite3.Row
+        self._rows.execute("create table image (raw, path, class, score, unsure, error, truth)")
+
+    def add(self, result: Result, truth: int | None = None) -> None:
+        names = as_bytes(result.path), printable(result.path)
+        error = result.error and printable(result.error)
+        row = (*names, result.index, result.score, result.unsure, error, truth)
+        self._rows.execute("insert into image values (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def write(self, path: Path, summary: Mapping[str, Any] | None = None) -> None:
+        self._rows.execute("create index by_class on image (class, score)")
+        mistakes = self._section("class != truth", "score desc", _MOST_MISTAKES)
+        few = min(_MOST_LEAST_SURE, max(8, self._count("1") // 4))
+        least_sure = self._section("score is not null", "score", few)
+        classes = self._classes(MOST_THUMBNAILS - len(mistakes["rows"]) - len(least_sure["rows"]))
+        shown = {r["id"]: r["raw"] for s in (mistakes, least_sure, *classes) for r in s["rows"]}
+        with ThreadPoolExecutor(usable_cpus()) as pool:
+            thumbnails = dict(zip(shown, pool.map(self._thumbnail, shown.values())))
+        present = self._rows.execute("select class from image union select truth from image")
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        environment.filters["printable"] = printable
+        template = environment.from_string(
+            Path(__file__).with_name("report.html").read_text("utf-8")
+        )
+        page = template.generate(
+            model=self._spec.graph.name,
+            facts=summaries.headline(summary) if summary else self._facts(),
+            tables=summaries.tables(summary, _MOST_FAILURES) if summary else [],
+            failed=self._section("error is not null", "id", _MOST_FAILURES),
+            mistakes=mistakes,
+            least_sure=least_sure,
+            classes=classes,
+            class_count=self._count("class is not null", "distinct class"),
+            labels={i: printable(self._spec.labels[i]) for (i,) in present if i is not None},
+            thumbnails=thumbnails,
+            everything=self._everything(),
+        )
+        with files.replacing(path) as file:
+            file.writelines(part.encode() for part in page)
+
+    def _count(self, condition: str, what: str = "*") -> int:
+        return int(
+            self._rows.execute(f"select count({what}) from image where {condition}").fetchone()[0]
+        )
+
+    def _facts(self) -> list[tuple[str, str]]:
+        counts = {"images": "1", "unsure": "unsure", "failed": "error is not null"}
+        found = ((name, self._count(condition)) for name, condition in counts.items())
+        return [(name, f"{count:,}") for name, count in found if count or name == "images"]
+
+    def _section(self, condition: str, order: str, most: int) -> dict[str, Any]:
+        query = f"select rowid as id, * from image where {condition} order by {order} limit {most}"
+        return {"total": self._count(condition), "rows": self._rows.execute(query).fetchall()}
+
+    def _classes(self, room: int) -> list[dict[str, Any]]:
+        """The commonest classes first. The small ones leave their unused share to the large."""
+        sizes = self._rows.execute(
+            "select class, count(*) from image where class is not null group by class"
+            f" order by count(*) desc, class limit {_MOST_CLASSES}"
+        ).fetchall()
+        sections = []
+        for left, (index, size) in zip(range(len(sizes), 0, -1), reversed(sizes)):
+            room -= (share := min(size, room // left))
+            sections.append({"index": index, **self._section(f"class = {index}", "score", share)})
+        return sections[::-1]
+
+    def _everything(self) -> Iterator[list[Any]]:
+        query = (
+            "select path, class, round(score, 3), truth, error, unsure from image order by rowid"
+        )
+        return map(list, self._rows.execute(query))
+
+    def _thumbnail(self, path: bytes) -> str | None:
+        resize = Resize(_THUMBNAIL_SIDE, "pillow-bilinear", fit="contain")
+        try:
+            if path == b"-" or not os.path.isfile(path):
+                return None
+            with open(path, "rb") as file:
+                pixels = Execute([self._spec.recipe.decode, resize], shortcuts=True)(file)
+        except (OSError, ImageError):
+            return None
+        Image.fromarray(pixels).save(data := io.BytesIO(), "JPEG", quality=70, optimize=True)
+        return base64.b64encode(data.getvalue()).decode()

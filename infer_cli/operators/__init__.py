@@ -1,1 +1,0 @@
-"""Two operators that also run alone, as the first test of a new board."""

@@ -1,0 +1,1 @@
+"""Runners: sources in, results out, in order."""

@@ -1,0 +1,1 @@
+"""The runner that decodes, resizes and classifies JPEGs on an NVIDIA GPU."""

@@ -1,0 +1,95 @@
+"""All that a lane asks of the card itself: streams, copies, and kernels compiled with NVRTC."""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from infer_cli.errors import DeviceError
+from infer_cli.support import cache
+from infer_cli.support.arrays import Array
+
+
+def _driver() -> Any:
+    return import_module("cuda.bindings.driver")
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    if status := outcome[0]:
+        kind = "out_of_memory" if "OUT_OF_MEMORY" in status.name else "failed"
+        raise DeviceError(f"CUDA failed: {status.name}", kind)
+    return outcome[-1]
+
+
+def make_current(device: torch.device) -> None:
+    """For this thread. PyTorch does it only when it needs to, and nvJPEG and we rely on it."""
+    torch.cuda.set_device(device)
+    if not int(_checked((driver := _driver()).cuCtxGetCurrent())):
+        card = _checked(driver.cuDeviceGet(device.index))
+        _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(card))))
+
+
+def pin(memory: memoryview) -> Callable[[], object]:
+    """Lock the pages if the system allows it, and give the call that lets them go."""
+    address, driver = ctypes.addressof(ctypes.c_char.from_buffer(memory)), _driver()
+    driver.cuMemHostRegister(address, len(memory), 0)
+    return lambda: (driver.cuMemHostUnregister(address), memory)
+
+
+class Stream:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        # The engines wait for one small kernel after each picture, so those go before the model's.
+        self._stream: Any = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call,unused-ignore]
+        self.handle: int = self._stream.cuda_stream
+
+    def current(self) -> AbstractContextManager[Any]:
+        make_current(self._device)
+        return torch.cuda.stream(self._stream)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+    def upload(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
+
+    def copy(self, on_card: int, on_host: int, length: int) -> None:
+        _checked(_driver().cuMemcpyHtoDAsync(on_card, on_host, length, self.handle))
+
+
+class Kernel:
+    def __init__(self, source: str, name: str, device: torch.device) -> None:
+        target = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        key = cache.key(source, target, str(torch.version.cuda))
+        binary = bytes.fromhex(cache.memo(key, lambda: _compiled(source, target).hex()))
+        self._module = _checked(_driver().cuModuleLoadData(binary))
+        self._function = _checked(_driver().cuModuleGetFunction(self._module, name.encode()))
+
+    def launch(
+        self, stream: Stream, grid: tuple[int, int], threads: int, *arguments: Tensor | int
+    ) -> None:
+        values = tuple(x if isinstance(x, int) else x.data_ptr() for x in arguments)
+        types = tuple(ctypes.c_int if isinstance(x, int) else ctypes.c_void_p for x in arguments)
+        _checked(
+            _driver().cuLaunchKernel(
+                self._function, *grid, 1, threads, 1, 1, 0, stream.handle, (values, types), 0
+            )
+        )
+
+
+def _compiled(source: str, target: str) -> bytes:
+    nvrtc: Any = import_module("cuda.bindings.nvrtc")
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    if nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={target}".encode()])[0]:
+        nvrtc.nvrtcGetProgramLog(
+            program, log := b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
+        )
+        raise DeviceError(f"a kernel does not compile for {target}: {log.decode(errors='replace')}")
+    binary: bytes = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
+    _checked(nvrtc.nvrtcGetCUBIN(program, binary))
+    nvrtc.nvrtcDestroyProgram(program)
+    return binary

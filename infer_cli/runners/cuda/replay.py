@@ -1,0 +1,69 @@
+"""The model on batches of one size, captured once as a CUDA graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from infer_cli.devices.cuda.program import Memo, Program
+from infer_cli.spec.spec import Spec
+
+
+class Replay:
+    """Batches are `size` x height x width x channels, whatever layout the model has."""
+
+    def __init__(self, program: Program, spec: Spec, size: int) -> None:
+        self.size, self._program, self._spec = size, program, spec
+        shape = (
+            spec.sample_shape
+            if spec.input.channels_last
+            else (*spec.sample_shape[1:], spec.sample_shape[0])
+        )
+        self._input = torch.zeros(
+            (size, *shape), dtype=input_type(program, spec), device=program.device
+        )
+        self._memo: Memo = {}
+        self._graph: Any = None
+
+    def blank(self) -> Tensor:
+        return torch.zeros_like(self._input)
+
+    def evaluate(self, batch: Tensor, timed: bool = False) -> Tensor:
+        """One row of the class output for each image. Call it inside `launching`."""
+        image, spec = self._spec.input, self._spec
+        each = image.batch or 1
+        samples = batch if image.channels_last else batch.permute(0, 3, 1, 2)
+        stack = samples.reshape(len(batch) // each, *image.batch_shape(each, spec.sample_shape))
+        outputs = self._program.evaluate({image.tensor.name: stack}, self._memo, timed)
+        output = outputs[spec.output.position]
+        return output.expand(len(stack), *output.shape[1:]).reshape(len(batch), -1)
+
+    def capture(self) -> None:
+        with self._program.launching():
+            self._output = self.evaluate(self._input)  # This uploads, and has cuDNN choose.
+            if not self._input.is_cuda:
+                return
+            cuda: Any = torch.cuda
+            self._stream, graph = cuda.Stream(), cuda.CUDAGraph()
+            with cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._output = self.evaluate(self._input)
+            self._graph = graph
+
+    def run(self, batch: Tensor) -> Tensor:
+        """Queue it behind the current stream, and that stream behind it."""
+        with self._program.launching():
+            if self._graph is None or self._program.config.profile:
+                return self.evaluate(batch, self._program.config.profile)
+            lane, rows = torch.cuda.current_stream(), torch.empty_like(self._output)
+            self._stream.wait_stream(lane)
+            with torch.cuda.stream(self._stream):
+                self._input.copy_(batch)
+                self._graph.replay()
+                rows.copy_(self._output)
+            lane.wait_stream(self._stream)
+            return rows
+
+
+def input_type(program: Program, spec: Spec) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, spec.input.tensor.dtype.name)
+    return program.narrow if dtype == torch.float32 else dtype

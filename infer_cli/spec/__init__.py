@@ -1,0 +1,1 @@
+"""What a classifier is: a graph with its recipe, labels and head."""

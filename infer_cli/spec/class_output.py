@@ -1,0 +1,144 @@
+"""Reading from a graph which output names the class, and what its numbers are."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from infer_cli.errors import ModelError, suggest
+from infer_cli.formats.graph import Graph, TensorInfo, shape_text
+from infer_cli.spec.image_input import ImageInput, not_a_classifier
+from infer_cli.support.arrays import Array
+from infer_cli.support.notes import note
+
+Probe = Callable[[], list[Array]]
+"""Gives all the model's outputs for one batch of noise."""
+
+_SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
+_SIDE_NAMES = re.compile("aux|hidden_state|pooler|embed|feature", re.IGNORECASE)
+_MEANINGS = {
+    "Softmax": "probabilities",
+    "Sigmoid": "probabilities",
+    "LogSoftmax": "log-probabilities",
+    "Linear": "logits",
+}
+
+
+@dataclass(frozen=True)
+class ClassOutput:
+    tensor: TensorInfo
+    position: int
+    classes: int | None
+    """None when the model gives only an index, and its graph does not show out of how many."""
+    meaning: str
+    """`logits`, `probabilities`, `log-probabilities`, `integers` or `indices`."""
+    keys: tuple[str | int, ...] = ()
+    """The classes of a ZipMap, in order."""
+
+    def rows(self, outputs: list[Array], count: int) -> Array:
+        """This output as one row for each of the `count` images that went in."""
+        return _rows(self.tensor, self.keys, outputs[self.position], count)
+
+
+def find_output(graph: Graph, image: ImageInput, name: str | None, probe: Probe) -> ClassOutput:
+    position = _named(graph, name) if name else _choose(graph, image)
+    tensor, facts = graph.outputs[position], graph.summary["outputs"][position]
+    keys = tuple(facts["keys"] or ())
+    if not _could_name_a_class(tensor, facts, image):
+        raise ModelError(
+            f"the output {tensor} is not one score per class",
+            hint=f"the outputs are {'; '.join(map(str, graph.outputs))}",
+        )
+
+    def noise() -> Array:
+        return _rows(tensor, keys, probe()[position], image.batch or 1)
+
+    sizes = (tensor.shape or ())[1:] or tensor.shape
+    classes = len(keys) or (max(sizes, key=lambda size: size or np.inf) if sizes else None)
+    one_number = classes == 1 or (tensor.shape is not None and len(tensor.shape) < 2)
+    if tensor.dtype.kind in "iu" and (facts["ending"] in ("ArgMax", "TopK") or one_number):
+        return ClassOutput(tensor, position, facts["classes"], "indices")
+    if classes is None or (not keys and len(tensor.shape or ()) < 2):
+        classes = noise().shape[1]
+    meaning = "integers" if tensor.dtype.kind in "iu" else _MEANINGS.get(facts["ending"])
+    return ClassOutput(tensor, position, classes, meaning or _meaning_of(noise()), keys)
+
+
+def _named(graph: Graph, name: str) -> int:
+    names = [tensor.name for tensor in graph.outputs]
+    positions = {f"output_{number}": number for number in range(len(names))}
+    positions |= {name: number for number, name in enumerate(names)}
+    if name not in positions:
+        raise ModelError(f"{graph.name} has no output {name!r}", hint=suggest(name, names))
+    return positions[name]
+
+
+def _choose(graph: Graph, image: ImageInput) -> int:
+    outputs = list(zip(graph.outputs, graph.summary["outputs"]))
+    usable = [n for n, (t, facts) in enumerate(outputs) if _could_name_a_class(t, facts, image)]
+    has_boxes = any(
+        "box" in t.name.lower() or (len(t.shape or ()) == 3 and (t.shape or ())[2] == 4)
+        for t in graph.outputs
+    )
+    if has_boxes or "NonMaxSuppression" in graph.summary["operators"]:
+        raise not_a_classifier(graph, "an object detector")
+    main = [n for n in usable if not _SIDE_NAMES.search(graph.outputs[n].name)]
+    if not main:
+        hint = "if one output does hold class scores, name it with --output-name" if usable else ""
+        raise not_a_classifier(graph, _other_kind(graph, bool(usable)), hint)
+    scores = [n for n in main if graph.outputs[n].dtype.kind not in "iu"] or main
+    named = [n for n in scores if _SCORE_NAMES.search(graph.outputs[n].name)] or scores
+    if len(named) > 1:
+        others = ", ".join(graph.outputs[n].name for n in named[1:])
+        note(f"using the output {graph.outputs[named[0]].name}; --output-name can choose {others}")
+    return named[0]
+
+
+def _could_name_a_class(tensor: TensorInfo, facts: dict[str, Any], image: ImageInput) -> bool:
+    if facts["keys"]:
+        return True
+    if tensor.dtype.kind not in "fiu" or facts["ending"] == "TopKValues":
+        return False
+    return sum(size not in (None, 1) for size in (tensor.shape or ())[1:]) <= 1 and (
+        len(tensor.shape or ()) < 2 or (tensor.shape or ())[0] in (None, image.batch or 1)
+    )
+
+
+def _other_kind(graph: Graph, has_vectors: bool) -> str:
+    first = graph.outputs[0]
+    if has_vectors or _SIDE_NAMES.search(first.name):
+        return "a feature extractor"
+    if len(first.shape or ()) == 3:
+        return "an object detector, or a model that gives a sequence"
+    if len(first.shape or ()) == 4:
+        return "a segmentation or image-to-image model, or a backbone without its head"
+    return "a model of some other kind"
+
+
+def _rows(tensor: TensorInfo, keys: tuple[str | int, ...], value: Any, count: int) -> Array:
+    array = np.array([[row[key] for key in keys] for row in value]) if keys else np.asarray(value)
+    per_image = array.shape[1:] if array.shape[:1] == (count,) else array.shape
+    if (
+        not array.size
+        or sum(size > 1 for size in per_image) > 1
+        or (count > 1 and array.shape[:1] != (count,))
+    ):
+        raise ModelError(
+            f"for {count} image(s) the output {tensor.name} has shape {shape_text(array.shape)}, "
+            "which is not one score per class: it seems to be a segmentation or detection model",
+            hint="infer-cli run takes any graph",
+        )
+    return array.reshape(count, -1)
+
+
+def _meaning_of(rows: Array) -> str:
+    """Tell from a sample what the graph does not show, such as a softmax spelt out."""
+    rows = rows.astype(np.float64)
+    if rows.shape[1] > 1:
+        if rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=5e-3):
+            return "probabilities"
+        if rows.max() <= 1e-3 and np.allclose(np.exp(rows).sum(1), 1, atol=5e-3):
+            return "log-probabilities"
+    return "logits"

@@ -1,0 +1,55 @@
+"""Saving a graph as plain ONNX that carries its own recipe and labels."""
+
+import math
+from pathlib import Path
+from typing import IO
+
+import onnx
+
+from infer_cli.errors import ModelError
+from infer_cli.formats import onnx_file
+from infer_cli.formats.draft import append_external
+from infer_cli.formats.graph import Graph
+from infer_cli.formats.locations import LARGEST_SINGLE_FILE
+from infer_cli.formats.tape import IR_VERSION
+from infer_cli.spec.families import own
+from infer_cli.spec.options import Choices
+from infer_cli.spec.spec import Spec
+from infer_cli.support import files
+from infer_cli.support.notes import note
+
+
+def weights_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
+
+
+def export(graph: Graph, choices: Choices, path: Path) -> None:
+    try:
+        spec = Spec(graph, choices)
+        output = spec.output.tensor.name
+    except ModelError as error:
+        if choices._replace(scores="auto") != Choices():
+            raise
+        note(f"no recipe or labels are stored: {error}")
+        metadata = {}
+    else:
+        metadata = own.to_metadata(spec.recipe, spec.labels, spec.scores, output)
+    model = graph.to_onnx()
+    needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = min(model.ir_version, max(IR_VERSION, needed))
+    onnx.helper.set_model_props(model, own.passed_on(graph) | metadata)
+    with files.replacing(path) as file:
+        if graph.summary["weight_bytes"] <= LARGEST_SINGLE_FILE:
+            file.write(model.SerializeToString())
+            return
+        with files.replacing(weights_path(path)) as weights:
+            _move_weights(model, weights, weights_path(path).name)
+            file.write(model.SerializeToString())
+    note(f"the weights are over 2 GB, so they are in {weights_path(path)}; keep the two together")
+
+
+def _move_weights(model: onnx.ModelProto, file: IO[bytes], location: str) -> None:
+    for tensor in onnx_file.tensors(model):
+        if tensor.HasField("raw_data") and math.prod(tensor.dims) > 256:
+            append_external(tensor, tensor.raw_data, file, location)
+            tensor.ClearField("raw_data")

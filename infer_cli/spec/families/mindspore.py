@@ -1,0 +1,80 @@
+"""The dataset operations that `mindspore.export(..., dataset=...)` embeds in a MindIR file."""
+
+import json
+from typing import Any
+
+from infer_cli.errors import Error
+from infer_cli.preprocess import geometry, values
+from infer_cli.preprocess.decode import Decode
+from infer_cli.preprocess.recipe import Recipe, Transform
+from infer_cli.spec.families.belongings import Belongings
+
+SOURCE = "the preprocessing embedded in the MindIR file"
+
+_FILTERS = ("linear", "nearest", "cubic", "area", "pillow-bicubic")
+
+
+def recipe(model: Belongings) -> Recipe | None:
+    steps: list[Transform] = []
+    operations = _on_images(json.loads(model.metadata.get("mindspore.preprocess", "[]")))
+    for operation in operations:
+        steps += _steps(operation["tensor_op_name"], operation["tensor_op_params"] or {}, steps)
+    # Without a resize or crop, the images had the right size to begin with.
+    sized = any(isinstance(s, geometry.Resize | geometry.CenterCrop | geometry.Crop) for s in steps)
+    if not sized and not any(isinstance(step, geometry.Pad) for step in steps):
+        steps.insert(0, geometry.Resize(model.image.size))
+    return Recipe(Decode(), tuple(steps), SOURCE) if operations else None
+
+
+def _on_images(maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The operations on the image column, in order; other columns have maps too."""
+    columns: dict[str, list[dict[str, Any]]] = {}
+    for entry in maps:
+        source = "".join(entry["input_columns"][:1]) or "image"
+        chain = columns.pop(source, []) + entry["operations"]
+        columns["".join(entry["output_columns"][:1]) or source] = chain
+    for chain in columns.values():
+        if any(step["tensor_op_name"] not in ("TypeCast", "OneHot") for step in chain):
+            return chain
+    return columns.get("image", [])
+
+
+def _steps(name: str, given: dict[str, Any], before: list[Transform]) -> list[Transform]:
+    channels_first = values.HWC2CHW() in before
+    match name:
+        case "Decode":
+            return [] if given.get("rgb", True) else [values.ConvertColor("bgr")]
+        case "Resize":
+            return [geometry.Resize(given["size"], _FILTERS[given["interpolation"]])]
+        case "CenterCrop":
+            return [geometry.CenterCrop(given["size"])]
+        case "Crop":
+            left, top = given["coordinates"]  # The other way round from Python's argument.
+            return [geometry.Crop(top, left, given["size"])]
+        case "Pad" if given["padding_mode"] == 0:
+            left, top, right, bottom = (given["padding"] * 4)[:4]
+            return [geometry.Pad(top, bottom, left, right, given["fill_value"])]
+        case "RgbToBgr" | "SwapRedBlue":
+            return [values.ConvertColor("bgr")]
+        case "HwcToChw":
+            return [values.HWC2CHW()]
+        case "ToTensor":
+            return [values.Normalize([0], [255]), values.HWC2CHW()]
+        case "Compose":
+            steps: list[Transform] = []
+            for inner in given["transforms"]:
+                steps += _steps(inner["tensor_op_name"], inner["tensor_op_params"] or {}, before)
+            return steps
+        case "Rescale":
+            step: Transform = values.Rescale(given["rescale"], given["shift"])
+        case "Normalize" if given.get("is_hwc", True) != channels_first:
+            step = values.Normalize(given["mean"], given["std"])
+        case "TypeCast":
+            step = values.TypeCast(given["data_type"])
+        case _:
+            kind = "random, as for training" if name.startswith("Random") else "not supported"
+            raise Error(f"its step {name} {given} is {kind}")
+    if channels_first:  # Our steps take channels last, and these ones do not mind going earlier.
+        before.insert(before.index(values.HWC2CHW()), step)
+        return []
+    return [step]

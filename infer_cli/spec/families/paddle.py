@@ -1,0 +1,96 @@
+"""PaddleClas's inference YAML."""
+
+import re
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from infer_cli.errors import Error
+from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, normalize
+from infer_cli.preprocess.checks import listed
+from infer_cli.preprocess.decode import Decode
+from infer_cli.preprocess.geometry import CenterCrop, Resize
+from infer_cli.preprocess.recipe import Recipe, Transform
+from infer_cli.preprocess.values import ConvertColor
+from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.labels.files import labels_from, load_yaml, read_labels
+from infer_cli.spec.labels.labels import Labels
+from infer_cli.support import text
+
+SOURCE = "PaddleClas's YAML"
+
+_OPENCV_FILTERS = {"bilinear": "linear", "bicubic": "cubic"}
+_NOTHING = ("", "null", "None", "~")
+_LARGEST_FILE = 8 << 20
+
+
+def _config(model: Belongings) -> tuple[dict[str, Any], Path] | None:
+    stems = (model.stem, "inference", "inference_cls", "infer_cfg", "deploy", "config")
+    paths = list(model.beside(*(f"{stem}.{end}" for stem in stems for end in ("yml", "yaml"))))
+    for main in model.graph.files[:1]:
+        others = sorted(main.parent.glob("*.y*ml"))
+        paths += others if len(others) == 1 else []
+    for path in paths:
+        if path.stat().st_size > _LARGEST_FILE:
+            continue
+        content = text.decode(text.read_file(path, "file"))
+        if re.search(r"^PreProcess\s*:", content, re.MULTILINE) and "transform_ops" in content:
+            model.consulted.add(path)
+            return load_yaml(content, str(path)), path
+    return None
+
+
+def recipe(model: Belongings) -> Recipe | None:
+    if not (found := _config(model)):
+        return None
+    steps: list[Transform] = []
+    for operation in found[0]["PreProcess"]["transform_ops"]:
+        ((name, given),) = operation.items()
+        given = given if isinstance(given, dict) else {}
+        steps += _steps(name, {k: v for k, v in given.items() if v not in _NOTHING})
+    return Recipe(Decode(), tuple(steps), str(found[1]))
+
+
+def _steps(name: str, given: dict[str, Any]) -> list[Transform]:
+    match name:
+        case "ResizeImage":
+            filter = given.get("interpolation", "bilinear").lower()
+            if given.get("backend", "cv2").lower() == "pil":
+                filter = f"pillow-{filter}"
+            filter = _OPENCV_FILTERS.get(filter, filter)
+            if int(given.get("resize_short", 0)) > 0:
+                return [Resize(int(given["resize_short"]), filter, "paddle")]
+            return [Resize(_size(given["size"]), filter)]
+        case "CropImage":
+            return [CenterCrop(_size(given["size"]))]
+        case "NormalizeImage" if given.get("channel_num", "3") == "3":
+            # PaddleClas evaluates the scale as Python. It is always a number or a fraction.
+            above, _, below = given.get("scale", "1/255").partition("/")
+            mean = map(float, given.get("mean", IMAGENET_MEAN))
+            std = map(float, given.get("std", IMAGENET_STD))
+            return [normalize(mean, std, float(below or 1) / float(above))]
+        case "DecodeImage":
+            return [ConvertColor("bgr")] if given.get("to_rgb", "").lower() == "false" else []
+        case "ToCHWImage":
+            return []
+    raise Error(f"its step {name} {given} is not supported")
+
+
+def _size(value: Any) -> tuple[int, int]:
+    sides = [int(side) for side in listed(value)]
+    return sides[-1], sides[0]  # PaddleClas writes the width first.
+
+
+def labels(model: Belongings) -> Labels | None:
+    if not (found := _config(model)):
+        return None
+    config, path = found
+    topk = (config.get("PostProcess") or {}).get("Topk") or {}
+    if topk.get("label_list"):
+        return labels_from(topk["label_list"], str(path))
+    if (location := topk.get("class_id_map_file", "")) not in _NOTHING:
+        # The path is relative to wherever PaddleClas was run, so look for the bare name too.
+        for candidate in (path.parent / location, path.parent / PureWindowsPath(location).name):
+            if candidate.is_file():
+                model.consulted.add(candidate)
+                return read_labels(candidate)
+    return None

@@ -1,0 +1,133 @@
+"""transformers' preprocessor_config.json and config.json."""
+
+from typing import Any
+
+from infer_cli.errors import Error
+from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, PILLOW_DECODE, normalize
+from infer_cli.preprocess.checks import listed
+from infer_cli.preprocess.geometry import CenterCrop, Resize
+from infer_cli.preprocess.recipe import Recipe, Transform
+from infer_cli.preprocess.values import ConvertColor, Rescale
+from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.labels.files import labels_from
+from infer_cli.spec.labels.labels import Labels
+
+SOURCE = "transformers' configuration"
+
+_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By Pillow's numbers.
+_IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
+_CLIP = {
+    "image_mean": (0.48145466, 0.4578275, 0.40821073),
+    "image_std": (0.26862954, 0.26130258, 0.27577711),
+}
+_CROP = {"do_center_crop": True, "crop_size": 224}
+_SHORT = {"square": False}  # A bare number in `size` is the short side.
+# Each image processor's defaults, where they differ from ViT's.
+_PROCESSORS: dict[str, dict[str, Any]] = {
+    "vit": {},
+    "siglip": {"resample": 3},
+    "beit": {"resample": 3, "crop_size": 224},
+    "deit": {"size": 256, "resample": 3, **_CROP},
+    "convnext": {"size": 384, "resample": 3, "crop_pct": 0.875, **_SHORT},
+    "poolformer": {"resample": 3, "crop_pct": 0.9, **_SHORT, **_CROP, **_IMAGENET},
+    "levit": {"resample": 3, **_SHORT, **_CROP, **_IMAGENET},
+    "mobilenetv1": {"size": 256, **_SHORT, **_CROP},
+    "mobilenetv2": {"size": 256, **_SHORT, **_CROP},
+    "mobilevit": {
+        **{"resample": 3, "do_normalize": False, "do_flip_channel_order": True},
+        **{**_SHORT, **_CROP, "crop_size": 256},
+    },
+    "efficientnet": {"size": 346, "resample": 3, "crop_size": 289, "include_top": True},
+    "bit": {"resample": 3, **_SHORT, **_CROP, **_CLIP},
+    "clip": {"resample": 3, **_SHORT, **_CROP, **_CLIP},
+    "segformer": {"size": 512, **_IMAGENET},
+    "pvt": {"resample": 3, **_IMAGENET},
+}
+_BY_MODEL_TYPE = {"resnet": "convnext", "regnet": "convnext", "cvt": "convnext", "dinov2": "bit"}
+_BY_MODEL_TYPE |= {"convnextv2": "convnext", "swin": "vit", "swinv2": "vit"}
+
+
+def recipe(model: Belongings) -> Recipe | None:
+    given, origin = model.json("preprocessor_config.json")
+    config, config_origin = model.json("config.json")
+    model_type = config.get("model_type", "vit").replace("_", "")
+    kind = given.get("image_processor_type") or given.get("feature_extractor_type") or ""
+    kind = kind.lower().split("imageprocessor")[0].split("featureextractor")[0]
+    kind = kind or _BY_MODEL_TYPE.get(model_type, model_type)
+    guessed = kind not in _PROCESSORS or not given
+    if not given:
+        if config.get("model_type") != "vit":
+            return None
+        origin = f"ViT's defaults, as there is only {config_origin}"
+    settings = {"size": 224, "resample": 2, "square": True} | _PROCESSORS.get(kind, {})
+    settings |= {key: value for key, value in given.items() if value is not None}
+    steps = _geometry(kind, settings) if given else []
+    if not steps:
+        steps = [Resize(model.image.size, "pillow-bilinear")]
+    if model.image.channels == 1:
+        steps.insert(0, ConvertColor("gray"))
+    return Recipe(PILLOW_DECODE, (*steps, *_values(kind, settings, model)), origin, guessed)
+
+
+def _size(value: Any, square: bool) -> int | tuple[int, int]:
+    """A short side, or a height and width."""
+    if isinstance(value, dict):
+        value = {key: side for key, side in value.items() if side is not None}
+        if set(value) == {"shortest_edge"}:
+            return int(value["shortest_edge"])
+        if set(value) != {"height", "width"}:
+            raise Error(f"the size {value} is not supported")
+        return value["height"], value["width"]
+    if isinstance(value, list):
+        return value[0], value[1]
+    return (value, value) if square else int(value)
+
+
+def _geometry(kind: str, settings: dict[str, Any]) -> list[Transform]:
+    size, steps = _size(settings["size"], settings["square"]), list[Transform]()
+    filter = f"pillow-{_FILTERS[settings['resample']]}"
+    if settings.get("do_resize", True):
+        if kind == "convnext" and isinstance(size, int):
+            if size < 384:  # Here the size is the final crop.
+                steps += [Resize(int(size / settings["crop_pct"]), filter, "torchvision")]
+            steps += [CenterCrop(size) if size < 384 else Resize((size, size), filter)]
+        else:
+            if kind == "poolformer":
+                sides = [int(side / settings["crop_pct"]) for side in listed(size)]
+                size = sides[0] if len(set(sides)) == 1 else (sides[0], sides[1])
+            elif kind == "levit" and isinstance(size, int):
+                size = int(256 / 224 * size)
+            steps.append(Resize(size, filter, "torchvision"))
+    if settings.get("do_center_crop"):
+        steps.append(CenterCrop(_size(settings["crop_size"], square=True)))
+    return steps
+
+
+def _values(kind: str, settings: dict[str, Any], model: Belongings) -> list[Transform]:
+    factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
+    mean, std = (listed(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
+    if model.image.channels == 1:
+        mean, std = ([sum(values) / len(values)] for values in (mean, std))
+    if not settings.get("do_normalize", True):
+        mean = [0.0] * len(std)
+    divisor = std if settings.get("do_normalize", True) else [1.0] * len(std)
+    if kind == "efficientnet":
+        mean = [m + 1 for m in mean] if settings.get("rescale_offset") else mean
+        divisor = [d * s for d, s in zip(divisor, std)] if settings["include_top"] else divisor
+    plain = not any(mean) and set(divisor) == {1}
+    steps: list[Transform] = [Rescale(factor) if plain else normalize(mean, divisor, 1 / factor)]
+    return [*steps, ConvertColor("bgr")] if settings.get("do_flip_channel_order") else steps
+
+
+def labels(model: Belongings) -> Labels | None:
+    config, origin = model.json("config.json")
+    if not (names := config.get("id2label")):
+        return None
+    found = labels_from(names, origin)
+    # transformers invents these when nobody gave it names.
+    return None if all(n == f"LABEL_{i}" for i, n in enumerate(found.names)) else found
+
+
+def scores(model: Belongings) -> str | None:
+    config, _ = model.json("config.json")
+    return "sigmoid" if config.get("problem_type") == "multi_label_classification" else None

@@ -1,0 +1,39 @@
+"""Ultralytics' ONNX metadata. Every value is Python's str() of the object."""
+
+import re
+
+from infer_cli.preprocess.builtin import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    PILLOW_DECODE,
+    builtin,
+    normalize,
+)
+from infer_cli.preprocess.geometry import CenterCrop, Resize
+from infer_cli.preprocess.recipe import Recipe
+from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.labels.files import parse_labels
+from infer_cli.spec.labels.labels import Labels
+
+SOURCE = "the model's Ultralytics metadata"
+
+
+def recipe(model: Belongings) -> Recipe | None:
+    metadata, image = model.metadata, model.image
+    if metadata.get("task") == "classify":
+        sides = [int(side) for side in re.findall(r"\d+", metadata.get("imgsz", ""))] or image.size
+        steps = builtin(
+            "ultralytics", image.fixed_size or (sides[0], sides[-1]), image.channels
+        ).steps
+        return Recipe(PILLOW_DECODE, steps, SOURCE)
+    if {"stride", "names"} <= set(metadata) and "task" not in metadata and image.channels == 3:
+        # YOLOv5 crops the middle square and then resizes it, which this nearly equals.
+        geometry = (Resize(image.size, "linear", "torchvision", "cover"), CenterCrop(image.size))
+        steps = (*geometry, normalize(IMAGENET_MEAN, IMAGENET_STD))
+        return Recipe(PILLOW_DECODE, steps, "YOLOv5's convention", guessed=True)
+    return None
+
+
+def labels(model: Belongings) -> Labels | None:
+    names = model.metadata.get("names")
+    return parse_labels(names, SOURCE) if names else None

@@ -1,0 +1,105 @@
+"""Reading from a graph how it takes images."""
+
+import math
+from dataclasses import dataclass
+
+from infer_cli.errors import ModelError
+from infer_cli.formats.graph import Graph, Shape, TensorInfo
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_USUAL_SIDE = 224
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    tensor: TensorInfo
+    batch: int | None
+    """None when the model takes any number of images."""
+    channels: int
+    height: int | None
+    width: int | None
+    channels_last: bool
+
+    @property
+    def fixed_size(self) -> tuple[int, int] | None:
+        return (self.height, self.width) if self.height and self.width else None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The size that the model takes, or the usual one where it leaves the choice to us."""
+        either = self.height or self.width or _USUAL_SIDE
+        return self.height or either, self.width or either
+
+    @property
+    def sample_shape(self) -> Shape:
+        sides = (self.height, self.width)
+        return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
+
+    def batch_shape(self, count: int, sample: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape in which the model takes `count` samples: it may lack an axis of size 1."""
+        shape = self.tensor.shape
+        if shape is None or len(shape) == 4:
+            return (count, *sample)
+        return sample if _is_one_image(shape) else (count, *sample[1:])
+
+
+def not_a_classifier(graph: Graph, seems: str, hint: str = "") -> ModelError:
+    inputs, outputs = ("; ".join(map(str, side)) for side in (graph.inputs, graph.outputs))
+    return ModelError(
+        f"{graph.name} is not an image classifier: it seems to be {seems}. "
+        f"It takes {inputs or 'nothing'} and gives {outputs}",
+        hint=hint or "infer-cli run feeds raw tensors to any graph",
+    )
+
+
+def find_input(graph: Graph) -> ImageInput:
+    if seems := _other_kind(graph):
+        raise not_a_classifier(graph, seems)
+    tensor, start = graph.inputs[0], graph.summary["inputs"][0]
+    shape = tensor.shape or (None,) * 4
+    if len(shape) == 3:
+        shape = (1, *shape) if _is_one_image(shape) else (shape[0], 1, *shape[1:])
+    first, last = shape[1] in _CHANNEL_COUNTS, shape[3] in _CHANNEL_COUNTS
+    if not (first or last or shape[1] is None or shape[3] is None):
+        raise not_a_classifier(graph, "a model of feature maps or of many-band images")
+    channels_last = last if first != last else start["layout"] == "NHWC"
+    batch, channels, height, width = (shape[0], shape[3], *shape[1:3]) if channels_last else shape
+    channels = channels or start["channels"] or 3
+    if channels not in _CHANNEL_COUNTS:
+        raise not_a_classifier(graph, f"a model of {channels}-channel data")
+    return ImageInput(tensor, batch, channels, height, width, channels_last)
+
+
+def _is_one_image(shape: Shape) -> bool:
+    return shape[0] == 3 or shape[2] in (1, 3)
+
+
+def _other_kind(graph: Graph) -> str | None:
+    task = graph.summary["metadata"].get("task")
+    tasks = {"detect": "an object detector", "obb": "an object detector"}
+    tasks |= {"segment": "a segmentation model", "pose": "a pose estimator"}
+    if task in tasks:
+        return tasks[task]
+    if any(tensor.dtype.name in ("int32", "int64", "object") for tensor in graph.inputs):
+        words = any(len(tensor.shape or ()) <= 2 for tensor in graph.inputs)
+        pictures = any(len(tensor.shape or ()) == 4 for tensor in graph.inputs)
+        if words:
+            return "a model of images and other inputs together" if pictures else "a text model"
+    if len(graph.inputs) != 1:
+        return f"a model with {len(graph.inputs)} inputs"
+    if graph.inputs[0].dtype.kind not in "fiu":
+        return f"a model of {graph.inputs[0].dtype} data"
+    shape = graph.inputs[0].shape
+    if shape is None or len(shape) == 4:
+        return None
+    if len(shape) == 3:
+        if sum(size == 1 for size in shape) > 1 or "feature" in graph.inputs[0].name:
+            return "a model of audio or other sequences"
+        square = shape[1] is not None and shape[1] == shape[2]
+        return None if square or _is_one_image(shape) else "a model of audio or other sequences"
+    if len(shape) > 4:
+        return "a model of videos or volumes"
+    flat = (
+        math.isqrt(shape[-1] or 0) ** 2 == shape[-1] and (shape[-1] or 0) > 64 if shape else False
+    )
+    return "a model of flattened pixels" if flat else "a model of tables, audio or other vectors"

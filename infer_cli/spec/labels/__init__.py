@@ -1,0 +1,1 @@
+"""Class names: reading them, and lining them up with a model's outputs."""

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of images or models: files, text, the cache, processors."""

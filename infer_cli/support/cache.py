@@ -1,0 +1,166 @@
+"""The cache: folders named by a hash of what they were made from.
+
+An entry appears by one rename, with a manifest of its files' checksums. It is checked on every
+use, so a torn or damaged entry is only a miss, and nothing needs to be synced to disk.
+"""
+
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from infer_cli.support.version import __version__
+
+GRAPH_BUILDERS = ("infer_cli.formats", "infer_cli.models")
+"""The packages whose source code is part of every cache key."""
+SIZE_LIMIT = 8 << 30
+_MANIFEST = "manifest.json"
+_SPARED_SECONDS = 3600  # Anything used this recently may be open in another process.
+
+
+def digest(*parts: str | bytes) -> str:
+    hasher = xxhash.xxh3_128()
+    for part in parts:
+        data = os.fsencode(part)
+        hasher.update(len(data).to_bytes(8))
+        hasher.update(data)
+    return hasher.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    hasher, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
+    with open(path, "rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            hasher.update(buffer[:count])
+    return hasher.hexdigest()
+
+
+def key(*parts: str) -> str:
+    """Name something made from a model. With the converters' code in it, no upgrade goes stale."""
+    return digest(_code_digest(), *parts)
+
+
+@cache
+def _code_digest() -> str:
+    packages = filter(None, map(find_spec, GRAPH_BUILDERS))
+    folders = (Path(str(package.origin)).parent for package in packages)
+    sources = (path for folder in folders for path in sorted(folder.rglob("*.py")))
+    return digest(__version__, *(path.read_bytes() for path in sources))
+
+
+def roots() -> Iterator[Path]:
+    """The cache folder, then a private temporary one for when that cannot be written."""
+    if chosen := os.environ.get("INFER_CLI_CACHE"):
+        yield Path(os.path.abspath(os.path.expanduser(chosen)))
+    else:
+        import platformdirs
+
+        yield platformdirs.user_cache_path("infer-cli", appauthor=False)
+    import tempfile
+
+    with suppress(OSError):
+        user = os.getuid() if hasattr(os, "getuid") else None
+        spare = Path(tempfile.gettempdir(), f"infer-cli-{user or 0}")
+        spare.mkdir(mode=0o700, exist_ok=True)
+        found = spare.lstat()  # Anyone may have made this name first.
+        private = user is None or (found.st_uid == user and not found.st_mode & 0o077)
+        if private and stat.S_ISDIR(found.st_mode):
+            yield spare
+
+
+def find(key: str) -> Path | None:
+    """The folder of an intact entry."""
+    for root in roots():
+        if _is_intact(entry := root / "entries" / key):
+            with suppress(OSError):
+                os.utime(entry)
+            return entry
+    return None
+
+
+def fetch(key: str, fill: Callable[[Path], object]) -> Path | None:
+    """Find an entry, or have `fill` write its files. None means that nowhere is writable."""
+    return find(key) or store(key, fill)
+
+
+def store(key: str, fill: Callable[[Path], object], replace: bool = False) -> Path | None:
+    """Write an entry, unless another process has just done so."""
+    import shutil
+    import tempfile
+
+    from filelock import FileLock
+
+    for root in roots():
+        entry = root / "entries" / key
+        with suppress(OSError):
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(entry.with_suffix(".lock")):
+                if not replace and _is_intact(entry):
+                    return entry
+                with tempfile.TemporaryDirectory(dir=entry.parent, suffix=".part") as scratch:
+                    (draft := Path(scratch, "entry")).mkdir()
+                    fill(draft)
+                    checksums = {path.name: file_digest(path) for path in draft.iterdir()}
+                    (draft / _MANIFEST).write_text(json.dumps(checksums))
+                    shutil.rmtree(entry, ignore_errors=True)
+                    entry.unlink(missing_ok=True)
+                    draft.rename(entry)
+            if _size(entry) > SIZE_LIMIT >> 13:  # Looking through them all is not free.
+                _prune(entry.parent)
+            return entry
+    return None
+
+
+def recall(key: str) -> Any:
+    """The value given to `remember`, or None."""
+    entry = find(key)
+    return entry and json.loads((entry / "value.json").read_bytes())
+
+
+def remember(key: str, value: object) -> None:
+    store(key, lambda folder: (folder / "value.json").write_text(json.dumps(value)), replace=True)
+
+
+def memo(key: str, compute: Callable[[], Any]) -> Any:
+    """Compute a JSON value once."""
+    with suppress(OSError):  # Another process may be replacing the entry.
+        if (value := recall(key)) is not None:
+            return value
+    remember(key, value := compute())
+    return value
+
+
+def _is_intact(entry: Path) -> bool:
+    try:
+        checksums = json.loads((entry / _MANIFEST).read_bytes())
+        names = set(os.listdir(entry)) - {_MANIFEST}
+        return bool(names) and checksums == {name: file_digest(entry / name) for name in names}
+    except (OSError, ValueError):
+        return False
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def _prune(entries: Path) -> None:
+    """Drop what killed processes left behind, and the least recently used past the limit."""
+    import shutil
+
+    with suppress(OSError):
+        folders = [(path.stat().st_mtime, path) for path in entries.iterdir() if path.is_dir()]
+        total = 0
+        for used, folder in sorted(folders, reverse=True):
+            total += _size(folder)
+            unwanted = total > SIZE_LIMIT or folder.suffix == ".part"
+            if unwanted and time.time() - used > _SPARED_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.with_suffix(".lock").unlink(missing_ok=True)

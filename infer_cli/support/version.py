@@ -1,0 +1,3 @@
+"""The release's version number."""
+
+__version__ = "0.1.0"

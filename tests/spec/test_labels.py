@@ -1,0 +1,175 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from common import GREEN, PHOTOS, cli, color_model, save_color
+from mindir_writer import Writer
+
+import infer_cli as ic
+from infer_cli.spec.labels import labels as label_sets
+from infer_cli.spec.labels.files import read_labels
+
+NAMES = ["tench, Tinca tinca", "potter's wheel", "7 up"]
+IDS = ["n01440764", "n03992509", "n00000007"]
+FORMS = {
+    "lines": "\n".join(NAMES),
+    "synsets": "\n".join(f"{i} {name}" for i, name in zip(IDS, NAMES)),
+    "numbered": "\n".join(f"{i} {name}" for i, name in enumerate(NAMES)),
+    "numbered with colons": "\n".join(f"{i}: {name}" for i, name in enumerate(NAMES)),
+    "numbered from one": "\n".join(f"{i}\t{name}" for i, name in enumerate(NAMES, 1)),
+    "python": repr(dict(enumerate(NAMES))).replace(", 1", ",\n 1"),
+    "python list": f"classes = {NAMES!r}",
+    "json map": json.dumps(dict(reversed(list(enumerate(NAMES))))),
+    "json pairs": json.dumps(dict(enumerate(zip(IDS, NAMES)))),
+    "json list": json.dumps(NAMES, indent=1),
+    "json name to index": json.dumps({name: i for i, name in enumerate(NAMES)}),
+    "config": json.dumps({"id2label": dict(enumerate(NAMES)), "other": 1}),
+    "yaml map": "path: x\nnames:\n" + "".join(f"  {i}: {name}\n" for i, name in enumerate(NAMES)),
+    "yaml list": "names:\n" + "".join(f"  - {name}\n" for name in NAMES),
+    "csv": "index,name\n" + "".join(f'{i},"{name}"\n' for i, name in enumerate(NAMES)),
+    "csv without header": "".join(f'{i},"{name}"\n' for i, name in enumerate(NAMES)),
+    "spreadsheet": "My classes;\n;\nLabel;ID\n"
+    + "".join(f"{n};{i}\n" for i, n in enumerate(NAMES)),
+}
+
+
+def names_in(data, tmp_path):
+    (tmp_path / "labels.txt").write_bytes(data)
+    return list(read_labels(tmp_path / "labels.txt").names)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_every_form_as_people_save_it(form, encoding, newline, tmp_path):
+    text = (FORMS[form] + "\n\n \n").replace("\n", newline)
+    assert names_in(text.encode(encoding), tmp_path) == NAMES
+
+
+@pytest.mark.parametrize(
+    "text, encoding",
+    [
+        ("猫\n狗\n金鱼", "gbk"),
+        ("café\ncrème brûlée\nMöwe", "latin-1"),
+        ("Größe\nBär\nLöwe\nKäfer", "cp1252"),
+    ],
+)
+def test_legacy_encodings(text, encoding, tmp_path):
+    assert names_in(text.encode(encoding), tmp_path) == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("0\n1\n2", ["0", "1", "2"]),
+        ("10 km\n20 km\n30 km", ["10 km", "20 km", "30 km"]),
+        ("1 euro\n2 euro\n5 euro", ["1 euro", "2 euro", "5 euro"]),
+        ("[unknown]\ncat", ["[unknown]", "cat"]),
+        ("names: [no, yes, 007]", ["no", "yes", "007"]),
+        ("cat\0\ndog\nfish\n", ["cat", "dog", "fish"]),
+        ("cat,dog,fish", ["cat", "dog", "fish"]),
+        ("n01440764\nn01443537\nn09999999", ["tench", "goldfish", "n09999999"]),
+        (
+            json.dumps({str(n): f"c{n}" for n in range(12)}, sort_keys=True),
+            [f"c{n}" for n in range(12)],
+        ),
+    ],
+)
+def test_names_that_look_like_something_else(text, expected, tmp_path):
+    assert names_in(text.encode(), tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    "data, complaint",
+    [
+        (pickle.dumps({"cat": 0}), "pickle"),
+        (b"\n\n", "no labels"),
+        (b'{"0": "a", "2": "c"}', "no class 1"),
+        (b"{0: __import__('os').getcwd()}", "neither valid JSON nor"),
+    ],
+)
+def test_files_that_are_refused(data, complaint, tmp_path):
+    with pytest.raises(ic.Error, match=complaint):
+        names_in(data, tmp_path)
+
+
+@pytest.fixture
+def green(tmp_path):
+    return save_color(tmp_path / "green.png", GREEN)
+
+
+@pytest.mark.parametrize(
+    "name", ["labels.txt", "Synset.txt", "m.labels.json", "m.txt", "classes.csv"]
+)
+def test_a_file_beside_the_model(name, tmp_path, green):
+    (tmp_path / name).write_text("a\nb\nc\n")
+    assert next(ic.classify(green, color_model(tmp_path / "m.onnx"))).label == "b"
+
+
+def test_ultralytics_and_paddle_bring_theirs(tmp_path, green):
+    metadata = {"task": "classify", "names": "{0: 'n01440764', 1: 'n01443537', 2: 'n01484850'}"}
+    assert (
+        next(ic.classify(green, color_model(tmp_path / "u/m.onnx", metadata=metadata))).label
+        == "goldfish"
+    )
+    (tmp_path / "ids.txt").write_text("0 a\n1 b, bee\n2 c\n")
+    (tmp_path / "inference.yml").write_text(
+        "PreProcess:\n  transform_ops:\n  - ResizeImage: {size: 8}\n"
+        "PostProcess:\n  Topk:\n    class_id_map_file: ../ppcls/utils/ids.txt\n"
+    )
+    assert next(ic.classify(green, color_model(tmp_path / "m.onnx"))).label == "b, bee"
+
+
+@pytest.mark.parametrize(
+    "classes, count, offset, label, said",
+    [
+        (1001, 1000, None, "c0", "class 0 is taken as the spare one"),
+        (1001, 1000, 0, "c1", ""),
+        (1000, 1001, None, "c2", "the first label is left out"),
+        (1001, 1001, None, "c1", ""),
+        (4, 3, 1, "c0", ""),
+    ],
+)
+def test_report_4_the_spare_class(classes, count, offset, label, said, tmp_path, green, caplog):
+    model, names = (
+        color_model(tmp_path / "m.onnx", classes=classes),
+        [f"c{n}" for n in range(count)],
+    )
+    (result,) = ic.classify(green, model, labels=names, label_offset=offset, recipe="torchvision")
+    assert (result.index, result.label) == (1, label)
+    assert said in caplog.text if said else not caplog.text
+
+
+def test_the_spare_class_of_a_mindir_model_is_last(tmp_path):
+    net = Writer((1, 3, 8, 8))
+    pooled = net.node("ReduceMean", b"x", net.constant((2, 3)))
+    model = net.save(tmp_path / "m.mindir", net.node("MatMul", pooled, net.weight(np.eye(3, 1001))))
+    cli("convert", model, "-o", tmp_path / "m.onnx")
+    for path in (model, tmp_path / "m.onnx"):
+        names = json.loads(cli("inspect", path, "--json").stdout)["labels"]["names"]
+        assert (names[0], names[1000]) == ("tench", "background")
+
+
+@pytest.mark.parametrize("count, offset", [(2, None), (4, None), (3, 1), (10, 0)])
+def test_any_other_difference_names_both_counts(count, offset, tmp_path):
+    with pytest.raises(ic.Error, match=rf"(?=.* 3 classes)(?=.* {count} labels)"):
+        ic.classify(
+            PHOTOS, color_model(tmp_path / "m.onnx"), labels=["x"] * count, label_offset=offset
+        )
+
+
+@pytest.mark.parametrize("classes, label", [(1000, "goldfish"), (999, "1")])
+def test_imagenet_is_assumed_only_for_its_count_and_with_a_note(
+    classes, label, tmp_path, green, caplog
+):
+    assert (
+        next(ic.classify(green, color_model(tmp_path / "m.onnx", classes=classes))).label == label
+    )
+    assert ("ImageNet" in caplog.text) == (classes == 1000)
+
+
+def test_our_imagenet_names_are_those_of_the_hubs_vit():
+    theirs = json.loads(ic.load("vit-base").documents["config.json"])["id2label"]
+    ours = label_sets.imagenet("").names
+    assert sum(theirs[str(n)].partition(",")[0] == name for n, name in enumerate(ours)) >= 998
