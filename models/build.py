@@ -1,68 +1,49 @@
 """Building an ONNX graph from a checkpoint's configuration and safetensors, without PyTorch."""
 
 import json
-from collections.abc import Mapping
+import re
+from importlib import import_module
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from types import ModuleType
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.draft import Draft
-from infer_cli.formats.tape import InvalidGraph, Value
-from infer_cli.models import timm_resnet, transformers_nets
-from infer_cli.models.layers import Layers, Unsupported
+from infer_cli.formats.tape import InvalidGraph
+from infer_cli.models.architectures import ARCHITECTURES
+from infer_cli.models.layers import Layers, ModelConfig, UnsupportedArchitecture
 
 
 def build(name: str, files: list[Path]) -> Draft:
+    """Build the network that config.json names, with the weights of the safetensors files."""
     config = _read_config(name, files)
-    from_timm = "architecture" in config
-    architecture = str(config.get("architecture" if from_timm else "model_type", "unknown"))
+    library = "timm" if "architecture" in config else "transformers"
+    architecture = str(config.get("architecture", config.get("model_type", "unknown")))
     try:
-        if not (
-            timm_resnet.knows(architecture) if from_timm else architecture in ("resnet", "vit")
-        ):
-            raise Unsupported(
-                "only timm and transformers ResNets and transformers ViT are built in"
-            )
-        net = Layers(path for path in files if path.suffix == ".safetensors")
-        if not any(map(net.has, ("fc", "fc.1", "classifier", "classifier.1"))):
-            raise ModelError(
-                f"{name} has no classification head that we know: it may be a feature extractor",
-                hint="use a checkpoint fine-tuned for classification, or export this one to ONNX",
-            )
-        image, logits = _network(net, architecture, config)
-        net.check_all_used(harmless=("vit.pooler.", "mask_token", ".filt"))
-    except Unsupported as error:
-        raise ModelError(
-            f"cannot build {name} ({architecture}): {error}", hint=_export_hint(name, from_timm)
-        ) from None
+        module = _import_architecture(library, architecture)
+        net = Layers(name, (path for path in files if path.suffix == ".safetensors"))
+        image, logits = module.build(net, config)
+        net.check_all_used()
+    except UnsupportedArchitecture as error:
+        hint = _export_hint(name, library)
+        raise ModelError(f"cannot build {name} ({architecture}): {error}", hint=hint) from None
     except (InvalidGraph, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         raise ModelError(f"the weights of {name} do not fit its config.json: {error}") from error
     return Draft(net, {"pixel_values": image}, {"logits": logits})
 
 
-def _network(net: Layers, architecture: str, config: Mapping[str, Any]) -> tuple[Value, Value]:
-    if "architecture" in config:
-        resnet = timm_resnet.TimmResNet(net, architecture, config)
-        image = net.value(np.float32, (None, resnet.channels, None, None))
-        return image, resnet(image)
-    if architecture == "resnet":
-        channels = net.shape(transformers_nets.RESNET_STEM)[1]
-        image = net.value(np.float32, (None, channels, None, None))
-        return image, transformers_nets.resnet(net, config, image)
-    size = config.get("image_size", 224)
-    height, width = (size, size) if isinstance(size, int) else size
-    image = net.value(np.float32, (None, net.shape(transformers_nets.VIT_STEM)[1], height, width))
-    return image, transformers_nets.vit(net, config, image)
+def _import_architecture(library: str, name: str) -> ModuleType:
+    for row in ARCHITECTURES:
+        if row.library == library and re.fullmatch(row.names, name):
+            return import_module(f"{__package__}.architectures.{row.module}")
+    families = dict.fromkeys(row.family for row in ARCHITECTURES)
+    raise UnsupportedArchitecture(f"only {' and '.join(families)} are built in")
 
 
-def _read_config(name: str, files: list[Path]) -> dict[str, Any]:
+def _read_config(name: str, files: list[Path]) -> ModelConfig:
     path = next((path for path in files if path.name == "config.json"), None)
     if path is None:
-        raise ModelError(
-            f"{name} holds weights without their network", hint="put its config.json beside it"
-        )
+        hint = "put its config.json beside it"
+        raise ModelError(f"{name} holds weights without their network", hint=hint)
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -72,9 +53,9 @@ def _read_config(name: str, files: list[Path]) -> dict[str, Any]:
     return config
 
 
-def _export_hint(name: str, from_timm: bool) -> str:
+def _export_hint(name: str, library: str) -> str:
     source = name.removeprefix("hf:")
-    if not from_timm:
+    if library == "transformers":
         return (
             f"export it to ONNX with `optimum-cli export onnx --model {source} "
             "--task image-classification exported`, then use -m exported"

@@ -1,26 +1,35 @@
 """PyTorch's layers, as ONNX nodes over a checkpoint's weights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  # Lets safetensors hand bfloat16 to NumPy.
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from infer_cli.errors import ModelError
-from infer_cli.formats.tape import Tape, Value, ints
+from infer_cli.formats.tape import Tape, Value
 from infer_cli.support.arrays import Array
 
+ModelConfig = Mapping[str, Any]
+"""The content of a checkpoint's config.json."""
 
-class Unsupported(Exception):
+
+class UnsupportedArchitecture(Exception):
     """The checkpoint is of an architecture, or has a part, that no builder knows."""
 
 
 class Layers(Tape):
-    """A tape that takes its weights from safetensors files, and knows which it has used."""
+    """A tape that takes its weights from safetensors files, and knows which it has used.
 
-    def __init__(self, files: Iterable[Path]) -> None:
+    A `layer` argument is the name of a PyTorch module: the prefix of its weights' names.
+    """
+
+    def __init__(self, model_name: str, files: Iterable[Path]) -> None:
         super().__init__()
+        self.ignored = ["num_batches_tracked", "mask_token"]  # In names that may be left unused.
+        self._model_name = model_name
         self._unused: dict[str, Array] = {}
         for path in files:
             try:
@@ -40,44 +49,53 @@ class Layers(Tape):
 
     def shape(self, layer: str) -> tuple[int, ...]:
         if not self.has(layer):
-            raise Unsupported(f"it has no {layer}.weight")
+            raise UnsupportedArchitecture(f"it has no {layer}.weight")
         return self._shapes[f"{layer}.weight"]
 
     def take(self, name: str) -> Array:
+        """Return a weight, mark it as used, and name the next nodes after its layer."""
         if name not in self._unused:
-            raise Unsupported(f"it has no {name}")
+            raise UnsupportedArchitecture(f"it has no {name}")
         self.layer = name.rpartition(".")[0]
         return self._unused.pop(name)
 
     def bias(self, layer: str) -> list[Array]:
         return [self.take(f"{layer}.bias")] if f"{layer}.bias" in self._unused else []
 
-    def check_all_used(self, harmless: tuple[str, ...] = ()) -> None:
-        """Weights left over belong to layers that were not built, so the answers would be wrong."""
-        harmless = ("num_batches_tracked", *harmless)
-        if left := [name for name in self._unused if not any(part in name for part in harmless)]:
-            raise Unsupported(f"it has layers of an unknown kind, such as {left[0]}")
+    def require_head(self, *other_names: str) -> None:
+        """Refuse a checkpoint that has no classification layer, by a usual name or one of these."""
+        if not any(map(self.has, ("fc", "fc.1", "classifier", "classifier.1", *other_names))):
+            raise ModelError(
+                f"{self._model_name} has no classification head that we know: "
+                "it may be a feature extractor",
+                hint="use a checkpoint fine-tuned for classification, or export this one to ONNX",
+            )
+
+    def check_all_used(self) -> None:
+        """Refuse leftover weights: their layers were not built, so the answers would be wrong."""
+        for name in self._unused:
+            if not any(part in name for part in self.ignored):
+                raise UnsupportedArchitecture(f"it has layers of an unknown kind, such as {name}")
+
+    def image_input(self, stem: str, height: int | None = None, width: int | None = None) -> Value:
+        """Return an NCHW input with as many channels as the convolution `stem` takes."""
+        return self.value(np.float32, (None, self.shape(stem)[1], height, width))
 
     def conv(self, x: Value, layer: str, stride: int = 1, dilation: int = 1) -> Value:
-        """A convolution padded by half its kernel, in as many groups as the shapes imply."""
+        """Add a convolution padded by half its kernel, in as many groups as the shapes imply."""
         kernel = self.take(f"{layer}.weight")
-        return self.op(
-            "Conv",
-            x,
-            kernel,
-            *self.bias(layer),
-            strides=[stride] * 2,
-            dilations=[dilation] * 2,
-            pads=[dilation * (kernel.shape[-1] // 2)] * 4,
-            group=(x.dims[1] or 1) // kernel.shape[1],
-        )
+        padding = dilation * (kernel.shape[-1] // 2)
+        window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [padding] * 4}
+        groups = (x.dims[1] or 1) // kernel.shape[1]
+        return self.op("Conv", x, kernel, *self.bias(layer), **window, group=groups)
 
-    def norm(self, x: Value, layer: str, groups: int | None = None) -> Value:
-        """Batch normalisation, or group normalisation in `groups` groups."""
+    def batch_norm(self, x: Value, layer: str) -> Value:
+        parts = ("weight", "bias", "running_mean", "running_var")
+        weights = [self.take(f"{layer}.{part}") for part in parts]
+        return self.op("BatchNormalization", x, *weights, epsilon=1e-5)
+
+    def group_norm(self, x: Value, layer: str, groups: int) -> Value:
         scale, shift = self.take(f"{layer}.weight"), self.take(f"{layer}.bias")
-        if groups is None:
-            statistics = self.take(f"{layer}.running_mean"), self.take(f"{layer}.running_var")
-            return self.op("BatchNormalization", x, scale, shift, *statistics, epsilon=1e-5)
         unit = np.ones(groups, np.float32), np.zeros(groups, np.float32)
         flat = self.op("InstanceNormalization", self.reshape(x, 0, groups, -1), *unit, epsilon=1e-5)
         y = self.op("Reshape", flat, self.op("Shape", x))
@@ -107,7 +125,7 @@ class Layers(Tape):
             return self.op("Mul", self.op("Add", *both), 0.5)
         if kind == "catavgmax":
             return self.op("Concat", *both, axis=1)
-        raise Unsupported(f"its pooling is {kind!r}")
+        raise UnsupportedArchitecture(f"its pooling is {kind!r}")
 
     def activation(self, x: Value, name: str) -> Value:
         match name:
@@ -127,7 +145,4 @@ class Layers(Tape):
                 return self.op("Clip", x, 0, 6)
             case "hard_swish" | "hardswish":
                 return self.op("HardSwish", x)
-        raise Unsupported(f"its activation is {name!r}")
-
-    def first_token(self, x: Value) -> Value:
-        return self.op("Slice", x, ints(0), ints(1), ints(1))
+        raise UnsupportedArchitecture(f"its activation is {name!r}")

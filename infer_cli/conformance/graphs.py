@@ -7,8 +7,8 @@ import onnx
 from numpy.typing import NDArray
 
 from infer_cli.formats.graph import Graph
+from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.formats.tape import IR_VERSION, OPSET
-from infer_cli.models.loading import from_memory
 
 
 def spelt(text: str, **weights: NDArray[Any]) -> onnx.ModelProto:

@@ -9,8 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from infer_cli.errors import ModelError
+from infer_cli.formats.external_data import LARGEST_SINGLE_FILE
 from infer_cli.formats.fusion import fuse, reads
-from infer_cli.formats.locations import LARGEST_SINGLE_FILE
 from infer_cli.formats.tape import IR_VERSION, OPSET, Branch, Node, Tape, Value, type_code
 from infer_cli.support.arrays import Array
 from infer_cli.support.version import __version__

@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from infer_cli.errors import ModelError
-from infer_cli.formats.locations import read_span, weights_file
+from infer_cli.formats.external_data import read_span, weights_file
 
 _LARGEST_MESSAGE = 2**31 - 1  # Protobuf's limit.
 

@@ -7,7 +7,7 @@ from infer_cli.devices.context import Context, or_default
 from infer_cli.errors import Error
 from infer_cli.formats.graph import Graph
 from infer_cli.models.loading import load
-from infer_cli.models.sources import DEFAULT
+from infer_cli.models.locating import DEFAULT
 from infer_cli.preprocess.checks import number, whole
 from infer_cli.runners.local import Local
 from infer_cli.runners.loop import begin

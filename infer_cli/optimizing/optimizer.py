@@ -11,7 +11,7 @@ from infer_cli.devices.context import Context
 from infer_cli.devices.model import Model
 from infer_cli.errors import ModelError
 from infer_cli.evaluation.metrics import wilson
-from infer_cli.models.loading import from_memory
+from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.optimizing.check import Checked, check
 from infer_cli.optimizing.images import Images
 from infer_cli.precision import guard, search

@@ -7,8 +7,8 @@ import numpy as np
 
 from infer_cli.devices.context import Context
 from infer_cli.devices.model import Model
+from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.formats.rewriting import attributes
-from infer_cli.models.loading import from_memory
 from infer_cli.precision.batches import Batch
 from infer_cli.precision.layers import Layer
 from infer_cli.precision.network import Network

@@ -16,7 +16,8 @@ from infer_cli.devices.service import tensors
 from infer_cli.devices.service.wire import Block, Message
 from infer_cli.errors import DeviceError
 from infer_cli.formats.graph import Graph
-from infer_cli.models.loading import from_memory, load
+from infer_cli.formats.onnx_loader import from_memory
+from infer_cli.models.loading import load
 from infer_cli.runners import planning
 from infer_cli.runners.local import LocalEngine, check_asked, streams_for
 from infer_cli.runners.runner import Asked

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from infer_cli.formats.graph import Graph
 from infer_cli.models.loading import load
-from infer_cli.models.sources import cards
+from infer_cli.models.locating import cards
 from infer_cli.preprocess.builtin import RECIPES
 from infer_cli.runners.local import Local
 from infer_cli.spec.options import Choices

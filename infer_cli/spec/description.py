@@ -5,12 +5,13 @@ from typing import Any
 
 from infer_cli.errors import Error, ModelError
 from infer_cli.formats.graph import Graph, TensorInfo, shape_text
+from infer_cli.formats.table import TITLES
 from infer_cli.spec.families import own
 from infer_cli.spec.options import Choices
 from infer_cli.spec.spec import Spec
 from infer_cli.support.text import printable
 
-_FORMATS = {"onnx": "ONNX", "mindir": "MindIR", "checkpoint": "safetensors checkpoint"}
+_FORMATS = TITLES | {"checkpoint": "safetensors checkpoint"}
 _LABELS_SHOWN = 5
 
 

@@ -9,8 +9,8 @@ import onnx
 from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.draft import append_external
+from infer_cli.formats.external_data import LARGEST_SINGLE_FILE
 from infer_cli.formats.graph import Graph
-from infer_cli.formats.locations import LARGEST_SINGLE_FILE
 from infer_cli.formats.tape import IR_VERSION
 from infer_cli.spec.families import own
 from infer_cli.spec.options import Choices

@@ -8,7 +8,7 @@ import itertools
 from mindir_writer import Writer
 from safetensors.numpy import load_file
 
-from infer_cli.models.sources import locate
+from infer_cli.models.locating import locate
 
 
 def write_resnet(name, path):

@@ -1,11 +1,12 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
-from common import COMMAND, DATA, PHOTOS, color_model, records, save_model
+from common import COMMAND, DATA, PHOTOS, ROOT, color_model, records, save_model
 
 import infer_cli as ic
 from infer_cli.support import cache
@@ -124,3 +125,17 @@ def test_the_command_writes_only_to_the_cache(here, cache_folder):
     records(PHOTOS, "-m", RESNET)
     assert list(cache_folder.glob("entries/*/model.onnx"))
     assert not list(here.iterdir())
+
+
+def test_keys_change_with_the_source_of_an_architecture(tmp_path):
+    shutil.copytree(ROOT / "infer_cli", tmp_path / "infer_cli")
+    script = "from infer_cli.support import cache; print(cache.key('model'))"
+
+    def key():
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+
+    before = key()
+    assert key() == before
+    with open(tmp_path / "infer_cli/models/architectures/timm_resnet.py", "a") as file:
+        file.write("# Changed.\n")
+    assert key() != before

@@ -13,9 +13,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from infer_cli.errors import ModelError
+from infer_cli.formats.external_data import read_span, weights_file
 from infer_cli.formats.graph import Shape
-from infer_cli.formats.locations import read_span, weights_file
-from infer_cli.formats.mindir import encryption, split, values
+from infer_cli.formats.mindir import decryption, split, values
 from infer_cli.formats.mindir.detach import TO_WEIGHTS, detached
 from infer_cli.formats.mindir.schema import GraphProto, ModelProto
 from infer_cli.formats.mindir.values import Damaged, text
@@ -70,13 +70,13 @@ class MindIR:
         with open(path, "rb") as file:  # Mapped, so that the weights need never be copied.
             size = path.stat().st_size
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
-        if encryption.is_encrypted(bytes(data[:4])):
-            for plain in encryption.decryptions(bytes(data), self._key, path):
+        if decryption.is_encrypted(bytes(data[:4])):
+            for plain in decryption.decryptions(bytes(data), self._key, path):
                 with suppress(DecodeError):
                     message = kind.FromString(plain)
                     if message.parameter if kind is GraphProto else message.HasField("graph"):
                         return message
-            raise encryption.wrong_key(path)
+            raise decryption.wrong_key(path)
         try:
             if kind is not ModelProto:
                 return kind.FromString(data)
@@ -155,11 +155,11 @@ class MindIR:
     def _decrypted_variables(self, path: Path) -> bytes | None:
         if path not in self._plain:
             with open(path, "rb") as file:
-                locked = encryption.is_encrypted(file.read(4))
-            found = encryption.decryptions(path.read_bytes(), self._key, path) if locked else None
+                locked = decryption.is_encrypted(file.read(4))
+            found = decryption.decryptions(path.read_bytes(), self._key, path) if locked else None
             self._plain[path] = next(found, b"") if found else None
             if self._plain[path] == b"":
-                raise encryption.wrong_key(path)
+                raise decryption.wrong_key(path)
         return self._plain[path]
 
     def _function(self, graph: Any, table: dict[str, tuple[str, dict[str, Any]]]) -> Function:

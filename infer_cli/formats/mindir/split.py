@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from infer_cli.errors import ModelError
-from infer_cli.formats.locations import weights_file
+from infer_cli.formats.external_data import weights_file
 
 UNLISTED = "*"
 """Stands for the locations in a graph from MindSpore 1.3, which does not name its weight files."""

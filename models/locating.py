@@ -1,34 +1,32 @@
 """What `-m` means: a file, a folder, a card or a hub repository."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Collection
-from functools import cache as once
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from infer_cli.errors import ModelError
+from infer_cli.formats.table import ONNX, SUFFIXES, detect
 from infer_cli.support import cache
 
 DEFAULT = "resnet50"
-DOCUMENTS = ("config.json", "preprocessor_config.json")
+CONFIG_FILES = ("config.json", "preprocessor_config.json")
 
-_GRAPH_SUFFIXES = (".onnx", ".mindir")
 _USUAL_GRAPHS = ["model.onnx", "onnx/model.onnx"]
 _HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:/([^@]+))?(?:@(.+))?")
-_SIDE_SUFFIXES = (".json", ".txt", ".yaml", ".yml", ".csv", ".names")
 
 
 class Checkpoint(NamedTuple):
     """Safetensors weights with their configuration."""
 
-    files: Callable[[], list[Path]]
-    """Downloads them if need be."""
-    pinned: str | None = None
-    """Names the content, so that a cached graph is found without the files."""
+    files: Callable[[], list[Path]]  # Downloads the files if need be.
+    pin: str | None = None  # Identifies the content, so that a cached graph needs no files.
 
 
 def cards() -> dict[str, Any]:
+    """Return the models that `-m` knows by name, from cards.toml."""
     import tomllib
 
     return tomllib.loads(Path(__file__).with_name("cards.toml").read_text())
@@ -37,25 +35,25 @@ def cards() -> dict[str, Any]:
 def locate(name: str) -> Path | Checkpoint:
     """Find the graph file or the checkpoint that a name stands for."""
     if name.startswith("hf:"):
-        return _on_hub(name)
+        return _locate_on_hub(name)
     path = Path(name)
     if os.path.isfile(path):
-        documents = [n for n in DOCUMENTS if path.with_name(n).is_file()]
-        return _local(path.parent, [path.name, *documents])
+        configs = [n for n in CONFIG_FILES if path.with_name(n).is_file()]
+        return _local(path.parent, [path.name, *configs])
     # A bare card name wins over a folder of that name, which can be written ./name.
     if card := cards().get(name):
-        return _pinned(card["repo"], card["revision"], card["files"])
+        return _pinned_checkpoint(card["repo"], card["revision"], card["files"])
     if name and os.path.isdir(path):
         inner = (*path.glob("*"), *path.glob("onnx/*"))
         listing = [p.relative_to(path).as_posix() for p in inner if p.is_file()]
-        return _local(path, _choose(name, [n for n in listing if not n.startswith(".")]))
+        return _local(path, _choose_model(name, [n for n in listing if not n.startswith(".")]))
     if name and os.path.exists(path):
         raise ModelError(f"{name} is not a regular file", hint="save the model to a file first")
     from difflib import get_close_matches
 
     if nearest := get_close_matches(name, cards(), n=1) if not path.suffix else None:
         hint = f"did you mean {nearest[0]!r}?"
-    elif _HUB_NAME.fullmatch(f"hf:{name}") and path.suffix not in _GRAPH_SUFFIXES:
+    elif _HUB_NAME.fullmatch(f"hf:{name}") and path.suffix not in SUFFIXES:
         hint = f"for a hub repository, write hf:{name}"
     else:
         hint = f"give a file, a folder, hf:ORG/REPO, or one of {', '.join(cards())}"
@@ -68,8 +66,8 @@ def _local(folder: Path, names: list[str]) -> Path | Checkpoint:
     return folder / names[0]
 
 
-def _pinned(repo: str, commit: str, names: list[str]) -> Checkpoint:
-    @once
+def _pinned_checkpoint(repo: str, commit: str, names: list[str]) -> Checkpoint:
+    @functools.cache
     def files() -> list[Path]:
         from infer_cli.models import hub
 
@@ -79,9 +77,9 @@ def _pinned(repo: str, commit: str, names: list[str]) -> Checkpoint:
     return Checkpoint(files, f"{repo}@{commit}:{','.join(sorted(names))}")
 
 
-def _choose(name: str, listing: Collection[str]) -> list[str]:
-    """Pick a model from a folder's files. Its weights or its graph come first."""
-    graphs = sorted(n for n in listing if n.lower().endswith(_GRAPH_SUFFIXES))
+def _choose_model(name: str, listing: Collection[str]) -> list[str]:
+    """Return the files of the model in a folder's listing, with its graph or weights first."""
+    graphs = sorted(n for n in listing if n.lower().endswith(SUFFIXES))
     graphs = [n for n in _USUAL_GRAPHS if n in graphs][:1] or graphs
     weights = sorted(n for n in listing if re.fullmatch(r"[^/]*\.safetensors", n))
     weights = [n for n in weights if re.fullmatch(r"model(-\d+-of-\d+)?\.\w+", n)] or weights
@@ -89,7 +87,7 @@ def _choose(name: str, listing: Collection[str]) -> list[str]:
     if len(graphs) == 1:
         return graphs
     if weights and "config.json" in listing:
-        return [*weights, *(n for n in DOCUMENTS if n in listing)]
+        return [*weights, *(n for n in CONFIG_FILES if n in listing)]
     if graphs:
         raise ModelError(
             f"{name} holds several models: {', '.join(graphs)}",
@@ -102,67 +100,70 @@ def _choose(name: str, listing: Collection[str]) -> list[str]:
         )
     raise ModelError(
         f"there is no model in {name}",
-        hint="it needs an .onnx or .mindir file, or config.json with model.safetensors",
+        hint=f"it needs an {' or '.join(SUFFIXES)} file, or config.json with model.safetensors",
     )
 
 
-def _on_hub(name: str) -> Path | Checkpoint:
+def _locate_on_hub(name: str) -> Path | Checkpoint:
     if not (match := _HUB_NAME.fullmatch(name.rstrip("/"))):
         raise ModelError(f"{name} is not a hub name", hint="write hf:ORG/REPO[/FILE][@REVISION]")
     repo, file, revision = match.groups()
     key = cache.digest("hub", name)
-    known = cache.recall(key)
+    record = cache.recall(key)  # The commit and the files that the name stood for last time.
     # A branch or tag that the user names is looked up each time. Anything else stays as cached.
-    moves = revision is not None and not re.fullmatch("[0-9a-f]{40}", revision)
-    if known is None or moves:
+    may_move = revision is not None and not re.fullmatch("[0-9a-f]{40}", revision)
+    if record is None or may_move:
         from infer_cli.models import hub
 
         commit, listing = hub.list_files(repo, revision)
-        known = {"commit": commit, "names": _wanted(name, file, listing), "listing": listing}
-    names = known["names"]
+        names = _files_to_download(name, file, listing)
+        record = {"commit": commit, "names": names, "listing": listing}
+    names = record["names"]
     if names[0].endswith(".safetensors"):
-        found: Path | Checkpoint = _pinned(repo, known["commit"], names)
+        located: Path | Checkpoint = _pinned_checkpoint(repo, record["commit"], names)
     else:
-        if "folder" not in known or not all(Path(known["folder"], n).exists() for n in names):
-            _download_graph(repo, known)
-        found = Path(known["folder"], names[0])
-    if known != cache.recall(key):
-        cache.remember(key, known)
-    return found
+        if "folder" not in record or not all(Path(record["folder"], n).exists() for n in names):
+            _download_graph(repo, record)
+        located = Path(record["folder"], names[0])
+    if record != cache.recall(key):
+        cache.remember(key, record)
+    return located
 
 
-def _wanted(name: str, file: str | None, listing: list[str]) -> list[str]:
+def _files_to_download(name: str, file: str | None, listing: list[str]) -> list[str]:
+    """Return the model's files in a repository, then those that may hold its recipe or labels."""
     if file is None:
-        names = _choose(name, listing)
+        names = _choose_model(name, listing)
     elif file not in listing:
-        models = [n for n in listing if n.endswith((*_GRAPH_SUFFIXES, ".safetensors"))]
+        models = [n for n in listing if n.endswith((*SUFFIXES, ".safetensors"))]
         raise ModelError(f"there is no {name}", hint=f"it has {', '.join(models) or 'no model'}")
     else:
-        names = [file, *(n for n in DOCUMENTS if n in listing and file.endswith(".safetensors"))]
+        names = [file, *(n for n in CONFIG_FILES if n in listing and file.endswith(".safetensors"))]
     if names[0].endswith(".safetensors"):
         return names
-    near = (PurePosixPath(names[0]).parent, PurePosixPath())
-    describes = re.compile("config|label|class|synset|infer|deploy", re.IGNORECASE)
-    return names + [
-        str(path)
-        for path in map(PurePosixPath, listing)
-        if path.parent in near and path.suffix in _SIDE_SUFFIXES and describes.search(path.name)
-    ]
+    folders = (PurePosixPath(names[0]).parent, PurePosixPath())
+    nearby = (path for path in map(PurePosixPath, listing) if path.parent in folders)
+    return names + [str(path) for path in nearby if _is_sidecar(path)]
 
 
-def _download_graph(repo: str, known: dict[str, Any]) -> None:
+def _is_sidecar(path: PurePosixPath) -> bool:
+    has_keyword = re.search("config|label|class|synset|infer|deploy", path.name, re.IGNORECASE)
+    return bool(has_keyword) and path.suffix in (".json", ".txt", ".yaml", ".yml", ".csv", ".names")
+
+
+def _download_graph(repo: str, record: dict[str, Any]) -> None:
     """Download a graph file, then the weight files that it turns out to name."""
-    from infer_cli.formats import onnx_file, sniff
+    from infer_cli.formats import onnx_file
     from infer_cli.models import hub
 
-    names = known["names"]
+    names = record["names"]
     main = PurePosixPath(names[0])
-    path = hub.download(repo, known["commit"], names) / main
-    if sniff.model_format(path) == "onnx":
+    path = hub.download(repo, record["commit"], names) / main
+    if detect(path) is ONNX:
         tensors = onnx_file.external_tensors(onnx_file.read_structure(path, str(main)))
         weights = {str(main.parent / span.location) for _, span in tensors}
-    else:
+    else:  # A split MindIR export has a folder of weights. Other files match nothing.
         variables = str(main).removesuffix("graph.mindir") + "variables/"
-        weights = {n for n in known["listing"] if n.startswith(variables)}
-    names += sorted(weights.intersection(known["listing"]).difference(names))
-    known["folder"] = str(hub.download(repo, known["commit"], names))
+        weights = {n for n in record["listing"] if n.startswith(variables)}
+    names += sorted(weights.intersection(record["listing"]).difference(names))
+    record["folder"] = str(hub.download(repo, record["commit"], names))

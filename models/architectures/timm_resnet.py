@@ -6,18 +6,12 @@ comes from the architecture's name and `model_args`.
 
 import itertools
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from infer_cli.formats.tape import Value, ints
-from infer_cli.models.layers import Layers, Unsupported
+from infer_cli.models.layers import Layers, ModelConfig, UnsupportedArchitecture
 
-_NAMES = re.compile(
-    r"(?:wide_|eca|se|gluon_|ssl_|swsl_|tv_|ig_)?res(?:net|next)(?:blur|aa|rs)?"
-    r"(?:\d+[cdst]?|light)(?:_\d+x\d+d|_2|_gn|_pruned|_v1[bcds])?|senet154|test_resnet"
-)
 # Arguments that show in the weights' names and shapes, or matter only in training.
 _HARMLESS_ARGUMENTS = {
     *("num_classes", "in_chans", "layers", "channels", "cardinality", "base_width", "stem_width"),
@@ -26,33 +20,35 @@ _HARMLESS_ARGUMENTS = {
 }
 
 
-def knows(architecture: str) -> bool:
-    return bool(_NAMES.fullmatch(architecture))
+def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
+    net.require_head()
+    net.ignored.append(".filt")  # The blur kernel, which `_downsample` makes itself.
+    resnet = _ResNet(net, config)
+    image = net.image_input("conv1" if net.has("conv1") else "conv1.0")
+    return image, resnet.forward(image)
 
 
-class TimmResNet:
-    def __init__(self, layers: Layers, architecture: str, config: Mapping[str, Any]) -> None:
+class _ResNet:
+    """The settings that hold throughout one network, and a method to add each of its parts."""
+
+    def __init__(self, net: Layers, config: ModelConfig) -> None:
+        architecture = config["architecture"]
         arguments = dict(config.get("model_args") or {})
-        self._net = layers
+        self._net = net
         self._pooling = arguments.pop("global_pool", config.get("global_pool") or "avg")
         self._activation = arguments.pop("act_layer", "relu")
         self._output_stride = arguments.pop("output_stride", 32)
-        self._groups = 32 if architecture.endswith("_gn") else None
-        smoothing = re.search("blur|aa", architecture)
-        self._smoothing = smoothing[0] if smoothing else None
+        self._has_group_norm = architecture.endswith("_gn")
+        self._antialiasing = match[0] if (match := re.search("blur|aa", architecture)) else None
         if unknown := sorted(set(arguments) - _HARMLESS_ARGUMENTS):
-            raise Unsupported(f"its model_args set {', '.join(unknown)}")
+            raise UnsupportedArchitecture(f"its model_args set {', '.join(unknown)}")
 
-    @property
-    def channels(self) -> int:
-        return self._net.shape("conv1" if self._net.has("conv1") else "conv1.0")[1]
-
-    def __call__(self, x: Value) -> Value:
+    def forward(self, x: Value) -> Value:
         net, x = self._net, self._stem(x)
         reduction, dilation = 4, 1
-        for stage in itertools.takewhile(
-            lambda s: net.has(f"layer{s}.0.conv1"), itertools.count(1)
-        ):
+        for stage in itertools.count(1):
+            if not net.has(f"layer{stage}.0.conv1"):
+                break
             stride, previous = 1 if stage == 1 else 2, dilation
             if reduction >= self._output_stride:
                 stride, dilation = 1, dilation * stride
@@ -65,8 +61,9 @@ class TimmResNet:
         head = "fc" if net.has("fc") else "fc.1"  # Fine-tuning often puts a Dropout first.
         return net.linear(net.global_pool(x, self._pooling), head)
 
-    def _unit(self, x: Value, conv: str, norm: str, stride: int = 1, dilation: int = 1) -> Value:
-        return self._net.norm(self._net.conv(x, conv, stride, dilation), norm, self._groups)
+    def _conv_norm(self, x: Value, conv: str, norm: str, stride: int, dilation: int = 1) -> Value:
+        net, y = self._net, self._net.conv(x, conv, stride, dilation)
+        return net.group_norm(y, norm, 32) if self._has_group_norm else net.batch_norm(y, norm)
 
     def _act(self, x: Value) -> Value:
         return self._net.activation(x, self._activation)
@@ -74,49 +71,49 @@ class TimmResNet:
     def _stem(self, x: Value) -> Value:
         net = self._net
         if net.has("conv1"):
-            x = self._act(self._unit(x, "conv1", "bn1", 2))
+            x = self._act(self._conv_norm(x, "conv1", "bn1", 2))
         else:
-            x = self._act(self._unit(x, "conv1.0", "conv1.1", 2))
-            x = self._act(self._unit(x, "conv1.3", "conv1.4"))
-            x = self._act(self._unit(x, "conv1.6", "bn1"))
+            x = self._act(self._conv_norm(x, "conv1.0", "conv1.1", 2))
+            x = self._act(self._conv_norm(x, "conv1.3", "conv1.4", 1))
+            x = self._act(self._conv_norm(x, "conv1.6", "bn1", 1))
         if net.has("maxpool.0"):
-            return self._act(self._unit(x, "maxpool.0", "maxpool.1", 2))
-        if self._smoothing:
-            return self._smooth(net.max_pool(x, 1) if self._smoothing == "blur" else x)
+            return self._act(self._conv_norm(x, "maxpool.0", "maxpool.1", 2))
+        if self._antialiasing:
+            return self._downsample(net.max_pool(x, 1) if self._antialiasing == "blur" else x)
         return net.max_pool(x)
 
-    def _smooth(self, x: Value) -> Value:
-        """Halve the size without aliasing."""
-        if self._smoothing == "aa":
+    def _downsample(self, x: Value) -> Value:
+        """Halve the height and width without aliasing."""
+        if self._antialiasing == "aa":
             return self._net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
         channels = x.dims[1] or 1
-        kernel = np.tile(
-            np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16, (channels, 1, 1, 1)
-        )
+        blur = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16
+        kernel = np.tile(blur, (channels, 1, 1, 1))
         padded = self._net.op("Pad", x, ints(0, 0, 1, 1, 0, 0, 1, 1), mode="reflect")
         return self._net.op("Conv", padded, kernel, strides=[2, 2], group=channels)
 
     def _block(self, x: Value, name: str, stride: int, first_dilation: int, dilation: int) -> Value:
         net = self._net
-        if self._smoothing and first_dilation != dilation:
-            raise Unsupported("it is both anti-aliased and dilated")
+        if self._antialiasing and first_dilation != dilation:
+            raise UnsupportedArchitecture("it is both anti-aliased and dilated")
         convs = 3 if net.has(f"{name}.conv3") else 2
         y = x
         for number in range(1, convs + 1):
             conv, norm = f"{name}.conv{number}", f"{name}.bn{number}"
             if number == convs:
-                y = self._unit(y, conv, norm, 1, dilation if convs == 2 else 1)
+                y = self._conv_norm(y, conv, norm, 1, dilation if convs == 2 else 1)
             elif number < convs - 1:
-                y = self._act(self._unit(y, conv, norm))
-            elif self._smoothing and stride == 2:
-                y = self._smooth(self._act(self._unit(y, conv, norm, 1, first_dilation)))
+                y = self._act(self._conv_norm(y, conv, norm, 1))
+            elif self._antialiasing and stride == 2:
+                y = self._downsample(self._act(self._conv_norm(y, conv, norm, 1, first_dilation)))
             else:
-                y = self._act(self._unit(y, conv, norm, stride, first_dilation))
+                y = self._act(self._conv_norm(y, conv, norm, stride, first_dilation))
         y = self._attention(y, f"{name}.se")
-        shortcut = self._shortcut(x, f"{name}.downsample", stride, first_dilation, dilation)
+        shortcut = self._shortcut(x, f"{name}.downsample", stride, first_dilation, dilation > 1)
         return self._act(net.op("Add", y, shortcut))
 
     def _attention(self, x: Value, name: str) -> Value:
+        """Add squeeze-and-excitation or ECA, if the block has the weights of either."""
         net = self._net
         if net.has(f"{name}.fc1"):
             squeezed = net.conv(net.op("GlobalAveragePool", x), f"{name}.fc1")
@@ -130,16 +127,14 @@ class TimmResNet:
             return x
         return net.op("Mul", x, net.op("Sigmoid", gate))
 
-    def _shortcut(
-        self, x: Value, name: str, stride: int, first_dilation: int, dilation: int
-    ) -> Value:
+    def _shortcut(self, x: Value, name: str, stride: int, dilation: int, is_dilated: bool) -> Value:
         net = self._net
         if net.has(f"{name}.0"):
-            return self._unit(x, f"{name}.0", f"{name}.1", stride, first_dilation)
+            return self._conv_norm(x, f"{name}.0", f"{name}.1", stride, dilation)
         if not net.has(f"{name}.1"):
             return x
-        if dilation > 1:
+        if is_dilated:
             x = net.op("AveragePool", x, kernel_shape=[2, 2], pads=[0, 0, 1, 1])
         elif stride > 1:
             x = net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
-        return self._unit(x, f"{name}.1", f"{name}.2")
+        return self._conv_norm(x, f"{name}.1", f"{name}.2", 1)

@@ -1,0 +1,75 @@
+"""What loaders share: hashing a model's files, and caching its summary and its conversion."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from infer_cli.errors import ModelError
+from infer_cli.formats.graph import Graph
+from infer_cli.support import cache
+from infer_cli.support.stamps import stamp_of
+
+if TYPE_CHECKING:
+    from infer_cli.formats.draft import Draft
+
+
+class ModelFiles:
+    """A model's files, hashed when they are added so that a later change can be noticed."""
+
+    def __init__(self) -> None:
+        self.stamps: dict[Path, tuple[int, ...] | None] = {}
+
+    def add(self, paths: Iterable[Path]) -> str:
+        """Start to watch some files, and return one digest of their contents."""
+        stamps = {path: _stamp(path) for path in paths}
+        self.stamps |= stamps
+        return cache.digest(*map(cache.file_digest, stamps))
+
+    def check_unchanged(self) -> None:
+        for path, stamp in self.stamps.items():
+            if _stamp(path) != stamp:
+                raise ModelError(f"{path} has changed since it was loaded", hint="load it again")
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    stamp = stamp_of(path)
+    return stamp and (stamp.size, stamp.modified_ns, stamp.inode)
+
+
+def converted_graph(
+    name: str,
+    format: str,
+    files: ModelFiles,
+    digest: str,
+    convert: Callable[[], "Draft"],
+    read_documents: Callable[[], dict[str, str]] = dict,
+) -> Graph:
+    """Build the Graph of a model that `convert` turns into ONNX, caching it under `digest`.
+
+    Once the summary is cached, even the cached conversion is left unread until a device needs it.
+    """
+    converted: Path | bytes | None = None
+
+    def draft() -> "Draft":
+        files.check_unchanged()
+        return convert()
+
+    def onnx_source() -> Path | bytes:
+        nonlocal converted
+        if converted is None or (isinstance(converted, Path) and not converted.exists()):
+            entry = cache.fetch(cache.key(digest), lambda new: draft().save(new / "model.onnx"))
+            converted = entry / "model.onnx" if entry else draft().serialized()
+        return converted
+
+    summary = cache.memo(
+        cache.key(digest, "summary"),
+        lambda: {"documents": read_documents(), **read_summary(onnx_source(), name)},
+    )
+    return Graph(name, format, digest, summary, onnx_source, (*files.stamps,), summary["documents"])
+
+
+def read_summary(source: Path | bytes, name: str) -> dict[str, Any]:
+    """Parse and summarise an ONNX model. This imports onnx, which a warm run must not."""
+    from infer_cli.formats import onnx_file, summary
+
+    return summary.summarize(onnx_file.read_structure(source, name))

@@ -1,0 +1,41 @@
+"""Loading an ONNX model, which needs no conversion, from a file or from memory."""
+
+from pathlib import Path
+
+from infer_cli.formats.caching import ModelFiles, read_summary
+from infer_cli.formats.external_data import LARGEST_SINGLE_FILE, check_length, weights_file
+from infer_cli.formats.graph import Graph
+from infer_cli.support import cache
+
+
+def load(name: str, path: Path, key: bytes | None) -> Graph:
+    files = ModelFiles()
+    main_digest = files.add([path])
+
+    def checked_path() -> Path:
+        files.check_unchanged()
+        return path
+
+    summary = cache.memo(cache.key(main_digest, "file"), lambda: read_summary(checked_path(), name))
+    weights = [weights_file(path, location) for location in summary["external_files"]]
+    for file, length in zip(weights, summary["external_files"].values()):
+        check_length(file, length)
+    digest = cache.digest(main_digest, files.add(weights))
+
+    def onnx_source() -> Path | bytes:
+        # onnxruntime refuses weights that a symlink takes elsewhere, so bring those in ourselves.
+        folder = path.parent.resolve()
+        linked = any(not file.resolve().is_relative_to(folder) for file in weights)
+        if not linked or summary["weight_bytes"] > LARGEST_SINGLE_FILE:
+            return checked_path()
+        from infer_cli.formats.onnx_file import read_whole
+
+        return bytes(read_whole(checked_path()).SerializeToString())
+
+    return Graph(name, "onnx", digest, summary, onnx_source, (path, *weights))
+
+
+def from_memory(name: str, data: bytes) -> Graph:
+    """Load serialized ONNX that has no file. Nothing made from the graph is cached."""
+    summary = read_summary(data, name)
+    return Graph(name, "onnx", cache.digest(data), summary, lambda: data, secret=True)
