@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from infer_cli.cli.main import cli
-from infer_cli.formats.mindir import operators
+from infer_cli.formats.mindir.catalog import OPERATOR_MODULES
 from infer_cli.formats.mindir.convert import STRUCTURAL
 from infer_cli.formats.mindir.reader import CALL
 from infer_cli.formats.mindir.table import CONVERTERS
@@ -14,25 +14,22 @@ from infer_cli.formats.mindir.table import CONVERTERS
 def commands() -> str:
     parts = ["# Commands\n\nThis page is generated from `--help`.\n"]
     top = click.Context(cli, info_name="infer-cli", **cli.context_settings)
-    found = {name: cli.get_command(top, name) for name in cli.list_commands(top)}
-    for name, group in list(found.items()):
-        found |= {f"{name} {sub}": c for sub, c in getattr(group, "commands", {}).items()}
-    for name, command in sorted(found.items()):
+    by_name = {name: cli.get_command(top, name) for name in cli.list_commands(top)}
+    for name, group in list(by_name.items()):
+        by_name |= {f"{name} {sub}": c for sub, c in getattr(group, "commands", {}).items()}
+    for name, command in sorted(by_name.items()):
         context = click.Context(command, top, name, terminal_width=100)
         parts.append(f"## {name}\n\n```text\n{command.get_help(context)}\n```\n")
     return "\n".join(parts)
 
 
 def mindir_operators() -> str:
-    groups = {
-        str(module.__doc__): [
-            name
-            for name, entry in CONVERTERS.items()
-            if entry.function.__module__ == module.__name__
-        ]
-        for module in operators.GROUPS
-    }
-    groups |= {"In place": [*operators.IN_PLACE], "Structure": [*STRUCTURAL - {CALL}]}
+    headings = {module.__name__: str(module.__doc__) for module in OPERATOR_MODULES}
+    groups = {heading: [] for heading in [*headings.values(), "In place"]}
+    for name, converter in CONVERTERS.items():
+        heading = headings[converter.function.__module__]
+        groups["In place" if name.startswith("Inplace") else heading].append(name)
+    groups["Structure"] = STRUCTURAL - {CALL}
     return (
         "# MindIR operators\n\nThis page is generated from the table of converters. "
         "[MindIR](mindir.md) gives the limits.\n\n| Kind | Operators |\n|---|---|\n"

@@ -4,7 +4,6 @@ import errno
 import logging
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,36 +21,36 @@ _TIMEOUT_SECONDS = 30
 
 
 def list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
-    """Resolve a revision to a commit and its files; offline, to what has been downloaded."""
+    """Return a revision's commit and its files. Offline, return what has been downloaded."""
     try:
         info = _client().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
     except Exception as error:  # Its HTTP client's errors come through unwrapped.
-        for store in _stores():
-            found = huggingface_hub.try_to_load_from_cache(repo, "config.json", store, revision)
-            if isinstance(found, str):
-                folder = Path(found).parent
-                files = (path for path in folder.rglob("*") if path.is_file())
-                return folder.name, [path.relative_to(folder).as_posix() for path in files]
-        raise _explain(repo, error) from error
+        for cache_dir in _cache_folders():
+            path = huggingface_hub.try_to_load_from_cache(repo, "config.json", cache_dir, revision)
+            if isinstance(path, str):
+                folder = Path(path).parent
+                files = (file for file in folder.rglob("*") if file.is_file())
+                return folder.name, [file.relative_to(folder).as_posix() for file in files]
+        raise _download_error(repo, error) from error
     return str(info.sha), [file.rfilename for file in info.siblings or []]
 
 
 def download(repo: str, commit: str, names: list[str]) -> Path:
     """Return a folder that holds these files, downloading those that are missing."""
-    stores = list(_stores())
-    for store in stores:
-        found = [huggingface_hub.try_to_load_from_cache(repo, n, store, commit) for n in names]
-        if all(isinstance(path, str) for path in found):
-            return _snapshot(str(found[0]), names[0])
+    folders = _cache_folders()
+    for cache_dir in folders:
+        hits = [huggingface_hub.try_to_load_from_cache(repo, n, cache_dir, commit) for n in names]
+        if all(isinstance(path, str) for path in hits):
+            return _snapshot_folder(str(hits[0]), names[0])
     note(f"downloading {repo}")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    fetch = partial(_client().hf_hub_download, repo, revision=commit, tqdm_class=_Bar)
-    for store in filter(_is_writable, stores):
+    fetch = partial(_client().hf_hub_download, repo, revision=commit, tqdm_class=_DownloadBar)
+    for cache_dir in filter(_is_writable, folders):
         try:
-            paths = [str(fetch(name, cache_dir=store)) for name in names]
+            paths = [str(fetch(name, cache_dir=cache_dir)) for name in names]
         except Exception as error:
-            raise _explain(repo, error) from error
-        return _snapshot(paths[0], names[0])
+            raise _download_error(repo, error) from error
+        return _snapshot_folder(paths[0], names[0])
     raise ModelError(
         f"there is nowhere to download {repo} to", hint="set INFER_CLI_CACHE to a writable folder"
     )
@@ -65,7 +64,7 @@ def _client() -> huggingface_hub.HfApi:
     return huggingface_hub.HfApi()
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
+class _DownloadBar(tqdm):  # type: ignore[type-arg]
     """A progress bar for a terminal, and for files large enough to need one."""
 
     def __init__(self, *args: Any, **settings: Any) -> None:
@@ -74,25 +73,25 @@ class _Bar(tqdm):  # type: ignore[type-arg]
         super().__init__(*args, **settings)
 
 
-def _stores() -> Iterator[Path]:
-    """The hub's usual cache, which other tools share, and ours: first if it was moved."""
-    usual = Path(huggingface_hub.constants.HF_HUB_CACHE)
-    ours = [root / "hub" for root in cache.roots()]
-    ours.insert(1 if os.environ.get("INFER_CLI_CACHE") else 0, usual)
-    yield from ours
+def _cache_folders() -> list[Path]:
+    """Return the hub's shared cache, then infer-cli's own. INFER_CLI_CACHE goes before both."""
+    folders = [root / "hub" for root in cache.roots()]
+    shared = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    folders.insert(1 if os.environ.get("INFER_CLI_CACHE") else 0, shared)
+    return folders
 
 
-def _is_writable(store: Path) -> bool:
+def _is_writable(folder: Path) -> bool:
     with suppress(OSError):
-        store.mkdir(parents=True, exist_ok=True)
-    return os.access(store, os.W_OK)
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
-def _snapshot(path: str, name: str) -> Path:
+def _snapshot_folder(path: str, name: str) -> Path:
     return Path(path).parents[name.count("/")]
 
 
-def _explain(repo: str, error: Exception) -> ModelError:
+def _download_error(repo: str, error: Exception) -> ModelError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
         return ModelError(
             f"cannot save {repo}: {error.strerror}", hint="set INFER_CLI_CACHE to another folder"

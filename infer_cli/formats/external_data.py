@@ -1,4 +1,4 @@
-"""Weights that a model keeps in other files."""
+"""Finding and reading the weights that a model keeps in other files."""
 
 from pathlib import Path, PureWindowsPath
 
@@ -37,7 +37,7 @@ def check_length(path: Path, needed: int) -> None:
 
 
 def read_span(path: Path, offset: int, length: int) -> bytes:
-    """Read part of a weights file, once it is known to be there."""
+    """Read part of a weights file, after checking that the file is long enough."""
     check_length(path, offset + length)
     with open(path, "rb") as file:
         file.seek(offset)

@@ -36,25 +36,25 @@ def shape_text(shape: Shape | None) -> str:
 class Graph:
     """A loaded model, made by `infer_cli.load`. Only `inputs`, `outputs` and `to_onnx` are public.
 
-    It holds a summary of the model. The nodes and weights are read when a device needs them.
+    A Graph holds only a summary. The nodes and weights are read when a device needs them.
     """
 
     name: str
     """The model's name or path, as the user gave it."""
     format: str
-    """What it was loaded from: `onnx`, `mindir` or `checkpoint`."""
+    """What the model was loaded from: `checkpoint`, or the name of a format in `table.py`."""
     digest: str
     """A hash of the model's content, external weights included."""
     summary: Mapping[str, Any]
-    """The JSON description that `formats/summary.py` makes."""
+    """The JSON description that `summary.summarize` makes."""
     onnx_source: Callable[[], Path | bytes]
     """Returns the ONNX file, or the serialized model if it must not or cannot be on disk."""
     files: tuple[Path, ...] = ()
-    """The local files that it is read from, the main one first."""
+    """The local files that the model is read from, the main one first."""
     documents: Mapping[str, str] = field(default_factory=dict)
     """The text of a checkpoint's configuration files, by file name."""
     secret: bool = False
-    """Whether it must stay off the disk, as a decrypted model must. Nothing is cached for it."""
+    """Whether the model must stay off the disk, as a decrypted one must. If so, none is cached."""
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} ({self.format})>"

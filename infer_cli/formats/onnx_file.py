@@ -1,4 +1,4 @@
-"""Reading ONNX files."""
+"""Parsing ONNX files, and listing the nodes and tensors in one."""
 
 import math
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ def read_whole(source: Path | bytes) -> onnx.ModelProto:
 
 
 def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Every node, those of subgraphs and functions too."""
+    """Yield every node, those of subgraphs and functions too."""
     pending = [*model.graph.node, *(node for f in model.functions for node in f.node)]
     for node in pending:
         yield node
@@ -61,15 +61,15 @@ def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every tensor, wherever the format allows one."""
+    """Yield every tensor, wherever the format allows one."""
     graphs = [model.graph]
     sparse: list[onnx.SparseTensorProto] = []
     for node in nodes(model):
         graphs += subgraphs(node)
         for attribute in node.attribute:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-            has_one = attribute.HasField("sparse_tensor")
-            sparse += [attribute.sparse_tensor] if has_one else attribute.sparse_tensors
+            is_single = attribute.HasField("sparse_tensor")
+            sparse += [attribute.sparse_tensor] if is_single else attribute.sparse_tensors
     for graph in graphs:
         yield from graph.initializer
         sparse += graph.sparse_initializer
@@ -89,7 +89,7 @@ def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto,
 
 
 def dtype(code: int) -> np.dtype[Any]:
-    """NumPy's type for one of ONNX's; `object` for what is no tensor of numbers."""
+    """Return NumPy's type for one of ONNX's, or `object` if that is not a type of tensor."""
     try:
         return onnx.helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
@@ -98,13 +98,12 @@ def dtype(code: int) -> np.dtype[Any]:
 
 def byte_count(tensor: onnx.TensorProto) -> int:
     count, kind = math.prod(tensor.dims), dtype(tensor.data_type)
-    return (
-        (count + 1) // 2 if "int4" in kind.name or "float4" in kind.name else count * kind.itemsize
-    )
+    is_packed = "int4" in kind.name or "float4" in kind.name
+    return (count + 1) // 2 if is_packed else count * kind.itemsize
 
 
 def text(value: str | bytes) -> str:
-    """A string field. Protobuf hands over bytes when it is not UTF-8."""
+    """Return a string field as text. Protobuf gives bytes for one that is not UTF-8."""
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

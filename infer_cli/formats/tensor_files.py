@@ -1,4 +1,4 @@
-"""Raw tensors in NumPy's files."""
+"""The inputs and outputs of the `run` command, in NumPy's files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,9 @@ def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[NDArray[Any]]:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)
             arrays = {"input_0": loaded} if isinstance(loaded, np.ndarray) else loaded
-            return [arrays[_key(path, list(arrays), n, info)] for n, info in enumerate(inputs)]
+            return [
+                arrays[_input_key(path, list(arrays), n, info)] for n, info in enumerate(inputs)
+            ]
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
     except Error:
@@ -30,7 +32,7 @@ def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[NDArray[Any]]:
         ) from error
 
 
-def _key(path: Path, keys: list[str], number: int, info: TensorInfo) -> str:
+def _input_key(path: Path, keys: list[str], number: int, info: TensorInfo) -> str:
     for key in (info.name, f"input_{number}", f"arr_{number}"):
         if key in keys:
             return key
@@ -41,13 +43,13 @@ def _key(path: Path, keys: list[str], number: int, info: TensorInfo) -> str:
 
 
 def write_outputs(path: Path, outputs: Sequence[Any]) -> None:
-    arrays: dict[str, Any] = {f"output_{n}": _plain(n, value) for n, value in enumerate(outputs)}
+    arrays: dict[str, Any] = {f"output_{n}": _to_array(n, value) for n, value in enumerate(outputs)}
     with files.replacing(path) as file:
         np.savez(file, **arrays)
 
 
-def _plain(number: int, value: Any) -> NDArray[Any]:
-    """An array that loads without pickle. A ZipMap's rows are saved in the order of their keys."""
+def _to_array(number: int, value: Any) -> NDArray[Any]:
+    """Return an array that loads without pickle. A ZipMap's rows go in the order of their keys."""
     if isinstance(value, list):
         value = [[row[k] for k in sorted(row)] if isinstance(row, dict) else row for row in value]
     try:

@@ -20,10 +20,13 @@ class Complex(NamedTuple):
     pairs: Value
 
 
-class Missing(NamedTuple):
+class Unconverted(NamedTuple):
     """A result that is not converted. Only using it is an error."""
 
-    what: str
+    description: str
+
+    def error(self) -> InvalidGraph:
+        return InvalidGraph(f"it uses {self.description}, which is not supported")
 
 
 def unsupported(name: str, value: object) -> InvalidGraph:
@@ -35,22 +38,22 @@ def require(name: str, value: object, *allowed: object) -> None:
         raise unsupported(name, value)
 
 
-def side(name: str, value: Any) -> int:
-    """Check the length of a window or an image's side, before anything is sized by it."""
+def bounded(name: str, value: Any) -> int:
+    """Return a length or a count, after checking that it is small enough to allocate by."""
     if not isinstance(value, int) or not 0 < value <= LONGEST_SIDE:
         raise unsupported(name, value)
     return value
 
 
 def axis_of(x: Value, axis: int, extra: int = 0) -> int:
-    """Count an axis from the front, in a tensor with `extra` more axes than `x`."""
+    """Return an axis counted from the front, in a tensor with `extra` more axes than `x`."""
     rank = max(1, x.rank + extra)
     if not -rank <= axis < rank:
         raise InvalidGraph(f"there is no axis {axis} among {rank}")
     return axis % rank
 
 
-def static(x: Value, axis: int) -> int:
+def static_size(x: Value, axis: int) -> int:
     if (size := x.dims[axis]) is None:
         raise InvalidGraph(f"axis {axis} of its input has a dynamic size, which is not supported")
     return size
@@ -58,35 +61,35 @@ def static(x: Value, axis: int) -> int:
 
 @dataclass
 class Builder(Tape):
+    """A tape with NumPy-like steps, which fold constants and keep track of known sizes."""
+
     _unsqueezed: dict[Value, tuple[Value, int]] = field(default_factory=dict)
 
     def tensor(self, x: Any, dtype: Any = None) -> Value:
-        """Take a number or a tuple of numbers as a tensor too."""
+        """Return a tensor, a number or a tuple of numbers as a tensor, cast to `dtype` if given."""
         if isinstance(x, Value):
             return self.cast(x, dtype) if dtype else x
-        if isinstance(x, Missing):
-            raise InvalidGraph(f"it uses {x.what}, which is not supported")
+        if isinstance(x, Unconverted):
+            raise x.error()
         if type(x) is tuple and any(isinstance(item, Value) for item in x):
             return self.vector(x, dtype or np.int64)
         if isinstance(x, Complex) or (array := np.asarray(x)).dtype.kind not in "biuf":
             kind = "a complex tensor" if isinstance(x, Complex) else repr(x)
             raise InvalidGraph(f"it needs a real tensor, and got {kind}")
+        default = np.float32 if array.dtype == np.float64 else array.dtype
         with np.errstate(all="ignore"):
-            return self.constant(
-                array.astype(dtype or ("f4" if array.dtype == "f8" else array.dtype))
-            )
+            return self.constant(array.astype(dtype or default))
 
-    def alike(self, *operands: Any) -> list[Value]:
+    def promote(self, *operands: Any) -> list[Value]:
         """Bring operands to one type. As in MindSpore, a plain number does not widen a tensor."""
-        tensors = [x.dtype for x in operands if isinstance(x, Value)]
-        every = [self.tensor(x).dtype for x in operands]
-        kind = max(("biuf".find(dtype.kind) % 4 for dtype in every), default=0)
-        kinds = ("b", "iu", "iu", "fV")[kind]
-        contenders = [dtype for dtype in tensors if dtype.kind in kinds]
-        dtype = np.result_type(*(contenders or [d for d in every if d.kind in kinds]))
+        dtypes = [self.tensor(x).dtype for x in operands]
+        present = {dtype.kind for dtype in dtypes}
+        kinds = "b" if present <= {"b"} else "iu" if present <= set("biu") else "fV"  # V: bfloat16.
+        of_tensors = [x.dtype for x in operands if isinstance(x, Value) and x.dtype.kind in kinds]
+        dtype = np.result_type(*(of_tensors or [d for d in dtypes if d.kind in kinds]))
         return [self.tensor(x, dtype) for x in operands]
 
-    def floats(self, x: Value) -> Value:
+    def as_float(self, x: Value) -> Value:
         return self.cast(x, np.float32) if x.dtype.kind in "biu" else x
 
     def size(self, x: Value, axis: int) -> Size:
@@ -99,7 +102,7 @@ class Builder(Tape):
         return tuple(self.size(x, axis) for axis in range(x.rank))
 
     def vector(self, items: Any, dtype: Any = np.int64) -> Value:
-        """A 1-D tensor from a tensor, a number, or a tuple of numbers and run-time scalars."""
+        """Make a 1-D tensor from a tensor, a number, or a tuple of numbers and run-time scalars."""
         if not isinstance(items, tuple | list):
             x = self.tensor(items, dtype)
             return x if x.rank == 1 else self.reshape(x, -1)
@@ -113,17 +116,14 @@ class Builder(Tape):
         empty = target.constant is not None and 0 in target.constant
         result = self.op("Reshape", x, target, allowzero=1 if empty else None)
         if target.constant is None:
-            entries = [None] * static(target, 0) if isinstance(shape, Value) else shape
-            result.shape = tuple(n if isinstance(n, int) and n >= 0 else None for n in entries)
+            size_items = [None] * static_size(target, 0) if isinstance(shape, Value) else shape
+            result.shape = tuple(n if isinstance(n, int) and n >= 0 else None for n in size_items)
         return result
 
     def broadcast(self, x: Value, shape: Sequence[Size] | Value) -> Value:
         result = self.op("Expand", x, self.vector(shape))
-        if (
-            not isinstance(shape, Value)
-            and len(shape) >= x.rank
-            and None in (result.shape or [None])
-        ):
+        is_dynamic = not result.shape or None in result.shape
+        if is_dynamic and not isinstance(shape, Value) and len(shape) >= x.rank:
             result.shape = tuple(n if isinstance(n, int) and n > 1 else None for n in shape)
         return result
 

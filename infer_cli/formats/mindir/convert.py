@@ -1,4 +1,4 @@
-"""Walking a MindIR graph, and writing the same computation as ONNX."""
+"""Converting MindIR to ONNX, by interpreting its graphs with every call inlined."""
 
 import json
 import math
@@ -12,16 +12,15 @@ import numpy as np
 from infer_cli.errors import ModelError
 from infer_cli.formats.draft import Draft
 from infer_cli.formats.graph import shape_text
-from infer_cli.formats.mindir import operators, table
-from infer_cli.formats.mindir.builder import Builder, Complex, Missing
-from infer_cli.formats.mindir.reader import CALL, Function, MindIR, Node, damaged
+from infer_cli.formats.mindir import catalog, table  # noqa: F401  # `catalog` fills the table.
+from infer_cli.formats.mindir.builder import Builder, Complex, Unconverted
+from infer_cli.formats.mindir.reader import CALL, MindGraph, MindIR, MindNode, damaged
 from infer_cli.formats.mindir.values import DEEPEST_NESTING, Marker
-from infer_cli.formats.tape import Branch, InvalidGraph, Value
-from infer_cli.formats.tape import Node as OnnxNode
+from infer_cli.formats.tape import Branch, InvalidGraph, Node, Value
 
 STRUCTURAL = {"Constant", "Depend", "MakeTuple", "MakeList", "make_tuple", "make_list", "Partial"}
 STRUCTURAL |= {"Switch", "UpdateState", CALL}
-"""The nodes that shape the graph and compute nothing. The walk handles these itself."""
+"""The nodes that shape the graph and compute nothing. They have no converter."""
 
 _MOST_STEPS = 500_000  # Branches that each call the rest of the network can double and redouble.
 _MOST_ITEMS = 100_000
@@ -30,12 +29,16 @@ _LAYERS_LISTED = 3
 
 
 class _Closure(NamedTuple):
-    function: Function
+    """A graph as a value, with the scope that it can read and the arguments bound so far."""
+
+    function: MindGraph
     scope: "_Scope"
     arguments: tuple[Any, ...] = ()
 
 
-class _Choice(NamedTuple):
+class _Switch(NamedTuple):
+    """A choice between two graphs, which becomes an If node when it is called."""
+
     condition: Any
     if_true: Any
     if_false: Any
@@ -46,34 +49,33 @@ class _Scope:
 
     def __init__(self, values: ChainMap[str, Any]) -> None:
         self.values = values
-        self.same_as: dict[str, str] = {}
+        self.aliases: dict[str, str] = {}
         self.views_of: dict[str, str] = {}
-        self.borrowed: set[str] = set()
-        """The arguments of a called graph, which its caller may read again."""
+        self.borrowed: set[str] = set()  # A called graph's arguments, which its caller may reread.
 
-    def root(self, name: str) -> str:
-        return self.same_as.get(name, name)
+    def resolve(self, name: str) -> str:
+        return self.aliases.get(name, name)
 
     def base(self, name: str) -> str:
-        return self.views_of.get(self.root(name), self.root(name))
+        """Return the name of the tensor whose memory `name` uses."""
+        return self.views_of.get(self.resolve(name), self.resolve(name))
 
     def write(self, name: str, value: Value) -> None:
         base = self.base(name)
         if base in self.borrowed or base not in self.values.maps[0]:
             raise InvalidGraph("it writes to a weight or to a tensor of its caller")
         for other in (base, *(view for view, of in self.views_of.items() if of == base)):
-            self.values[other] = Missing("a tensor that was changed in place through a view")
-        self.values[self.root(name)] = value
+            self.values[other] = Unconverted("a tensor that was changed in place through a view")
+        self.values[self.resolve(name)] = value
 
 
 def convert(mindir: MindIR) -> Draft:
-    nodes = [node for function in mindir.functions for node in function.nodes]
-    _refuse_unknown(mindir, nodes)
+    _refuse_unknown_operators(mindir)
     tape = Builder()
     inputs = _inputs(tape, mindir)
-    outputs = _outputs(tape, mindir, nodes, [*inputs.values()])
+    outputs = _outputs(tape, mindir, [*inputs.values()])
     plumbing = {*STRUCTURAL, "Load", "TupleGetItem"}
-    counts = Counter(node.operator for node in nodes if node.operator not in plumbing)
+    counts = Counter(node.operator for node in mindir.nodes if node.operator not in plumbing)
     metadata = {
         "mindspore.producer": f"MindSpore {mindir.release}",
         "mindspore.operators": json.dumps(dict(counts.most_common())),
@@ -83,7 +85,7 @@ def convert(mindir: MindIR) -> Draft:
 
 
 def _inputs(tape: Builder, mindir: MindIR) -> dict[str, Value]:
-    """Named as the arguments of `construct`, unless that could be taken for another name."""
+    """Return the inputs under their names in `construct`, unless those could clash with others."""
     inputs: dict[str, Value] = {}
     for number, (name, declared) in enumerate(mindir.functions[0].inputs.items()):
         if declared is None or declared.shape is None or declared.dtype.kind == "c":
@@ -91,21 +93,20 @@ def _inputs(tape: Builder, mindir: MindIR) -> dict[str, Value]:
         if math.prod(size or 1 for size in declared.shape) > _MOST_INPUT_VALUES:
             raise damaged(mindir.path, f"its input has the shape {shape_text(declared.shape)}")
         short = name.rpartition(":")[2]
-        taken = short in inputs or re.fullmatch(r"(input_|output_|v|c)\d+", short)
-        inputs[f"input_{number}" if taken or not short.isidentifier() else short] = tape.value(
-            *declared
-        )
+        clashes = short in inputs or re.fullmatch(r"(input_|output_|v|c)\d+", short)
+        name = f"input_{number}" if clashes or not short.isidentifier() else short
+        inputs[name] = tape.value(*declared)
     return inputs
 
 
-def _outputs(tape: Builder, mindir: MindIR, nodes: list[Node], inputs: list[Value]) -> list[Value]:
-    """Run the walk. Only the tape holds the weights afterwards, so fusing can free them."""
-    known = {name: _constant(tape, array) for name, array in mindir.take_weights().items()}
+def _outputs(tape: Builder, mindir: MindIR, inputs: list[Value]) -> list[Value]:
+    """Interpret the main graph. Only the tape then holds the weights, so fusing can free them."""
+    shared = {name: _constant(tape, array) for name, array in mindir.take_weights().items()}
     # A constant is defined once, in whichever graph was exported first, and all may use it.
-    constants = (node for node in nodes if node.operator == "Constant")
-    known |= {node.output: _constant(tape, node.attributes.get("value")) for node in constants}
-    main = _Closure(mindir.functions[0], _Scope(ChainMap(known)))
-    result = _Walk(mindir).call(tape, main, inputs, 0)
+    constants = (node for node in mindir.nodes if node.operator == "Constant")
+    shared |= {node.output: _constant(tape, node.attributes.get("value")) for node in constants}
+    main = _Closure(mindir.functions[0], _Scope(ChainMap(shared)))
+    result = _Interpreter(mindir).call(tape, main, inputs, 0)
     try:
         outputs = [tape.tensor(leaf) for leaf in _leaves(result) if leaf is not None]
         if not outputs or any(output.shape is None for output in outputs):
@@ -115,29 +116,26 @@ def _outputs(tape: Builder, mindir: MindIR, nodes: list[Node], inputs: list[Valu
     return outputs
 
 
-def _refuse_unknown(mindir: MindIR, nodes: list[Node]) -> None:
+def _refuse_unknown_operators(mindir: MindIR) -> None:
     layers: defaultdict[str, list[str]] = defaultdict(list)
-    for node in nodes:
-        if node.operator not in STRUCTURAL and _primitive(node) not in table.CONVERTERS:
+    for node in mindir.nodes:
+        if node.operator not in STRUCTURAL and node.operator not in table.CONVERTERS:
             layers[node.operator].append(node.layer or node.output)
     if layers:
-        listed = "; ".join(
-            f"{operator} (at {', '.join(places[:_LAYERS_LISTED])}"
-            + (f" and {len(places) - _LAYERS_LISTED} more)" if places[_LAYERS_LISTED:] else ")")
-            for operator, places in layers.items()
-        )
+        listed = "; ".join(f"{name} (at {_abridged(places)})" for name, places in layers.items())
         raise ModelError(
             f"{mindir.path} uses {len(layers)} unsupported operator(s): {listed}",
             hint='docs/mindir-operators.md lists those that work; MindSpore can also export "ONNX"',
         )
 
 
-def _primitive(node: Node) -> str:
-    return operators.IN_PLACE.get(node.operator, node.operator)
+def _abridged(layers: list[str]) -> str:
+    shown, hidden = ", ".join(layers[:_LAYERS_LISTED]), len(layers) - _LAYERS_LISTED
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """What nested tuples hold, in order, without states."""
+    """Yield what nested tuples hold, in order, without states."""
     if type(value) is tuple:
         for item in value:
             yield from _leaves(item)
@@ -145,13 +143,13 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _refilled(value: Any, leaves: Iterator[Any]) -> Any:
+def _with_leaves(value: Any, leaves: Iterator[Any]) -> Any:
     if type(value) is tuple:
-        return tuple(_refilled(item, leaves) for item in value)
+        return tuple(_with_leaves(item, leaves) for item in value)
     return value if value is Marker.STATE else next(leaves)
 
 
-def _bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
+def _checked_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
     level: list[Any] = [items]
     for _ in range(DEEPEST_NESTING + 1):
         if not (level := [item for outer in level if type(outer) is tuple for item in outer]):
@@ -161,7 +159,9 @@ def _bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
     raise InvalidGraph(f"tuples nest more than {DEEPEST_NESTING} deep")
 
 
-class _Walk:
+class _Interpreter:
+    """Steps through graphs, adding to a tape the ONNX nodes that each MindIR node stands for."""
+
     def __init__(self, mindir: MindIR) -> None:
         self._path = mindir.path
         self._functions = {function.name: function for function in mindir.functions[1:]}
@@ -170,8 +170,8 @@ class _Walk:
     def call(self, tape: Builder, callee: Any, arguments: list[Any], depth: int) -> Any:
         if depth > DEEPEST_NESTING:
             raise InvalidGraph(f"it is a loop, or calls nest more than {DEEPEST_NESTING} deep")
-        if isinstance(callee, _Choice):
-            return self._choose(tape, callee, arguments, depth)
+        if isinstance(callee, _Switch):
+            return self._call_switch(tape, callee, arguments, depth)
         if not isinstance(callee, _Closure):
             raise InvalidGraph("it calls something that is not a graph")
         function, arguments = callee.function, [*callee.arguments, *arguments]
@@ -186,7 +186,7 @@ class _Walk:
                 if self._steps > _MOST_STEPS:
                     raise InvalidGraph(f"the graph unfolds into more than {_MOST_STEPS:,} nodes")
                 self._step(tape, scope, node, depth)
-            except operators.Training as error:
+            except table.TrainingMode as error:
                 raise ModelError(
                     f"{self._path} was exported in training mode: {node.layer} {error}",
                     hint="call net.set_train(False) before mindspore.export",
@@ -198,13 +198,13 @@ class _Walk:
         return self._lookup(scope, function.output)
 
     def _lookup(self, scope: _Scope, name: str) -> Any:
-        if (name := scope.root(name)) in scope.values:
+        if (name := scope.resolve(name)) in scope.values:
             return scope.values[name]
         if name in self._functions:
             return _Closure(self._functions[name], scope)
         raise damaged(self._path, f"nothing defines {name}")
 
-    def _step(self, tape: Builder, scope: _Scope, node: Node, depth: int) -> None:
+    def _step(self, tape: Builder, scope: _Scope, node: MindNode, depth: int) -> None:
         inputs = [self._lookup(scope, name) for name in node.inputs]
         result: Any
         match node.operator:
@@ -213,41 +213,41 @@ class _Walk:
             case "UpdateState":
                 result = Marker.STATE
             case "Depend":
-                scope.same_as[node.output] = scope.root(node.inputs[0])
+                scope.aliases[node.output] = scope.resolve(node.inputs[0])
                 result = inputs[0]
             case "MakeTuple" | "MakeList" | "make_tuple" | "make_list":
-                result = _bounded(tuple(inputs))
+                result = _checked_tuple(tuple(inputs))
             case "Partial":
                 if not isinstance(callee := inputs[0], _Closure):
                     raise InvalidGraph("it binds arguments to something that is not a graph")
                 result = callee._replace(arguments=(*callee.arguments, *inputs[1:]))
             case "Switch":
-                result = _Choice(*inputs)
-                if not isinstance(result.if_true, _Closure | _Choice):
+                result = _Switch(*inputs)
+                if not isinstance(result.if_true, _Closure | _Switch):
                     result = table.apply(tape, "Select", inputs, {})
             case operator if operator == CALL:
                 result = self.call(tape, inputs[0], inputs[1:], depth + 1)
             case _:
                 data = [value for value in inputs if value is not Marker.STATE]
-                result = _checked(
-                    tape, table.apply(tape, _primitive(node), data, node.attributes), node
-                )
-                if node.operator in operators.IN_PLACE:
+                result = table.apply(tape, node.operator, data, node.attributes)
+                result = _match_recorded(tape, result, node)
+                if node.operator.startswith("Inplace"):  # The result overwrites the first input.
                     scope.write(node.inputs[0], result)
-                    scope.same_as[node.output] = scope.root(node.inputs[0])
+                    scope.aliases[node.output] = scope.resolve(node.inputs[0])
                 elif node.operator.endswith("View") or (
-                    node.operator == "TupleGetItem" and scope.root(node.inputs[0]) in scope.views_of
+                    node.operator == "TupleGetItem"
+                    and scope.resolve(node.inputs[0]) in scope.views_of
                 ):
                     scope.views_of[node.output] = scope.base(node.inputs[0])
         scope.values[node.output] = result
 
-    def _choose(self, tape: Builder, choice: _Choice, arguments: list[Any], depth: int) -> Any:
-        condition = tape.tensor(choice.condition, np.bool_)
+    def _call_switch(self, tape: Builder, switch: _Switch, arguments: list[Any], depth: int) -> Any:
+        condition = tape.tensor(switch.condition, np.bool_)
         if condition.constant is not None:
-            taken = choice.if_true if condition.constant.item() else choice.if_false
+            taken = switch.if_true if condition.constant.item() else switch.if_false
             return self.call(tape, taken, arguments, depth + 1)
         branches, results = [], []
-        for callee in (choice.if_true, choice.if_false):
+        for callee in (switch.if_true, switch.if_false):
             inner = tape.branch()
             results.append(self.call(inner, callee, arguments, depth + 1))
             leaves = [inner.op("Identity", inner.tensor(leaf)) for leaf in _leaves(results[-1])]
@@ -256,15 +256,15 @@ class _Walk:
         for a, b in zip(branches[0].outputs, branches[1].outputs, strict=True):
             if a.dtype != b.dtype or a.rank != b.rank:
                 raise InvalidGraph("its branches give tensors of different types or ranks")
-            outputs.append(
-                tape.value(a.dtype, tuple(m if m == n else None for m, n in zip(a.dims, b.dims)))
-            )
+            shape = tuple(m if m == n else None for m, n in zip(a.dims, b.dims))
+            outputs.append(tape.value(a.dtype, shape))
         attributes = {"then_branch": branches[0], "else_branch": branches[1]}
-        tape.nodes.append(OnnxNode("If", [condition], outputs, attributes, tape.layer))
-        return _refilled(results[0], iter(outputs))
+        tape.nodes.append(Node("If", [condition], outputs, attributes, tape.layer))
+        return _with_leaves(results[0], iter(outputs))
 
 
 def _constant(tape: Builder, value: Any) -> Any:
+    """Return an attribute or a weight with each of its arrays as a constant of the tape."""
     if type(value) is tuple:
         return tuple(_constant(tape, item) for item in value)
     if not isinstance(value, np.ndarray):
@@ -274,8 +274,8 @@ def _constant(tape: Builder, value: Any) -> Any:
     return tape.constant(value)
 
 
-def _checked(tape: Builder, result: Any, node: Node) -> Any:
-    """Hold a result against the type and shape that MindSpore recorded for it."""
+def _match_recorded(tape: Builder, result: Any, node: MindNode) -> Any:
+    """Check a result against the shape that MindSpore recorded, and give it the recorded type."""
     if node.recorded is None or not isinstance(result, Value) or node.recorded.dtype.kind == "c":
         return result
     dtype, recorded = node.recorded

@@ -1,7 +1,7 @@
-"""Encrypted exports.
+"""Decrypting MindSpore's encrypted exports.
 
-A file is a run of blocks, each: the mark, a 16-byte tag (GCM only, and not in old releases such
-as 1.3), a length, and then the IV and the ciphertext, each after its own length. Numbers are
+A file is a run of blocks. Each has a signature, a 16-byte tag (GCM only, and not in old releases
+such as 1.3), a length, and then the IV and the ciphertext, each after its own length. Numbers are
 little-endian int32.
 """
 
@@ -16,7 +16,9 @@ _KEY_LENGTHS = (16, 24, 32)
 
 
 class _Block(NamedTuple):
-    mark: bytes
+    """One separately encrypted part of a file."""
+
+    signature: bytes
     tag: bytes | None
     iv: bytes
     ciphertext: memoryview
@@ -34,7 +36,7 @@ def wrong_key(path: Path) -> ModelError:
 
 
 def decryptions(data: bytes, key: bytes | None, path: Path) -> Iterator[bytes]:
-    """What the file could hold. Only parsing can confirm it where there is no tag to check."""
+    """Yield the plain text for each form of the key. With no tag, only parsing can confirm it."""
     if key is None:
         raise ModelError(f"{path} is encrypted, and the key is missing", hint="give --key-file")
     # An editor ends the file with a newline, but a random key may end with that byte too.
@@ -59,22 +61,22 @@ def decryptions(data: bytes, key: bytes | None, path: Path) -> Iterator[bytes]:
 
 
 def _blocks(data: memoryview, path: Path) -> Iterator[_Block]:
-    def number(at: int) -> int:
+    def int32(at: int) -> int:
         return int.from_bytes(data[at : at + 4], "little")
 
-    def holds_together(at: int) -> bool:
-        iv = number(at + 4)
-        return iv in (12, 16) and number(at) == 8 + iv + number(at + 8 + iv)
+    def lengths_agree(at: int) -> bool:
+        iv = int32(at + 4)
+        return iv in (12, 16) and int32(at) == 8 + iv + int32(at + 8 + iv)
 
     while data:
-        mark = bytes(data[:4])
-        start = 20 if mark == _GCM and not holds_together(4) else 4
-        end = start + 4 + number(start)
-        if not is_encrypted(mark) or not holds_together(start) or end > len(data):
+        signature = bytes(data[:4])
+        start = 20 if signature == _GCM and not lengths_agree(4) else 4
+        end = start + 4 + int32(start)
+        if not is_encrypted(signature) or not lengths_agree(start) or end > len(data):
             raise ModelError(f"{path} is cut off or damaged", hint="copy or export it again")
-        iv_end = start + 8 + number(start + 4)
+        iv_end = start + 8 + int32(start + 4)
         tag = bytes(data[4:start]) or None
-        yield _Block(mark, tag, bytes(data[start + 8 : iv_end]), data[iv_end + 4 : end])
+        yield _Block(signature, tag, bytes(data[start + 8 : iv_end]), data[iv_end + 4 : end])
         data = data[end:]
 
 
@@ -82,10 +84,10 @@ def _decrypt(block: _Block, key: bytes) -> bytes:
     from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
     from cryptography.hazmat.primitives.padding import PKCS7
 
-    if block.mark == _GCM:
+    if block.signature == _GCM:
         # MindSpore stores 16 bytes of IV, and uses 12.
         stream = Cipher(algorithms.AES(key), modes.GCM(block.iv[:12], block.tag)).decryptor()
         return stream.update(block.ciphertext) + (stream.finalize() if block.tag else b"")
-    algorithm = algorithms.AES(key) if block.mark == _CBC else algorithms.SM4(key)
+    algorithm = algorithms.AES(key) if block.signature == _CBC else algorithms.SM4(key)
     chain, unpadder = Cipher(algorithm, modes.CBC(block.iv)).decryptor(), PKCS7(128).unpadder()
     return unpadder.update(chain.update(block.ciphertext) + chain.finalize()) + unpadder.finalize()

@@ -17,7 +17,7 @@ _MESSAGES = {
     "ValueInfo": "1 name bytes, 2 tensor Tensor*, 5 attr_info Attribute",
     "Tensor": "1 dims int64*, 2 data_type int32, 7 name bytes, 9 raw_data bytes, "
     "12 external_data External, 16 compression_type int32, "
-    "9999 span int64*",  # Ours: see detach.py.
+    "9999 span int64*",  # Not MindSpore's: see detach.py.
     "External": "1 location bytes, 2 offset int64, 3 length int64",
     "Attribute": "1 name bytes, 2 f float, 3 i int64, 4 d double, 5 s bytes, 6 t Tensor, "
     "8 floats float*, 9 doubles double*, 10 ints int64*, 11 strings bytes*, 12 tensors Tensor*, "

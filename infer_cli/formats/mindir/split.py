@@ -10,6 +10,7 @@ UNLISTED = "*"
 
 
 def variable_files(graph: Path, locations: list[str]) -> list[Path]:
+    """Return the weight files of an export, given what `MindIR.locations` returned."""
     if locations != [UNLISTED]:
         return [weights_file(graph, location) for location in locations]
     folder = graph.with_name(f"{graph.stem.removesuffix('_graph')}_variables")

@@ -1,19 +1,20 @@
 """The table of converters, and how a node's inputs and attributes reach one.
 
-A converter's signature mirrors its MindSpore primitive. Inputs fill the parameters in order, and
-attributes fill the rest by name, so one function serves the releases that pass an argument either
-way. Annotations say what each argument has to be.
+A converter is a function that adds the ONNX nodes for one of MindSpore's primitives to the tape.
+Its signature mirrors the primitive. Inputs fill the parameters in order, and attributes fill the
+rest by name, so one function serves the releases that pass an argument either way. Annotations say
+what each argument has to be.
 """
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 import ml_dtypes
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Missing, unsupported
+from infer_cli.formats.mindir.builder import Builder, Size, Unconverted, static_size, unsupported
 from infer_cli.formats.tape import InvalidGraph, Value
 
 Ints = tuple[int, ...]
@@ -26,10 +27,15 @@ PadMode = Annotated[str, ("pad", "same", "valid")]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class TrainingMode(Exception):
+    """A node does what only training should. The message follows the layer's name."""
+
+
 class Converter(NamedTuple):
+    """A converter, and the attributes to ignore because they repeat its arguments or shapes."""
+
     function: Callable[..., Any]
     redundant: tuple[str, ...]
-    """Attributes that repeat what the arguments or their shapes already say."""
 
 
 CONVERTERS: dict[str, Converter] = {}
@@ -53,6 +59,8 @@ _BOOKKEEPING = {
 
 
 def converts(*primitives: str, redundant: tuple[str, ...] = ()) -> Callable[[F], F]:
+    """Make a decorator that enters a function in the table as these primitives' converter."""
+
     def register(function: F) -> F:
         CONVERTERS.update(dict.fromkeys(primitives, Converter(function, redundant)))
         return function
@@ -63,22 +71,22 @@ def converts(*primitives: str, redundant: tuple[str, ...] = ()) -> Callable[[F],
 def apply(
     tape: Builder, primitive: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Any:
+    """Call a primitive's converter with a node's inputs and attributes, and return its result."""
     function, redundant = CONVERTERS[primitive]
     parameters = _parameters(function)
     if len(inputs) > len(parameters):
         raise InvalidGraph(f"it has {len(inputs)} inputs, and we know of {len(parameters)}")
-    given = dict(zip(parameters, inputs))
+    arguments = dict(zip(parameters, inputs))
     for name, value in attributes.items():
-        if (known := _SYNONYMS.get(name, name)) in parameters:
-            given.setdefault(known, value)
+        if (parameter_name := _SYNONYMS.get(name, name)) in parameters:
+            arguments.setdefault(parameter_name, value)
         elif name not in _BOOKKEEPING and name not in redundant:
             raise InvalidGraph(f"its attribute {name} = {value!r} is not supported")
     for name, parameter in parameters.items():
-        if name not in given and parameter.default is parameter.empty:
+        if name not in arguments and parameter.default is parameter.empty:
             raise InvalidGraph(f"its argument {name} is missing")
-    return function(
-        tape, **{n: _coerce(tape, n, value, parameters[n].annotation) for n, value in given.items()}
-    )
+    coerced = {n: _coerce(tape, n, arguments[n], parameters[n].annotation) for n in arguments}
+    return function(tape, **coerced)
 
 
 @cache
@@ -86,37 +94,50 @@ def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return dict(list(inspect.signature(function).parameters.items())[1:])
 
 
-def plain(value: Any) -> Any:
-    """A small constant tensor as Python numbers, and anything else as it is."""
+def to_python(value: Any) -> Any:
+    """Return a small constant tensor as Python numbers, and anything else as it is."""
     if type(value) is tuple:
-        return tuple(map(plain, value))
+        return tuple(map(to_python, value))
     array = value.constant if isinstance(value, Value) else value
     if isinstance(array, np.ndarray) and array.ndim < 2 and array.size <= 64:
         return tuple(array.tolist()) if array.ndim else array.item()
     return value
 
 
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def size_items(tape: Builder, sizes: Any) -> tuple[Size, ...]:
+    """Return the items of a tuple of sizes, which may have come as a tensor or a lone number."""
+    if not isinstance(sizes := to_python(sizes), Value):
+        return as_tuple(sizes)
+    vector = tape.vector(sizes)
+    return tuple(tape.op("Gather", vector, np.array(n)) for n in range(static_size(vector, 0)))
+
+
 def _coerce(tape: Builder, name: str, value: Any, kind: Any) -> Any:
-    if isinstance(value, Missing):
-        tape.tensor(value)
+    """Convert an argument to the `kind` that its parameter is annotated with, or refuse it."""
+    if isinstance(value, Unconverted):
+        raise value.error()
     if kind is Any:
         return value
     if type(None) in get_args(kind):
         return None if value is None else _coerce(tape, name, value, get_args(kind)[0])
     if kind is Value:
         return tape.tensor(value)
-    if isinstance(value := plain(value), Value):
+    if isinstance(value := to_python(value), Value):
         raise InvalidGraph(f"its {name} is computed while running, which is not supported")
     if kind == Ints:
-        numbers = value if isinstance(value, tuple) else (value,)
-        return tuple(_coerce(tape, name, number, int) for number in numbers)
+        return tuple(_coerce(tape, name, number, int) for number in as_tuple(value))
     if isinstance(value, tuple) and len(value) == 1:
         value = value[0]
     if kind == DType:
-        known = _TYPE_IDS.get(value) if isinstance(value, int) else value
-        if isinstance(known, np.dtype | type) or known in (*_TYPE_IDS.values(), "int32", "int64"):
-            return np.dtype(known)
-    elif words := next(iter(getattr(kind, "__metadata__", ())), None):
+        dtype = _TYPE_IDS.get(value) if isinstance(value, int) else value
+        if isinstance(dtype, np.dtype | type) or dtype in (*_TYPE_IDS.values(), "int32", "int64"):
+            return np.dtype(dtype)
+    elif get_origin(kind) is Annotated:
+        words = get_args(kind)[1]
         word = dict(enumerate(words)).get(value) if isinstance(value, int) else str(value).lower()
         if word in words:
             return word

@@ -15,18 +15,20 @@ from infer_cli.support.arrays import Array
 DEEPEST_NESTING = 32
 """Of tuples in a value, and of calls and branches in a graph."""
 
-_DATA_TYPES: dict[int, Any] = {
+_DATA_TYPES: dict[int, str | type] = {
     **{1: "<f4", 2: "u1", 3: "i1", 4: "<u2", 5: "<i2", 6: "<i4", 7: "<i8", 9: "?", 10: "<f2"},
     **{11: "<f8", 12: "<u4", 13: "<u8", 14: "<c8", 15: "<c16", 16: ml_dtypes.bfloat16, 17: "<f8"},
 }
-_BOOL, _STRING, _TUPLE, _LIST, _MONADS, _NONE = 9, 8, 20, 21, (23, 24), 25
+_BOOL, _TUPLE, _LIST, _MONADS, _NONE = 9, 20, 21, (23, 24), 25
 
 
-class Damaged(Exception):
+class DamagedFile(Exception):
     """The file contradicts itself."""
 
 
 class Marker(Enum):
+    """Stands in for a value that is not data."""
+
     STATE = "a state that orders side effects, and carries no data"
     UNKNOWN = "a value of a kind that inference has no use for"
 
@@ -37,44 +39,43 @@ def text(data: bytes) -> str:
 
 def data_type(code: int) -> np.dtype[Any]:
     if code not in _DATA_TYPES:
-        raise Damaged(f"a tensor has the unsupported data type {code}")
-    dtype: np.dtype[Any] = np.dtype(_DATA_TYPES[code])
-    return dtype
+        raise DamagedFile(f"a tensor has the unsupported data type {code}")
+    return np.dtype(_DATA_TYPES[code])
 
 
 def shape(tensor: Any) -> Shape | None:
-    """A declared shape: -1 is a dynamic size, and -2 a dynamic rank."""
+    """Return a declared shape, in which -1 is a dynamic size, and -2 a dynamic rank."""
     return None if -2 in tensor.dims else tuple(n if n >= 0 else None for n in tensor.dims)
+
+
+def _tensor_error(tensor: Any, complaint: str) -> DamagedFile:
+    return DamagedFile(f"the tensor {text(tensor.name)} {complaint}")
 
 
 def byte_count(tensor: Any) -> int:
     if any(size < 0 for size in tensor.dims) or len(tensor.dims) > DEEPEST_NESTING:
-        raise Damaged(f"the tensor {text(tensor.name)} has the shape {list(tensor.dims)}")
+        raise _tensor_error(tensor, f"has the shape {list(tensor.dims)}")
     return math.prod(list[int](tensor.dims)) * data_type(tensor.data_type).itemsize
 
 
 def array(tensor: Any, data: bytes | memoryview) -> Array:
-    """View `data` as the tensor declares, if it is that long. Nothing is allocated."""
+    """Return a view of `data` with the tensor's type and shape. Nothing is allocated."""
     if tensor.compression_type:
-        raise Damaged(f"the tensor {text(tensor.name)} is compressed, as only MindSpore Lite does")
-    if byte_count(tensor) != len(data):
-        raise Damaged(
-            f"the tensor {text(tensor.name)} of shape {list(tensor.dims)} needs "
-            f"{byte_count(tensor):,} bytes, but has {len(data):,}"
-        )
+        raise _tensor_error(tensor, "is compressed, as only MindSpore Lite does")
+    dims, size = list(tensor.dims), byte_count(tensor)
+    if size != len(data):
+        raise _tensor_error(tensor, f"of shape {dims} needs {size:,} bytes, but has {len(data):,}")
     try:
-        return np.frombuffer(data, data_type(tensor.data_type)).reshape(tuple(tensor.dims))
+        return np.frombuffer(data, data_type(tensor.data_type)).reshape(dims)
     except ValueError as error:  # Empty, yet with other sizes too large to multiply.
-        raise Damaged(
-            f"the tensor {text(tensor.name)} has the shape {list(tensor.dims)}"
-        ) from error
+        raise _tensor_error(tensor, f"has the shape {dims}") from error
 
 
 def attribute(message: Any, depth: int = 0) -> Any:
     """Decode an attribute of either layout. Lists become tuples, and a type becomes a dtype."""
     form = text(message.ref_attr_name)
     if depth > DEEPEST_NESTING:
-        raise Damaged(f"a value is nested more than {DEEPEST_NESTING} deep")
+        raise DamagedFile(f"a value is nested more than {DEEPEST_NESTING} deep")
     if message.type in _MONADS or form.startswith("Monad:"):
         return Marker.STATE
     if message.type == _NONE or form == "none":
@@ -84,18 +85,19 @@ def attribute(message: Any, depth: int = 0) -> Any:
     items = _items(message)
     if re.match(r"scalar:(Tuple|List)\[", form):
         tokens = iter(re.findall(r"\[|\]|value\d+", form))
-        return (
-            _nested(tokens, iter(items), depth)[0]
-            if form.count("value") == len(items)
-            else (Marker.UNKNOWN)
-        )
+        is_complete = form.count("value") == len(items)
+        return _nested(tokens, iter(items), depth)[0] if is_complete else Marker.UNKNOWN
     return items[0] if len(items) == 1 else Marker.UNKNOWN
 
 
 def _items(message: Any) -> list[Any]:
-    whole = bool if message.type == _BOOL else int
+    """Return the numbers, strings or tensors that an attribute holds."""
+    integer_type = bool if message.type == _BOOL else int
     kinds = [
-        [whole(number) for number in ([message.i] if message.HasField("i") else message.ints)],
+        [
+            integer_type(number)
+            for number in ([message.i] if message.HasField("i") else message.ints)
+        ],
         [message.f] if message.HasField("f") else list(message.floats),
         [message.d] if message.HasField("d") else list(message.doubles),
         [text(data) for data in ([message.s] if message.HasField("s") else message.strings)],
@@ -115,7 +117,7 @@ def _tensor(tensor: Any) -> Any:
 def _nested(tokens: Iterator[str], items: Iterator[Any], depth: int) -> tuple[Any, ...]:
     """Rebuild tuples from a form such as `Tuple[Tuple[value1,value2,],value3,]`."""
     if depth > DEEPEST_NESTING:
-        raise Damaged(f"a value is nested more than {DEEPEST_NESTING} deep")
+        raise DamagedFile(f"a value is nested more than {DEEPEST_NESTING} deep")
     result = []
     for token in tokens:
         if token == "]":

@@ -2,27 +2,29 @@
 
 from typing import Annotated, Any
 
-from infer_cli.formats.mindir.builder import Builder, axis_of, static
+from infer_cli.formats.mindir.builder import Builder, axis_of, static_size
 from infer_cli.formats.mindir.table import DType, Ints, converts
 from infer_cli.formats.tape import Value, ints
 
 
-def _same_as(operator: str, *primitives: str, **attributes: Any) -> None:
+def _register(operator: str, *primitives: str, **attributes: Any) -> None:
+    """Convert some primitives to one ONNX operator with fixed attributes."""
+
     @converts(*primitives)
     def convert(tape: Builder, x: Value) -> Value:
-        return tape.op(operator, tape.floats(x), **attributes)
+        return tape.op(operator, tape.as_float(x), **attributes)
 
 
-_same_as("Relu", "ReLU")
-_same_as("Sigmoid", "Sigmoid")
-_same_as("Tanh", "Tanh")
-_same_as("Mish", "Mish", "MishExt")
-_same_as("Selu", "SeLU", "SeLUExt")
-_same_as("Softplus", "Softplus")
-_same_as("Softsign", "Softsign")
-_same_as("Gelu", "GeLU", "Gelu", approximate="tanh")
-_same_as("HardSigmoid", "HSigmoid", alpha=1 / 6, beta=0.5)
-_same_as("HardSwish", "HSwish")
+_register("Relu", "ReLU", "InplaceReLU")
+_register("Sigmoid", "Sigmoid")
+_register("Tanh", "Tanh")
+_register("Mish", "Mish", "MishExt")
+_register("Selu", "SeLU", "SeLUExt")
+_register("Softplus", "Softplus")
+_register("Softsign", "Softsign")
+_register("Gelu", "GeLU", "Gelu", approximate="tanh")
+_register("HardSigmoid", "HSigmoid", alpha=1 / 6, beta=0.5)
+_register("HardSwish", "HSwish")
 
 
 @converts("ReLU6")
@@ -30,7 +32,7 @@ def relu6(tape: Builder, x: Value) -> Value:
     return tape.op("Clip", x, 0, 6)
 
 
-@converts("SiLU")
+@converts("SiLU", "InplaceSiLU")
 def silu(tape: Builder, x: Value) -> Value:
     return tape.op("Mul", x, tape.op("Sigmoid", x))
 
@@ -65,7 +67,7 @@ def prelu(tape: Builder, x: Value, slope: Value) -> Value:
     return tape.op("PRelu", x, tape.per_channel(tape.cast(slope, x.dtype), x.rank))
 
 
-@converts("Hardtanh")
+@converts("Hardtanh", "InplaceHardtanh")
 def hardtanh(tape: Builder, x: Value, low: float = -1, high: float = 1) -> Value:
     return tape.op("Clip", x, low, high)
 
@@ -89,7 +91,7 @@ def soft_shrink(tape: Builder, x: Value, lambd: float = 0.5) -> Value:
 
 @converts("GLU")
 def glu(tape: Builder, x: Value, axis: int = -1) -> Value:
-    values, gates = tape.ops("Split", 2, x, ints(*[static(x, axis) // 2] * 2), axis=axis)
+    values, gates = tape.ops("Split", 2, x, ints(*[static_size(x, axis) // 2] * 2), axis=axis)
     return tape.op("Mul", values, tape.op("Sigmoid", gates))
 
 

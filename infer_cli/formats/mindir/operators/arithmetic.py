@@ -11,89 +11,90 @@ from infer_cli.formats.mindir.table import DType, converts
 from infer_cli.formats.tape import Value
 
 
-def _unary(operator: str, *primitives: str, of_floats: bool = True) -> None:
-    @converts(*primitives)
+def _register_unary(operator: str, needs_floats: bool = True) -> None:
+    @converts(operator)
     def convert(tape: Builder, x: Value) -> Value:
-        return tape.op(operator, tape.floats(x) if of_floats else x)
+        return tape.op(operator, tape.as_float(x) if needs_floats else x)
 
 
-def _natural(operator: str) -> None:
+def _register_base_e(operator: str) -> None:
     @converts(operator)
     def convert(
         tape: Builder, x: Value, base: float = -1, scale: float = 1, shift: float = 0
     ) -> Value:
         require("base, scale and shift", (base, scale, shift), (-1, 1, 0))  # A base of -1 is e.
-        return tape.op(operator, tape.floats(x))
+        return tape.op(operator, tape.as_float(x))
 
 
-def _binary(operator: str, *primitives: str) -> None:
+def _register_binary(operator: str, *primitives: str) -> None:
     @converts(*primitives)
     def convert(tape: Builder, a: Any, b: Any) -> Value:
-        a, b = tape.alike(a, b)
+        a, b = tape.promote(a, b)
         if a.dtype == bool and operator != "Equal":
             a, b = tape.cast(a, np.int32), tape.cast(b, np.int32)
         return tape.op(operator, a, b)
 
 
-def _logical(operator: str, primitive: str) -> None:
-    @converts(primitive)
+def _register_logical(operator: str) -> None:
+    @converts(f"Logical{operator}")
     def convert(tape: Builder, a: Value, b: Value) -> Value:
         return tape.op(operator, tape.cast(a, bool), tape.cast(b, bool))
 
 
 for _name in ("Sqrt", "Erf", "Sin", "Cos", "Floor", "Ceil", "Reciprocal"):
-    _unary(_name, _name)
-_natural("Exp")
-_natural("Log")
-_unary("Neg", "Neg", of_floats=False)
-_unary("Sign", "Sign", of_floats=False)
-_binary("Max", "Maximum")
-_binary("Min", "Minimum")
-_binary("Less", "Less", "LessScalar")
-_binary("LessOrEqual", "LessEqual")
-_binary("Greater", "Greater")
-_binary("GreaterOrEqual", "GreaterEqual", "GreaterEqualScalar")
-_binary("Equal", "Equal", "EqScalar")
-_logical("And", "LogicalAnd")
-_logical("Or", "LogicalOr")
+    _register_unary(_name)
+_register_base_e("Exp")
+_register_base_e("Log")
+_register_unary("Neg", needs_floats=False)
+_register_unary("Sign", needs_floats=False)
+_register_binary("Max", "Maximum")
+_register_binary("Min", "Minimum")
+_register_binary("Less", "Less", "LessScalar")
+_register_binary("LessOrEqual", "LessEqual")
+_register_binary("Greater", "Greater")
+_register_binary("GreaterOrEqual", "GreaterEqual", "GreaterEqualScalar")
+_register_binary("Equal", "Equal", "EqScalar")
+_register_logical("And")
+_register_logical("Or")
 
 
 def _combine(tape: Builder, operator: str, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
+    """Apply Add, Sub or Mul to `a` and `alpha * b`, which may be complex."""
     if isinstance(a, Complex) or isinstance(b, Complex):
         require("alpha", alpha, 1)
         return fourier.combine(tape, operator, a, b)
-    a, b = (tape.cast(x, np.int32) if x.dtype == bool else x for x in tape.alike(a, b))
+    a, b = (tape.cast(x, np.int32) if x.dtype == bool else x for x in tape.promote(a, b))
     return tape.op(operator, a, b if alpha == 1 else tape.op("Mul", b, alpha))
 
 
-@converts("Add", "TensorAdd", "AddV2", "AddExt", "AddScalar")
+@converts("Add", "TensorAdd", "AddV2", "AddExt", "AddScalar", "InplaceAddExt", "InplaceAddsExt")
 def add(tape: Builder, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
     return _combine(tape, "Add", a, b, alpha)
 
 
-@converts("Sub", "SubExt", "SubScalar")
+@converts("Sub", "SubExt", "SubScalar", "InplaceSubExt", "InplaceSubScalar")
 def subtract(tape: Builder, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
     return _combine(tape, "Sub", a, b, alpha)
 
 
-@converts("Mul", "Muls")
+@converts("Mul", "Muls", "InplaceMul", "InplaceMuls")
 def multiply(tape: Builder, a: Any, b: Any) -> Value | Complex:
     return _combine(tape, "Mul", a, b)
 
 
 @converts("AddN", redundant=("n", "N"))
 def add_n(tape: Builder, terms: Any) -> Value:
-    return reduce(lambda a, b: tape.op("Add", a, b), tape.alike(*terms))
+    return reduce(lambda a, b: tape.op("Add", a, b), tape.promote(*terms))
 
 
-@converts("Div", "RealDiv", "Divs")
+@converts("Div", "RealDiv", "Divs", "InplaceDiv", "InplaceDivs")
 def divide(tape: Builder, a: Any, b: Any) -> Value:
-    return tape.op("Div", *map(tape.floats, tape.alike(a, b)))
+    return tape.op("Div", *map(tape.as_float, tape.promote(a, b)))
 
 
 @converts("FloorDiv", "FloorDivScalar")
 def floor_divide(tape: Builder, a: Any, b: Any) -> Value:
-    a, b = tape.alike(a, b)
+    a, b = tape.promote(a, b)
     if a.dtype.kind == "f":
         return tape.op("Floor", tape.op("Div", a, b))
     return tape.op("Div", tape.op("Sub", a, tape.op("Mod", a, b)), b)
@@ -101,13 +102,13 @@ def floor_divide(tape: Builder, a: Any, b: Any) -> Value:
 
 @converts("FloorMod", "RemainderTensorTensor", "RemainderTensorScalar")
 def remainder(tape: Builder, a: Any, b: Any) -> Value:
-    a, b = tape.alike(a, b)
+    a, b = tape.promote(a, b)
     return tape.op("Sub", a, tape.op("Mul", floor_divide(tape, a, b), b))
 
 
 @converts("Pow", "PowTensorScalar", "PowScalarTensor")
 def power(tape: Builder, base: Any, exponent: Any) -> Value:
-    return tape.op("Pow", *tape.alike(base, exponent))
+    return tape.op("Pow", *tape.promote(base, exponent))
 
 
 @converts("Square")
@@ -117,12 +118,12 @@ def square(tape: Builder, x: Value) -> Value:
 
 @converts("Rsqrt")
 def rsqrt(tape: Builder, x: Value) -> Value:
-    return tape.op("Reciprocal", tape.op("Sqrt", tape.floats(x)))
+    return tape.op("Reciprocal", tape.op("Sqrt", tape.as_float(x)))
 
 
 @converts("Log1p")
 def log1p(tape: Builder, x: Value) -> Value:
-    return tape.op("Log", tape.op("Add", tape.floats(x), 1))
+    return tape.op("Log", tape.op("Add", tape.as_float(x), 1))
 
 
 @converts("Abs", "ComplexAbs")
@@ -133,12 +134,12 @@ def absolute(tape: Builder, x: Any) -> Value:
 @converts("Round")
 def round_(tape: Builder, x: Value, decimals: int = 0) -> Value:
     require("decimals", decimals, 0)
-    return tape.op("Round", tape.floats(x))
+    return tape.op("Round", tape.as_float(x))
 
 
 @converts("NotEqual")
 def not_equal(tape: Builder, a: Any, b: Any) -> Value:
-    return tape.op("Not", tape.op("Equal", *tape.alike(a, b)))
+    return tape.op("Not", tape.op("Equal", *tape.promote(a, b)))
 
 
 @converts("LogicalNot", "BoolNot", "bool_not")
@@ -150,13 +151,13 @@ def logical_not(tape: Builder, x: Value) -> Value:
 def clamp(tape: Builder, x: Value, low: Any = None, high: Any = None) -> Value:
     for operator, limit in (("Max", low), ("Min", high)):
         if limit is not None:
-            x = tape.op(operator, *tape.alike(x, limit))
+            x = tape.op(operator, *tape.promote(x, limit))
     return x
 
 
 @converts("Select", "SelectV2")
 def select(tape: Builder, condition: Value, a: Any, b: Any) -> Value:
-    a, b = tape.alike(a, b)
+    a, b = tape.promote(a, b)
     wide = np.int32 if a.dtype.kind in "biu" and a.dtype.itemsize < 4 else a.dtype
     chosen = tape.op("Where", tape.cast(condition, bool), tape.cast(a, wide), tape.cast(b, wide))
     return tape.cast(chosen, a.dtype)

@@ -2,18 +2,13 @@
 
 from typing import Any
 
-from infer_cli.formats.mindir.builder import Builder, require, static
-from infer_cli.formats.mindir.operators.windows import (
-    in_layout,
-    onnx_pads,
-    overlapping,
-    same_padding,
-    spatial,
-)
-from infer_cli.formats.mindir.table import Ints, Layout, PadMode, converts, plain
+from infer_cli.formats.mindir.builder import Builder, require, static_size
+from infer_cli.formats.mindir.operators import windows
+from infer_cli.formats.mindir.operators.windows import Sliding, in_layout, onnx_pads, spatial
+from infer_cli.formats.mindir.table import Ints, Layout, PadMode, converts, to_python
 from infer_cli.formats.tape import InvalidGraph, Value
 
-_IMPLIED = ("kernel_size", "out_channel", "in_channel", "groups", "strides", "dilations", "pads")
+_REDUNDANT = ("kernel_size", "out_channel", "in_channel", "groups", "strides", "dilations", "pads")
 
 
 def _convolve(
@@ -22,37 +17,26 @@ def _convolve(
     w: Value,
     bias: Value | None,
     stride: Ints,
-    pads: Ints | None,
+    pads: Ints,
     dilation: Ints,
     group: int,
 ) -> Value:
-    """`pads` is in ONNX's order, or None for `same`."""
     if x.rank == w.rank - 1:
         batch = tape.unsqueeze(x, 0)
         return tape.squeeze(_convolve(tape, batch, w, bias, stride, pads, dilation, group), 0)
-    kernel = tuple(static(w, axis) for axis in range(2, w.rank))
-    stride, dilation = (
-        spatial("stride", stride, len(kernel)),
-        spatial("dilation", dilation, len(kernel)),
-    )
-    if group < 1 or x.dims[1] not in (None, group * static(w, 1)) or static(w, 0) % group:
+    kernel = tuple(static_size(w, axis) for axis in range(2, w.rank))
+    stride = spatial("stride", stride, len(kernel))
+    dilation = spatial("dilation", dilation, len(kernel))
+    if group < 1 or x.dims[1] not in (None, group * static_size(w, 1)) or static_size(w, 0) % group:
         raise InvalidGraph(f"a kernel of {w.shape} in {group} group(s) does not fit {x.shape}")
     padding: dict[str, Any] = {"pads": pads}
-    if pads is None:
-        spans = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, dilation))
-        automatic = spans == kernel and overlapping(kernel, stride)
-        x, padding = same_padding(tape, x, spans, stride, None if automatic else 0)
+    if pads == windows.SAME:
+        x, padding = windows.pad_same(tape, x, Sliding(kernel, stride, pads, dilation), 0)
     weights = [tape.cast(tensor, x.dtype) for tensor in (w, bias) if tensor]
     return tape.op("Conv", x, *weights, strides=stride, dilations=dilation, group=group, **padding)
 
 
-def _pads(pad_mode: str, pad: Ints, count: int) -> Ints | None:
-    return (
-        None if pad_mode == "same" else onnx_pads("pad", pad if pad_mode == "pad" else (0,), count)
-    )
-
-
-@converts("Conv2D", redundant=(*_IMPLIED, "pad_list"))
+@converts("Conv2D", redundant=(*_REDUNDANT, "pad_list"))
 def conv2d(
     tape: Builder,
     x: Value,
@@ -69,17 +53,17 @@ def conv2d(
     require("mode", mode, 1)
     require("offset_a", offset_a, 0)
     kernel = tape.permute(w, [0, 3, 1, 2]) if format == "nhwc" else w
-    stride, dilation = (
-        spatial("stride", stride, 2, format),
-        spatial("dilation", dilation, 2, format),
-    )
-    pads = _pads(pad_mode, pad, 2)
+    stride = spatial("stride", stride, 2, format)
+    dilation = spatial("dilation", dilation, 2, format)
+    pads = onnx_pads("pad", pad, 2, pad_mode)
     return in_layout(
         tape, x, format, lambda x: _convolve(tape, x, kernel, None, stride, pads, dilation, group)
     )
 
 
-@converts("DepthwiseConv2dNative", redundant=(*_IMPLIED, "pad_list", "channel_multiplier", "group"))
+@converts(
+    "DepthwiseConv2dNative", redundant=(*_REDUNDANT, "pad_list", "channel_multiplier", "group")
+)
 def depthwise(
     tape: Builder,
     x: Value,
@@ -92,11 +76,13 @@ def depthwise(
     mode: int = 3,
     offset_a: int = 0,
 ) -> Value:
-    """The kernel is (multiplier, channels, height, width)."""
+    """Convolve each channel alone, with a kernel of (multiplier, channels, height, width)."""
     require("mode", mode, 3)
     require("format", format, "nchw")
-    kernel = tape.reshape(tape.swap(w, 0, 1), -1, 1, static(w, 2), static(w, 3))
-    return conv2d(tape, x, kernel, stride, dilation, pad_mode, pad, static(w, 1), offset_a=offset_a)
+    kernel = tape.reshape(tape.swap(w, 0, 1), -1, 1, static_size(w, 2), static_size(w, 3))
+    return conv2d(
+        tape, x, kernel, stride, dilation, pad_mode, pad, static_size(w, 1), offset_a=offset_a
+    )
 
 
 @converts("Conv1DExt", "Conv2DExt", "Conv3DExt")
@@ -126,7 +112,8 @@ def conv_padding(
     groups: int,
 ) -> Value:
     require("padding", padding, "same", "valid")
-    return _convolve(tape, x, w, bias, stride, _pads(padding, (0,), w.rank - 2), dilation, groups)
+    pads = onnx_pads("pad", (0,), w.rank - 2, padding)
+    return _convolve(tape, x, w, bias, stride, pads, dilation, groups)
 
 
 @converts("Convolution")
@@ -189,7 +176,7 @@ def conv_transpose(
     )
 
 
-@converts("Conv2DTranspose", "Conv2DBackpropInput", redundant=(*_IMPLIED, "pad_list"))
+@converts("Conv2DTranspose", "Conv2DBackpropInput", redundant=(*_REDUNDANT, "pad_list"))
 def conv2d_transpose(
     tape: Builder,
     x: Value,
@@ -203,17 +190,17 @@ def conv2d_transpose(
     format: Layout = "nchw",
     mode: int = 1,
 ) -> Value:
-    """The gradient of the convolution that would take a tensor of `shape` to that of `x`."""
+    """Return the gradient of the convolution that would take a tensor of `shape` to that of `x`."""
     require("mode", mode, 1)
     require("format", format, "nchw")
     stride, dilation = spatial("stride", stride, 2), spatial("dilation", dilation, 2)
     result = conv_transpose(tape, x, w, None, stride, (0,), (0,), group, dilation)
-    pads = _pads(pad_mode, pad, 2)
+    pads = onnx_pads("pad", pad, 2, pad_mode)
     amounts = [0] * 8
-    for axis, wanted in enumerate(plain(shape)[2:], 2):
-        spare = static(result, axis) - wanted
-        before = max(spare, 0) // 2 if pads is None else pads[axis - 2]
-        amounts[axis], amounts[axis + 4] = -before, before - spare
+    for axis, wanted in enumerate(to_python(shape)[2:], 2):
+        excess = static_size(result, axis) - wanted
+        before = max(excess, 0) // 2 if pads == windows.SAME else pads[axis - 2]
+        amounts[axis], amounts[axis + 4] = -before, before - excess
     return tape.op("Pad", result, tape.vector(amounts)) if any(amounts) else result
 
 

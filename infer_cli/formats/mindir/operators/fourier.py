@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Complex, axis_of, side, static
+from infer_cli.formats.mindir.builder import Builder, Complex, axis_of, bounded, static_size
 from infer_cli.formats.mindir.table import Ints, converts
 from infer_cli.formats.tape import Value, ints
 
@@ -14,7 +14,7 @@ Norm = Annotated[str, ("backward", "forward", "ortho")]
 
 @converts("Complex")
 def make_complex(tape: Builder, real: Value, imaginary: Value) -> Complex:
-    parts = [tape.unsqueeze(part, -1) for part in tape.alike(real, imaginary)]
+    parts = [tape.unsqueeze(part, -1) for part in tape.promote(real, imaginary)]
     return Complex(tape.op("Concat", *parts, axis=-1))
 
 
@@ -47,10 +47,12 @@ def magnitude(tape: Builder, x: Complex) -> Value:
 
 
 def combine(tape: Builder, operator: str, a: Any, b: Any) -> Complex:
-    """Add, Sub or Mul."""
+    """Apply Add, Sub or Mul to two operands, of which at least one is complex."""
     if operator != "Mul":
-        return Complex(tape.op(operator, *tape.alike(*(as_complex(tape, x).pairs for x in (a, b)))))
-    p, q, r, s = tape.alike(*(part(tape, x) for x in (a, b) for part in (real, imaginary)))
+        return Complex(
+            tape.op(operator, *tape.promote(*(as_complex(tape, x).pairs for x in (a, b))))
+        )
+    p, q, r, s = tape.promote(*(part(tape, x) for x in (a, b) for part in (real, imaginary)))
     first = tape.op("Sub", tape.op("Mul", p, r), tape.op("Mul", q, s))
     return make_complex(tape, first, tape.op("Add", tape.op("Mul", p, s), tape.op("Mul", q, r)))
 
@@ -58,7 +60,7 @@ def combine(tape: Builder, operator: str, a: Any, b: Any) -> Complex:
 def _resized(tape: Builder, pairs: Value, axis: int, size: int) -> Value:
     """Cut an axis to `size`, or fill it up with zeros."""
     amounts = np.zeros((2, pairs.rank), np.int64)
-    amounts[1, axis] = size - static(pairs, axis)
+    amounts[1, axis] = size - static_size(pairs, axis)
     return tape.op("Pad", pairs, amounts.ravel()) if amounts.any() else pairs
 
 
@@ -72,24 +74,21 @@ def _mirrored(tape: Builder, pairs: Value, axis: int, size: int) -> Value:
 def _transform(
     tape: Builder, x: Any, sizes: Ints | None, axes: Ints, norm: str, inverse: bool, halved: bool
 ) -> Value | Complex:
-    """With `halved`, the signal is real and its spectrum only half of the last axis."""
+    """Add a DFT on each axis. With `halved`, the signal is real and its spectrum one-sided."""
     pairs = as_complex(tape, x).pairs
     axes = tuple(axis_of(pairs, axis, extra=-1) for axis in axes)
-    usual = [static(pairs, axis) for axis in axes]
+    default = [static_size(pairs, axis) for axis in axes]
     if halved and inverse:
-        usual[-1] = 2 * (usual[-1] - 1)
-    lengths = [
-        side("a length", other if n == -1 else n)
-        for n, other in zip(sizes or usual, usual, strict=True)
-    ]
+        default[-1] = 2 * (default[-1] - 1)
+    requested = zip(sizes or default, default, strict=True)
+    lengths = [bounded("a length", fallback if n == -1 else n) for n, fallback in requested]
     for axis, length in zip(axes, lengths):
-        complete = _mirrored if halved and inverse and axis == axes[-1] else _resized
-        pairs = complete(tape, pairs, axis, length)
+        fit = _mirrored if halved and inverse and axis == axes[-1] else _resized
+        pairs = fit(tape, pairs, axis, length)
         # onnxruntime's float32 transform is too coarse at lengths that are no power of two.
-        wide = tape.op(
-            "DFT", tape.cast(pairs, np.float64), None, np.array(axis), inverse=int(inverse)
-        )
-        pairs = tape.cast(wide, pairs.dtype)
+        wide = tape.cast(pairs, np.float64)
+        spectrum = tape.op("DFT", wide, None, np.array(axis), inverse=int(inverse))
+        pairs = tape.cast(spectrum, pairs.dtype)
     power = {"backward": 0, "ortho": 0.5, "forward": 1}[norm] * (1 if inverse else -1)
     pairs = tape.op("Mul", pairs, math.prod(lengths) ** power) if power else pairs
     if halved and inverse:
@@ -108,7 +107,7 @@ def fft_with_size(
     onesided: bool = True,
     signal_sizes: Ints = (),
 ) -> Value | Complex:
-    axes = tuple(range(-side("signal_ndim", signal_ndim), 0))
+    axes = tuple(range(-bounded("signal_ndim", signal_ndim), 0))
     sizes = signal_sizes if real and inverse and signal_sizes else None
     result = _transform(tape, x, sizes, axes, norm, inverse, real and onesided)
     if real and inverse and isinstance(result, Complex):
@@ -116,7 +115,9 @@ def fft_with_size(
     return result
 
 
-def _family(prefix: str) -> None:
+def _register_ffts(prefix: str) -> None:
+    """Convert the FFTs whose names start with `prefix`, where I is inverse and R is real."""
+
     @converts(f"{prefix}FFT", f"{prefix}FFT2", f"{prefix}FFTN")
     def convert(
         tape: Builder, x: Any, sizes: Ints | None, axes: Ints | None, norm: Norm | None
@@ -127,4 +128,4 @@ def _family(prefix: str) -> None:
 
 
 for _prefix in ("", "I", "R", "IR"):
-    _family(_prefix)
+    _register_ffts(_prefix)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Size, axis_of, require, static
-from infer_cli.formats.mindir.operators.shapes import entries
-from infer_cli.formats.mindir.table import Ints, converts, plain
+from infer_cli.formats.mindir.builder import Builder, Size, axis_of, require, static_size
+from infer_cli.formats.mindir.table import Ints, converts, size_items, to_python
 from infer_cli.formats.tape import InvalidGraph, Value
 
 _END = np.iinfo(np.int64).max
@@ -25,12 +24,12 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Value:
-    """Bit i of each mask is for entry i, as in TensorFlow."""
-    specs = list(zip(entries(tape, begin), entries(tape, end), strides, strict=True))
+    """Slice as TensorFlow does: bit i of dim mask applies to entry i of the bounds."""
+    bounds = list(zip(size_items(tape, begin), size_items(tape, end), strides, strict=True))
     axis = 0
-    for bit, (start, stop, step) in enumerate(specs):
+    for bit, (start, stop, step) in enumerate(bounds):
         if ellipsis_mask >> bit & 1:
-            later = sum(not new_axis_mask >> n & 1 for n in range(bit + 1, len(specs)))
+            later = sum(not new_axis_mask >> n & 1 for n in range(bit + 1, len(bounds)))
             axis = x.rank - later
             continue
         if new_axis_mask >> bit & 1:
@@ -51,37 +50,37 @@ def strided_slice(
 
 @converts("SliceExt", "SliceExtView")
 def slice_ext(tape: Builder, x: Value, dim: int, start: Any, end: Any, step: int = 1) -> Value:
-    start, end, size = plain(start), plain(end), x.dims[axis_of(x, dim)]
+    start, end, size = to_python(start), to_python(end), x.dims[axis_of(x, dim)]
     whole = (start, step) == (0, 1) and isinstance(end, int) and end >= (size or _END)
     return x if whole else tape.slice(x, dim, start, end, step)
 
 
 @converts("SelectExt", "SelectExtView")
 def select_index(tape: Builder, x: Value, dim: int, index: Any) -> Value:
-    index, size = plain(index), x.dims[axis_of(x, dim)]
+    index, size = to_python(index), x.dims[axis_of(x, dim)]
     if isinstance(index, int) and size is not None and not -size <= index < size:
         raise InvalidGraph(f"there is no index {index} among {size}")
     return tape.op("Gather", x, tape.reshape(tape.tensor(index, np.int64)), axis=dim)
 
 
-def _sum(tape: Builder, a: Size, b: Size) -> Size:
+def _add_sizes(tape: Builder, a: Size, b: Size) -> Size:
     if isinstance(a, int) and isinstance(b, int):
         return a + b
-    return tape.op("Add", *tape.alike(a, b))
+    return tape.op("Add", *tape.promote(a, b))
 
 
 @converts("Narrow", "NarrowView")
 def narrow(tape: Builder, x: Value, dim: int, start: int, length: Any) -> Value:
-    first = start if start >= 0 else _sum(tape, tape.size(x, dim), start)
-    return slice_ext(tape, x, dim, first, _sum(tape, first, plain(length)))
+    first = start if start >= 0 else _add_sizes(tape, tape.size(x, dim), start)
+    return slice_ext(tape, x, dim, first, _add_sizes(tape, first, to_python(length)))
 
 
 @converts("Slice")
 def slice_(tape: Builder, x: Value, begin: Any, size: Any) -> Value:
-    for axis, (start, length) in enumerate(
-        zip(entries(tape, begin), entries(tape, size), strict=True)
-    ):
-        x = slice_ext(tape, x, axis, start, _END if length == -1 else _sum(tape, start, length))
+    bounds = zip(size_items(tape, begin), size_items(tape, size), strict=True)
+    for axis, (start, length) in enumerate(bounds):
+        end = _END if length == -1 else _add_sizes(tape, start, length)
+        x = slice_ext(tape, x, axis, start, end)
     return x
 
 
@@ -94,13 +93,8 @@ def gather(tape: Builder, x: Value, indices: Value, axis: int, batch_dims: int =
     # GatherND wants the indexed axis straight after the batch, and puts the new axes there.
     moved = tape.permute(x, [*range(batch), axis, *range(batch, axis), *range(axis + 1, x.rank)])
     picked = tape.op("GatherND", moved, tape.unsqueeze(indices, -1), batch_dims=batch)
-    skipped = range(indices.rank, indices.rank + axis - batch)
-    order = [
-        *range(batch),
-        *skipped,
-        *range(batch, indices.rank),
-        *range(skipped.stop, picked.rank),
-    ]
+    new_axes, skipped = range(batch, indices.rank), range(indices.rank, indices.rank + axis - batch)
+    order = [*range(batch), *skipped, *new_axes, *range(skipped.stop, picked.rank)]
     return tape.permute(picked, order)
 
 
@@ -126,8 +120,8 @@ def scatter_update(tape: Builder, x: Value, indices: Value, updates: Value) -> V
 
 @converts("ReverseV2")
 def reverse(tape: Builder, x: Value, axis: Ints) -> Value:
-    for each in axis:
-        x = tape.slice(x, each, -1, -_END, -1)
+    for dim in axis:
+        x = tape.slice(x, dim, -1, -_END, -1)
     return x
 
 
@@ -140,15 +134,14 @@ def roll(
     shift: Ints = (),
     axis: Ints = (),
 ) -> Value:
-    """Older releases call the arguments `shift` and `axis`."""
+    """Roll along some axes. Older releases call the arguments `shift` and `axis`."""
     shifts, dims = shifts or shift, dims or axis
     if not dims:
         return tape.reshape_to(roll(tape, tape.reshape(x, -1), shifts, (0,)), tape.sizes(x))
-    for amount, each in zip(shifts, dims, strict=True):
-        if cut := -amount % static(x, each):
-            x = tape.op(
-                "Concat", tape.slice(x, each, cut, _END), tape.slice(x, each, 0, cut), axis=each
-            )
+    for amount, dim in zip(shifts, dims, strict=True):
+        if cut := -amount % static_size(x, dim):
+            parts = tape.slice(x, dim, cut, _END), tape.slice(x, dim, 0, cut)
+            x = tape.op("Concat", *parts, axis=dim)
     return x
 
 

@@ -6,14 +6,14 @@ from infer_cli.formats.mindir.builder import Builder
 from infer_cli.formats.mindir.table import converts
 from infer_cli.formats.tape import Value
 
-_SPELLINGS = ("transpose_x1", "transpose_x2", "adj_x1", "adj_x2")
+_REDUNDANT = ("transpose_x1", "transpose_x2", "adj_x1", "adj_x2")
 
 
-@converts("MatMul", "BatchMatMul", "MatMulExt", "BatchMatMulExt", "Mm", redundant=_SPELLINGS)
+@converts("MatMul", "BatchMatMul", "MatMulExt", "BatchMatMulExt", "Mm", redundant=_REDUNDANT)
 def matmul(
     tape: Builder, a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
-    a, b = tape.alike(a, b)
+    a, b = tape.promote(a, b)
     if a.rank == b.rank == 2 and a.dtype.kind == "f":
         return tape.op("Gemm", a, b, transA=int(transpose_a), transB=int(transpose_b))
     a = tape.swap(a, -1, -2) if transpose_a else a
@@ -35,4 +35,4 @@ def addmm(tape: Builder, x: Value, a: Value, b: Value, beta: float = 1, alpha: f
 
 @converts("Einsum")
 def einsum(tape: Builder, operands: Any, equation: str) -> Value:
-    return tape.op("Einsum", *tape.alike(*operands), equation=equation.replace(" ", ""))
+    return tape.op("Einsum", *tape.promote(*operands), equation=equation.replace(" ", ""))

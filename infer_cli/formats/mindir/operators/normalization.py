@@ -2,18 +2,21 @@
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Missing, axis_of, require, side, static
+from infer_cli.formats.mindir.builder import (
+    Builder,
+    Unconverted,
+    axis_of,
+    bounded,
+    require,
+    static_size,
+)
 from infer_cli.formats.mindir.operators.windows import in_layout
-from infer_cli.formats.mindir.table import Ints, Layout, converts
+from infer_cli.formats.mindir.table import Ints, Layout, TrainingMode, converts
 from infer_cli.formats.tape import InvalidGraph, Value, ints
 
-_STATISTICS = (Missing("the statistics of a normalisation"),) * 4
+_STATISTICS = (Unconverted("the statistics of a normalisation"),) * 4
 
-Results = tuple[Value | Missing, ...]
-
-
-class Training(Exception):
-    """A node does what only training should. The message goes on from the layer's name."""
+Results = tuple[Value | Unconverted, ...]
 
 
 @converts("BatchNorm")
@@ -30,11 +33,11 @@ def batch_norm(
     format: Layout = "nchw",
 ) -> Results:
     if is_training:
-        raise Training("normalises by the statistics of each batch")
+        raise TrainingMode("normalises by the statistics of each batch")
     weights = [tape.cast(tensor, np.float32) for tensor in (scale, bias, mean, variance)]
 
     def normalize(x: Value) -> Value:
-        if any(tensor.shape != (static(x, 1),) for tensor in weights):
+        if any(tensor.shape != (static_size(x, 1),) for tensor in weights):
             raise InvalidGraph(f"its weights do not fit {x.dims[1]} channels")
         return tape.op("BatchNormalization", tape.cast(x, np.float32), *weights, epsilon=epsilon)
 
@@ -54,18 +57,16 @@ def batch_norm_ext(
     epsilon: float = 1e-5,
 ) -> Results:
     if mean is None or variance is None:
-        raise Training("keeps no running statistics")
-    scale, bias = _affine(tape, scale, bias, (static(x, 1),))
+        raise TrainingMode("keeps no running statistics")
+    scale, bias = _or_identity(tape, scale, bias, (static_size(x, 1),))
     return batch_norm(tape, x, scale, bias, mean, variance, training, epsilon)
 
 
-def _affine(
+def _or_identity(
     tape: Builder, scale: Value | None, bias: Value | None, shape: Ints
 ) -> tuple[Value, Value]:
-    return (
-        scale or tape.constant(np.ones(shape, np.float32)),
-        bias or tape.constant(np.zeros(shape, np.float32)),
-    )
+    scale = scale or tape.constant(np.ones(shape, np.float32))
+    return scale, bias or tape.constant(np.zeros(shape, np.float32))
 
 
 @converts("LayerNorm", "LayerNormV3")
@@ -78,15 +79,11 @@ def layer_norm(
     begin_params_axis: int = 1,
     epsilon: float = 1e-7,
 ) -> Results:
-    axis, gamma, beta = (
-        axis_of(x, begin_norm_axis),
-        tape.cast(gamma, x.dtype),
-        tape.cast(beta, x.dtype),
-    )
+    axis = axis_of(x, begin_norm_axis)
+    gamma, beta = tape.cast(gamma, x.dtype), tape.cast(beta, x.dtype)
     if gamma.dims == beta.dims == x.dims[axis:]:
-        return tape.op(
-            "LayerNormalization", x, gamma, beta, axis=axis, epsilon=epsilon
-        ), *_STATISTICS
+        result = tape.op("LayerNormalization", x, gamma, beta, axis=axis, epsilon=epsilon)
+        return result, *_STATISTICS
     ones = tape.broadcast(tape.constant(1, x.dtype), tape.sizes(x)[axis:])
     unit = tape.op("LayerNormalization", x, ones, axis=axis, epsilon=epsilon)
     return tape.op("Add", tape.op("Mul", unit, gamma), beta), *_STATISTICS
@@ -103,7 +100,8 @@ def layer_norm_ext(
 ) -> Results:
     axis = -len(normalized_shape)
     require("normalized_shape", normalized_shape, x.dims[axis:])
-    return layer_norm(tape, x, *_affine(tape, gamma, beta, normalized_shape), axis, axis, epsilon)
+    gamma, beta = _or_identity(tape, gamma, beta, normalized_shape)
+    return layer_norm(tape, x, gamma, beta, axis, axis, epsilon)
 
 
 @converts("GroupNorm")
@@ -115,16 +113,15 @@ def group_norm(
     beta: Value | None,
     epsilon: float = 1e-5,
 ) -> Results:
-    if groups < 1 or static(x, 1) % groups:
+    if groups < 1 or static_size(x, 1) % groups:
         raise InvalidGraph(f"{x.dims[1]} channels do not divide into {groups} groups")
-    plain = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
-    flat = tape.op("InstanceNormalization", tape.reshape(x, 0, groups, -1), *plain, epsilon=epsilon)
+    unit = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
+    flat = tape.op("InstanceNormalization", tape.reshape(x, 0, groups, -1), *unit, epsilon=epsilon)
     result = tape.reshape_to(flat, tape.sizes(x))
     for operator, weights in (("Mul", gamma), ("Add", beta)):
         if weights:
-            result = tape.op(
-                operator, result, tape.per_channel(tape.cast(weights, x.dtype), x.rank)
-            )
+            weights = tape.per_channel(tape.cast(weights, x.dtype), x.rank)
+            result = tape.op(operator, result, weights)
     return result, *_STATISTICS
 
 
@@ -139,8 +136,8 @@ def instance_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.1,
 ) -> Results:
-    """It keeps running statistics, but always normalises by each image's own."""
-    return group_norm(tape, x, static(x, 1), gamma, beta, epsilon)
+    """Normalise by each image's own statistics, as MindSpore does despite the running ones."""
+    return group_norm(tape, x, static_size(x, 1), gamma, beta, epsilon)
 
 
 @converts("RmsNorm")
@@ -167,13 +164,13 @@ def lrn(
     norm_region: str = "ACROSS_CHANNELS",
 ) -> Value:
     require("norm_region", norm_region, "ACROSS_CHANNELS")
-    size = side("the window", 2 * depth_radius + 1)
+    size = bounded("the window", 2 * depth_radius + 1)
     if alpha > 0 and beta > 0:  # onnxruntime's kernel takes no others.
         return tape.op("LRN", x, size=size, bias=float(bias), alpha=alpha * size, beta=float(beta))
     squares = tape.unsqueeze(tape.op("Mul", x, x), 1)
     window = np.full((1, 1, size, 1, 1), alpha, x.dtype)
-    near = tape.squeeze(tape.op("Conv", squares, window, pads=[depth_radius, 0, 0] * 2), 1)
-    return tape.op("Div", x, tape.op("Pow", tape.op("Add", near, bias), beta))
+    window_sums = tape.squeeze(tape.op("Conv", squares, window, pads=[depth_radius, 0, 0] * 2), 1)
+    return tape.op("Div", x, tape.op("Pow", tape.op("Add", window_sums, bias), beta))
 
 
 @converts("Dropout", "Dropout2D", "Dropout3D", redundant=("Seed0", "Seed1"))
@@ -181,8 +178,8 @@ def dropout(
     tape: Builder, x: Value, keep_prob: float = 0.5, seed0: int = 0, seed1: int = 0
 ) -> Results:
     if keep_prob != 1:
-        raise Training("drops values at random")
-    return x, Missing("a dropout's mask")
+        raise TrainingMode("drops values at random")
+    return x, Unconverted("a dropout's mask")
 
 
 @converts("DropoutExt")
@@ -192,4 +189,4 @@ def dropout_ext(tape: Builder, x: Value, p: float, seed: Value, offset: Value) -
 
 @converts("DropoutGenMask", "DropoutDoMask", redundant=("Seed0", "Seed1", "_random_effect"))
 def dropout_mask(tape: Builder, x: Value, mask: Value, keep_prob: Value | None = None) -> Value:
-    raise Training("drops values at random")
+    raise TrainingMode("drops values at random")

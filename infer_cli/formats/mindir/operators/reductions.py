@@ -1,11 +1,10 @@
 """Reductions and ranking"""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, axis_of, static
+from infer_cli.formats.mindir.builder import Builder, axis_of, static_size
 from infer_cli.formats.mindir.table import DType, Ints, converts
 from infer_cli.formats.tape import Value, ints
 
@@ -13,25 +12,25 @@ _INT32 = np.dtype(np.int32)
 
 
 def _reduce(tape: Builder, operator: str, x: Value, axes: Ints | None, keep: bool) -> Value:
-    """No axes means all of them."""
+    """Add an ONNX reduction. With no `axes`, every axis is reduced."""
     chosen = sorted({axis_of(x, axis) for axis in axes or range(x.rank)})
     if not x.rank:
         return x
     if operator == "ReduceMean" and x.rank == 4 and chosen == [2, 3] and x.dtype.kind == "f":
-        pooled = tape.op("GlobalAveragePool", x)  # This one works in onnxruntime's blocked layout.
+        pooled = tape.op("GlobalAveragePool", x)  # Works in onnxruntime's blocked layout.
         return pooled if keep else tape.op("Flatten", pooled)
     narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 4
     x = tape.cast(x, np.int32) if narrow else x
     return tape.op(operator, x, ints(*chosen), keepdims=int(keep))
 
 
-def _classic(operator: str, *primitives: str) -> None:
+def _register(operator: str, *primitives: str) -> None:
     @converts(*primitives)
     def convert(tape: Builder, x: Value, axis: Ints | None = (), keep_dims: bool = False) -> Value:
         return _reduce(tape, operator, x, axis, keep_dims)
 
 
-def _typed(operator: str, primitive: str) -> None:
+def _register_with_dtype(operator: str, primitive: str) -> None:
     @converts(primitive)
     def convert(
         tape: Builder, x: Value, dim: Ints | None, keepdim: bool, dtype: DType | None = None
@@ -39,14 +38,14 @@ def _typed(operator: str, primitive: str) -> None:
         return _reduce(tape, operator, tape.tensor(x, dtype), dim, keepdim)
 
 
-_classic("ReduceMean", "ReduceMean")
-_classic("ReduceMax", "ReduceMax", "ReduceAny", "Max")
-_classic("ReduceMin", "ReduceMin", "ReduceAll", "Min")
-_classic("ReduceProd", "ReduceProd")
-_classic("ReduceLogSumExp", "LogSumExp")
-_typed("ReduceMean", "MeanExt")
-_typed("ReduceSum", "SumExt")
-_typed("ReduceProd", "ProdExt")
+_register("ReduceMean", "ReduceMean")
+_register("ReduceMax", "ReduceMax", "ReduceAny", "Max")
+_register("ReduceMin", "ReduceMin", "ReduceAll", "Min")
+_register("ReduceProd", "ReduceProd")
+_register("ReduceLogSumExp", "LogSumExp")
+_register_with_dtype("ReduceMean", "MeanExt")
+_register_with_dtype("ReduceSum", "SumExt")
+_register_with_dtype("ReduceProd", "ProdExt")
 
 
 @converts("ReduceSum")
@@ -60,23 +59,18 @@ def reduce_sum(
     return x if skip_mode and not axis else _reduce(tape, "ReduceSum", x, axis, keep_dims)
 
 
-def _variance(tape: Builder, x: Value, axes: Ints | None, correction: int, keep: bool) -> Value:
-    centred = tape.op("Sub", x, _reduce(tape, "ReduceMean", x, axes, True))
-    sizes = tape.vector([tape.size(x, axis) for axis in axes or range(x.rank)])
-    count = tape.op("Sub", tape.op("ReduceProd", sizes, keepdims=0), correction)
-    return tape.op(
-        "Div", _reduce(tape, "ReduceSumSquare", centred, axes, keep), tape.cast(count, x.dtype)
-    )
-
-
 @converts("Var")
-def var(tape: Builder, x: Value, dim: Ints | None, correction: int, keepdim: bool) -> Value:
-    return _variance(tape, x, dim, correction, keepdim)
+def variance(tape: Builder, x: Value, dim: Ints | None, correction: int, keepdim: bool) -> Value:
+    centred = tape.op("Sub", x, _reduce(tape, "ReduceMean", x, dim, True))
+    sizes = tape.vector([tape.size(x, axis) for axis in dim or range(x.rank)])
+    count = tape.op("Sub", tape.op("ReduceProd", sizes, keepdims=0), correction)
+    squares = _reduce(tape, "ReduceSumSquare", centred, dim, keepdim)
+    return tape.op("Div", squares, tape.cast(count, x.dtype))
 
 
 @converts("Std")
 def std(tape: Builder, x: Value, dim: Ints | None, correction: int, keepdim: bool) -> Value:
-    return tape.op("Sqrt", _variance(tape, x, dim, correction, keepdim))
+    return tape.op("Sqrt", variance(tape, x, dim, correction, keepdim))
 
 
 @converts("ReduceStd")
@@ -93,12 +87,13 @@ def vector_norm(
     x = tape.tensor(x, dtype)
     if p in (1, 2):
         return _reduce(tape, f"ReduceL{int(p)}", x, dim, keepdim)
-    size = tape.op("Abs", x)
+    absolute = tape.op("Abs", x)
     if np.isinf(p):
-        return _reduce(tape, "ReduceMax" if p > 0 else "ReduceMin", size, dim, keepdim)
+        return _reduce(tape, "ReduceMax" if p > 0 else "ReduceMin", absolute, dim, keepdim)
     if p == 0:
-        return _reduce(tape, "ReduceSum", tape.op("Sign", size), dim, keepdim)
-    return tape.op("Pow", _reduce(tape, "ReduceSum", tape.op("Pow", size, p), dim, keepdim), 1 / p)
+        return _reduce(tape, "ReduceSum", tape.op("Sign", absolute), dim, keepdim)
+    total = _reduce(tape, "ReduceSum", tape.op("Pow", absolute, p), dim, keepdim)
+    return tape.op("Pow", total, 1 / p)
 
 
 @converts("LpNorm")
@@ -125,46 +120,42 @@ def cumsum_ext(tape: Builder, x: Value, dim: int, dtype: DType | None = None) ->
     return cumsum(tape, tape.tensor(x, dtype), dim)
 
 
-def _extremes(word: str) -> None:
-    """Enter the operators that find the position of the largest (`Max`) or smallest element."""
+def _register_extremes(word: str) -> None:
+    """Convert the operators that find the position of the largest (`Max`) or smallest element."""
 
     def position(tape: Builder, x: Value, axis: int, keep: bool) -> Value:
         return tape.op(f"Arg{word}", x, axis=axis_of(x, axis), keepdims=int(keep))
 
     @converts(f"Arg{word.lower()}")
-    def classic(tape: Builder, x: Value, axis: int = -1, output_type: DType = _INT32) -> Value:
+    def arg(tape: Builder, x: Value, axis: int = -1, output_type: DType = _INT32) -> Value:
         return tape.cast(position(tape, x, axis, False), output_type)
 
     @converts(f"Arg{word}Ext")
-    def modern(tape: Builder, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    def arg_ext(tape: Builder, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
         if dim is not None:
             return position(tape, x, dim, keepdim)
         flat = position(tape, tape.reshape(x, -1), 0, False)
         return tape.reshape(flat, *[1] * x.rank) if keepdim else flat
 
-    def both(index_first: bool) -> Callable[..., tuple[Value, ...]]:
-        def convert(
-            tape: Builder, x: Value, axis: int = 0, keep_dims: bool = False
-        ) -> tuple[Value, ...]:
-            value = _reduce(tape, f"Reduce{word}", x, (axis,), keep_dims)
-            index = position(tape, x, axis, keep_dims)
-            return (index, value) if index_first else (value, index)
+    @converts(f"Arg{word}WithValue", redundant=("dimension",))
+    def index_and_value(tape: Builder, x: Value, axis: int = 0, keep_dims: bool = False) -> Any:
+        value = _reduce(tape, f"Reduce{word}", x, (axis,), keep_dims)
+        return position(tape, x, axis, keep_dims), value
 
-        return convert
-
-    converts(f"Arg{word}WithValue", redundant=("dimension",))(both(index_first=True))
-    converts(f"{word}Dim")(both(index_first=False))
+    @converts(f"{word}Dim")
+    def value_and_index(tape: Builder, x: Value, axis: int = 0, keep_dims: bool = False) -> Any:
+        return index_and_value(tape, x, axis, keep_dims)[::-1]
 
 
-_extremes("Max")
-_extremes("Min")
+_register_extremes("Max")
+_register_extremes("Min")
 
 
 @converts("TopkExt")
 def top_k_ext(
     tape: Builder, x: Value, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Value, ...]:
-    """Unsorted results may come in any order, and so in this one."""
+    """Return the values and indices, always sorted: `sorted=False` allows any order."""
     return tuple(tape.ops("TopK", 2, x, tape.vector(k), axis=axis_of(x, dim), largest=int(largest)))
 
 
@@ -176,5 +167,5 @@ def top_k(tape: Builder, x: Value, k: Any, sorted: bool = True) -> tuple[Value, 
 
 @converts("Sort")
 def sort(tape: Builder, x: Value, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    values, indices = top_k_ext(tape, x, static(x, axis), axis, descending)
+    values, indices = top_k_ext(tape, x, static_size(x, axis), axis, descending)
     return values, tape.cast(indices, np.int32)

@@ -8,15 +8,14 @@ import numpy as np
 
 from infer_cli.formats.mindir import table
 from infer_cli.formats.mindir.builder import Builder
-from infer_cli.formats.mindir.operators.shapes import entries
-from infer_cli.formats.mindir.table import DType, converts
+from infer_cli.formats.mindir.table import DType, converts, size_items
 from infer_cli.formats.tape import InvalidGraph, Value
 
 
 def _items(tape: Builder, sequence: Any) -> tuple[Any, ...]:
     if type(sequence) is not tuple and not isinstance(sequence, Value):
         raise InvalidGraph("its input is not a tuple")
-    return sequence if isinstance(sequence, tuple) else entries(tape, sequence)
+    return sequence if isinstance(sequence, tuple) else size_items(tape, sequence)
 
 
 @converts("TupleGetItem", "tuple_getitem", "ListGetItem", "list_getitem", "RealTupleGetItem")
@@ -54,7 +53,9 @@ def size(tape: Builder, x: Value) -> Value:
     return tape.op("Size", x)
 
 
-def _scalar(name: str, on_numbers: Callable[[Any, Any], Any], on_tensors: str) -> None:
+def _register_scalar(name: str, on_numbers: Callable[[Any, Any], Any], on_tensors: str) -> None:
+    """Convert `Scalar<name>`: computed now for two numbers, or else as a tensor primitive."""
+
     @converts(f"Scalar{name}")
     def convert(tape: Builder, a: Any, b: Any) -> Any:
         if isinstance(a, int | float) and isinstance(b, int | float):
@@ -62,18 +63,18 @@ def _scalar(name: str, on_numbers: Callable[[Any, Any], Any], on_tensors: str) -
         return table.apply(tape, on_tensors, [a, b], {})
 
 
-_scalar("Add", operator.add, "Add")
-_scalar("Sub", operator.sub, "Sub")
-_scalar("Mul", operator.mul, "Mul")
-_scalar("Div", operator.truediv, "Div")
-_scalar("FloorDiv", operator.floordiv, "FloorDiv")
-_scalar("Floordiv", operator.floordiv, "FloorDiv")
-_scalar("Mod", operator.mod, "FloorMod")
-_scalar("Eq", operator.eq, "Equal")
-_scalar("Lt", operator.lt, "Less")
-_scalar("Le", operator.le, "LessEqual")
-_scalar("Gt", operator.gt, "Greater")
-_scalar("Ge", operator.ge, "GreaterEqual")
+_register_scalar("Add", operator.add, "Add")
+_register_scalar("Sub", operator.sub, "Sub")
+_register_scalar("Mul", operator.mul, "Mul")
+_register_scalar("Div", operator.truediv, "Div")
+_register_scalar("FloorDiv", operator.floordiv, "FloorDiv")
+_register_scalar("Floordiv", operator.floordiv, "FloorDiv")
+_register_scalar("Mod", operator.mod, "FloorMod")
+_register_scalar("Eq", operator.eq, "Equal")
+_register_scalar("Lt", operator.lt, "Less")
+_register_scalar("Le", operator.le, "LessEqual")
+_register_scalar("Gt", operator.gt, "Greater")
+_register_scalar("Ge", operator.ge, "GreaterEqual")
 
 
 @converts("ScalarBool")

@@ -9,26 +9,18 @@ from infer_cli.formats.mindir.builder import (
     Complex,
     Size,
     axis_of,
+    bounded,
     require,
-    side,
-    static,
+    static_size,
     unsupported,
 )
-from infer_cli.formats.mindir.table import DType, Ints, converts, plain
+from infer_cli.formats.mindir.table import DType, Ints, converts, size_items, to_python
 from infer_cli.formats.tape import InvalidGraph, Value, ints
-
-
-def entries(tape: Builder, sizes: Any) -> tuple[Size, ...]:
-    """The items of a tuple of sizes, which may have come as a tensor or a lone number."""
-    if not isinstance(sizes := plain(sizes), Value):
-        return sizes if isinstance(sizes, tuple) else (sizes,)
-    vector = tape.vector(sizes)
-    return tuple(tape.op("Gather", vector, np.array(n)) for n in range(static(vector, 0)))
 
 
 @converts("Reshape", "View", redundant=("shape",))
 def reshape(tape: Builder, x: Value, sizes: Any) -> Value:
-    sizes = entries(tape, sizes)
+    sizes = size_items(tape, sizes)
     if x.constant is not None and all(isinstance(size, int) for size in sizes):
         return tape.constant(x.constant.reshape(sizes))
     result = tape.reshape_to(x, sizes)
@@ -73,18 +65,18 @@ def expand_dims(tape: Builder, x: Value, axis: int) -> Value:
 @converts("Squeeze")
 def squeeze(tape: Builder, x: Value, axis: Ints = ()) -> Value:
     if not axis:
-        return tape.squeeze(x, *(n for n in range(x.rank) if static(x, n) == 1))
+        return tape.squeeze(x, *(n for n in range(x.rank) if static_size(x, n) == 1))
     return tape.squeeze(x, *(n for n in axis if x.dims[axis_of(x, n)] in (1, None)))
 
 
 @converts("Concat", redundant=("N", "inputNums"))
 def concat(tape: Builder, tensors: Any, axis: int = 0) -> Value:
-    return tape.op("Concat", *tape.alike(*tensors), axis=axis)
+    return tape.op("Concat", *tape.promote(*tensors), axis=axis)
 
 
 @converts("Stack", "StackExt", "Pack", redundant=("N", "num"))
 def stack(tape: Builder, tensors: Any, axis: int = 0) -> Value:
-    return tape.op("Concat", *(tape.unsqueeze(x, axis) for x in tape.alike(*tensors)), axis=axis)
+    return tape.op("Concat", *(tape.unsqueeze(x, axis) for x in tape.promote(*tensors)), axis=axis)
 
 
 @converts("SplitWithSize", "SplitWithSizeView")
@@ -94,19 +86,20 @@ def split_with_sizes(tape: Builder, x: Value, sizes: Ints, axis: int = 0) -> tup
 
 @converts("SplitTensor", "SplitTensorView")
 def split_by_size(tape: Builder, x: Value, size: int, axis: int = 0) -> tuple[Value, ...]:
-    whole, rest = divmod(static(x, axis), size)
-    side("the number of parts", whole + bool(rest))
-    return split_with_sizes(tape, x, (size,) * whole + (rest,) * bool(rest), axis)
+    whole, rest = divmod(static_size(x, axis), size)
+    last = (rest,) if rest else ()
+    bounded("the number of parts", whole + len(last))
+    return split_with_sizes(tape, x, (size,) * whole + last, axis)
 
 
 @converts("Chunk", "ChunkView")
 def chunk(tape: Builder, x: Value, chunks: int, axis: int = 0) -> tuple[Value, ...]:
-    return split_by_size(tape, x, -(-static(x, axis) // chunks), axis)
+    return split_by_size(tape, x, -(-static_size(x, axis) // chunks), axis)
 
 
 @converts("Split", redundant=("size_splits", "num_split"))
 def split(tape: Builder, x: Value, axis: int = 0, output_num: int = 1) -> tuple[Value, ...]:
-    if (x.dims[axis] or 0) % side("output_num", output_num):
+    if (x.dims[axis] or 0) % bounded("output_num", output_num):
         raise unsupported("output_num", output_num)
     return tuple(tape.ops("Split", output_num, x, axis=axis_of(x, axis), num_outputs=output_num))
 
@@ -115,26 +108,25 @@ def split(tape: Builder, x: Value, axis: int = 0, output_num: int = 1) -> tuple[
 def split_v(
     tape: Builder, x: Value, size_splits: Ints, split_dim: int, num_split: int
 ) -> tuple[Value, ...]:
-    rest = static(x, split_dim) - sum(size for size in size_splits if size >= 0)
+    rest = static_size(x, split_dim) - sum(size for size in size_splits if size >= 0)
     return split_with_sizes(tape, x, tuple(rest if n < 0 else n for n in size_splits), split_dim)
 
 
 @converts("Unstack", "Unpack", "UnstackExtView", "UnstackExt")
 def unstack(tape: Builder, x: Value, axis: int = 0, num: int | None = None) -> tuple[Value, ...]:
-    parts = split(tape, x, axis, x.dims[axis] or num or static(x, axis))
+    parts = split(tape, x, axis, x.dims[axis] or num or static_size(x, axis))
     return tuple(tape.squeeze(part, axis) for part in parts)
 
 
 @converts("Tile", "Repeat", redundant=("multiples",))
 def tile(tape: Builder, x: Value, repeats: Any) -> Value:
-    repeats = entries(tape, repeats)
+    repeats = size_items(tape, repeats)
     while x.rank < len(repeats):
         x = tape.unsqueeze(x, 0)
     repeats = (1,) * (x.rank - len(repeats)) + repeats
     result = tape.op("Tile", x, tape.vector(repeats))
-    result.shape = tuple(
-        n * r if n and isinstance(r, int) else None for n, r in zip(x.dims, repeats)
-    )
+    pairs = zip(x.dims, repeats)
+    result.shape = tuple(n * times if n and isinstance(times, int) else None for n, times in pairs)
     return result
 
 
@@ -143,15 +135,14 @@ def repeat_interleave(
     tape: Builder, x: Value, repeats: int, dim: int | None = None, output_size: int | None = None
 ) -> Value:
     x, axis = (tape.reshape(x, -1), 0) if dim is None else (x, axis_of(x, dim))
-    return tape.op(
-        "Gather", x, np.arange(static(x, axis)).repeat(side("repeats", repeats)), axis=axis
-    )
+    indices = np.arange(static_size(x, axis)).repeat(bounded("repeats", repeats))
+    return tape.op("Gather", x, indices, axis=axis)
 
 
 @converts("BroadcastTo", "BroadcastToView", "DynamicBroadcastTo")
 def broadcast_to(tape: Builder, x: Value, shape: Any) -> Value:
-    """A size of -1 keeps the input's, which is what 1 means to ONNX."""
-    return tape.broadcast(x, [1 if size == -1 else size for size in entries(tape, shape)])
+    """Broadcast to a shape. A size of -1 keeps the input's, which is what 1 means to ONNX."""
+    return tape.broadcast(x, [1 if size == -1 else size for size in size_items(tape, shape)])
 
 
 @converts("ExpandAs")
@@ -160,14 +151,14 @@ def expand_as(tape: Builder, x: Value, other: Value) -> Value:
 
 
 def _pad(tape: Builder, x: Value, pairs: list[Any], mode: str, value: Value | None = None) -> Value:
-    """`pairs` has (before, after) for the first axis onwards. A negative amount crops."""
+    """Pad by (before, after) for each axis, from the first. A negative amount crops."""
     if len(pairs) != x.rank or any(len(pair) != 2 for pair in pairs):
         raise unsupported("paddings", pairs)
     if mode == "symmetric":
         for axis, (before, after) in enumerate(pairs):
-            if max(before, after) > static(x, axis):
+            if max(before, after) > static_size(x, axis):
                 raise unsupported("paddings", pairs)
-            order = np.pad(np.arange(static(x, axis)), (before, after), "symmetric")
+            order = np.pad(np.arange(static_size(x, axis)), (before, after), "symmetric")
             x = tape.op("Gather", x, order, axis=axis) if before or after else x
         return x
     amounts = tape.vector([pair[end] for end in (0, 1) for pair in pairs])
@@ -204,8 +195,8 @@ def pad_v3(
     mode: Annotated[str, ("constant", "reflect", "edge", "circular", "symmetric")] = "constant",
     paddings_contiguous: bool = True,
 ) -> Value:
-    """The last axis comes first."""
-    flat = entries(tape, paddings)
+    """Pad by a flat list of amounts, in which the last axis comes first."""
+    flat = size_items(tape, paddings)
     half = len(flat) // 2
     sides = (flat[::2], flat[1::2]) if paddings_contiguous else (flat[:half], flat[half:])
     pairs = [(0, 0)] * (x.rank - half) + list(zip(*sides, strict=True))[::-1]
@@ -229,7 +220,7 @@ def replication_pad(tape: Builder, x: Value, padding: Any) -> Value:
 
 @converts("FillV2", "FillScalar", "FillTensor")
 def fill(tape: Builder, shape: Any, value: Any, dtype: DType | None = None) -> Value:
-    return tape.broadcast(tape.reshape(tape.tensor(value, dtype)), entries(tape, shape))
+    return tape.broadcast(tape.reshape(tape.tensor(value, dtype)), size_items(tape, shape))
 
 
 @converts("Fill")
@@ -237,7 +228,7 @@ def fill_typed(tape: Builder, dtype: DType, shape: Any, value: Any) -> Value:
     return fill(tape, shape, value, dtype)
 
 
-def _filled_with(number: int, word: str) -> None:
+def _register_fill(number: int, word: str) -> None:
     @converts(word)
     def new(tape: Builder, shape: Any, dtype: DType | None = None) -> Value:
         return fill(tape, shape, number, dtype or np.dtype(np.float32))
@@ -247,14 +238,14 @@ def _filled_with(number: int, word: str) -> None:
         return fill(tape, tape.sizes(x), number, dtype or x.dtype)
 
 
-_filled_with(0, "Zeros")
-_filled_with(1, "Ones")
+_register_fill(0, "Zeros")
+_register_fill(1, "Ones")
 
 
 @converts("Range")
 def range_(tape: Builder, start: Any, end: Any, step: Any, maxlen: int = 0) -> Value:
-    require("step", plain(step) == 0, False)
-    return tape.op("Range", *(tape.reshape(x) for x in tape.alike(start, end, step)))
+    require("step", to_python(step) == 0, False)
+    return tape.op("Range", *(tape.reshape(x) for x in tape.promote(start, end, step)))
 
 
 @converts("Arange")

@@ -1,13 +1,30 @@
-"""What convolution and pooling share: layouts, window sizes and `same` padding."""
+"""What convolution and pooling share: layouts, sliding windows and `same` padding."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from infer_cli.formats.mindir.builder import LONGEST_SIDE, Builder, Size, unsupported
 from infer_cli.formats.mindir.table import Ints
-from infer_cli.formats.tape import Value
+from infer_cli.formats.tape import Value, ints
+
+SAME: Ints = ()
+"""As `pads`: whatever padding gives ceil(size / stride) outputs, with the odd pixel last."""
+
+
+class Sliding(NamedTuple):
+    """How a convolution's or a pooling's window slides along each spatial axis."""
+
+    kernel: Ints
+    strides: Ints
+    pads: Ints  # SAME, or in ONNX's order: all the amounts before, then all those after.
+    dilation: Ints = (1, 1, 1)
+    ceil: bool = False  # Whether a last window that overhangs the padding counts.
+
+    @property
+    def spans(self) -> Ints:
+        return tuple((size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation))
 
 
 def in_layout(tape: Builder, x: Value, format: str, step: Callable[[Value], Value]) -> Value:
@@ -19,11 +36,11 @@ def in_layout(tape: Builder, x: Value, format: str, step: Callable[[Value], Valu
 
 
 def spatial(name: str, sizes: Ints, count: int, format: str = "nchw", least: int = 1) -> Ints:
-    """One size for each of `count` spatial axes, from any of the ways that MindSpore lists them."""
+    """Return one size for each of `count` spatial axes, however MindSpore has listed them."""
     result = sizes * count if len(sizes) == 1 else sizes
     if len(sizes) == count + 2:
-        last = format == "nhwc" and sizes[-1] == 1 and sizes[1] != 1
-        others, result = ((sizes[0], 1), sizes[1:-1]) if last else (sizes[:2], sizes[2:])
+        is_nhwc = format == "nhwc" and sizes[-1] == 1 and sizes[1] != 1
+        others, result = ((sizes[0], 1), sizes[1:-1]) if is_nhwc else (sizes[:2], sizes[2:])
         # Conv2D keeps a stride given as (h, w) in the form (1, 1, h, w) or (h, w, h, w).
         if others not in ((1, 1), result[:2]):
             raise unsupported(name, sizes)
@@ -32,23 +49,31 @@ def spatial(name: str, sizes: Ints, count: int, format: str = "nchw", least: int
     return result
 
 
-def onnx_pads(name: str, pairs: Ints, count: int) -> Ints:
-    """From (before, after) for each axis, to all the befores and then all the afters."""
+def onnx_pads(name: str, pairs: Ints, count: int, pad_mode: str = "pad") -> Ints:
+    """Return `Sliding.pads` for a mode. The mode `pad` has (before, after) for each axis."""
+    if pad_mode != "pad":
+        return SAME if pad_mode == "same" else (0,) * 2 * count
     pairs = pairs * 2 * count if len(pairs) == 1 else pairs
     if len(pairs) != 2 * count or min(pairs) < 0 or max(pairs) > LONGEST_SIDE:
         raise unsupported(name, pairs)
     return (*pairs[::2], *pairs[1::2])
 
 
-def same_padding(
-    tape: Builder, x: Value, spans: Ints, strides: Ints, fill: float | None
-) -> tuple[Value, dict[str, Any]]:
-    """Pad for ceil(n / stride) outputs, the odd pixel last: by an attribute if possible.
+def pad_spatial(tape: Builder, x: Value, pads: Ints, fill: float | None = None) -> Value:
+    count = len(pads) // 2
+    amounts = ints(0, 0, *pads[:count], 0, 0, *pads[count:])
+    return tape.op("Pad", x, amounts) if fill is None else tape.op("Pad", x, amounts, fill)
 
-    Without a `fill`, a dynamic size is left to the operator's own `auto_pad`.
+
+def pad_same(
+    tape: Builder, x: Value, window: Sliding, fill: float | None
+) -> tuple[Value, dict[str, Any]]:
+    """Return the input and the attributes that give an operator `same` padding.
+
+    Attributes alone do where they can, and always if `fill` is None. Otherwise a Pad is added.
     """
     totals: list[Size] = []
-    for axis, (span, stride) in enumerate(zip(spans, strides), 2):
+    for axis, (span, stride) in enumerate(zip(window.spans, window.strides), 2):
         size = 1 if stride == 1 or span == 1 else tape.size(x, axis)
         if isinstance(size, int):
             totals.append(max(0, span - 1 - (size - 1) % stride))
@@ -57,16 +82,13 @@ def same_padding(
             totals.append(tape.op("Max", tape.op("Sub", span - 1, left_over), 0))
     if len(known := [total for total in totals if isinstance(total, int)]) == len(totals):
         return x, {"pads": [*(t // 2 for t in known), *(t - t // 2 for t in known)]}
-    if fill is None:
+    # onnxruntime's `auto_pad` takes no dilation, and goes negative when windows leave gaps.
+    overlaps = all(size >= stride for size, stride in zip(window.kernel, window.strides))
+    if fill is None or (overlaps and window.spans == window.kernel):
         return x, {"auto_pad": "SAME_UPPER"}
     total = tape.vector((0, 0, *totals))
     before = tape.op("Div", total, 2)
     pads = tape.op("Concat", before, tape.op("Sub", total, before), axis=0)
     padded = tape.op("Pad", x, pads, np.array(fill, x.dtype))
-    padded.shape = (*x.dims[:2], *[None] * len(spans))
+    padded.shape = (*x.dims[:2], *[None] * len(totals))
     return padded, {}
-
-
-def overlapping(kernel: Ints, strides: Ints) -> bool:
-    """Whether onnxruntime's `auto_pad` is safe: it goes negative when windows leave gaps."""
-    return all(size >= stride for size, stride in zip(kernel, strides))
