@@ -95,6 +95,11 @@ def catching_driver_bugs(device: str) -> Iterator[None]:
         raise DriverBug(message, hint="tell the driver's makers") from error
 
 
+def combined_error(failures: list[DeviceError]) -> DeviceError:
+    """Make the error for when every device in a list has failed."""
+    return DeviceError("; ".join(map(str, failures)), failures[-1].kind, hint=failures[-1].hint)
+
+
 def announce(context: Context, device: str, runs_on: str, failures: list[DeviceError]) -> None:
     """Tell the user which device was chosen, unless they named it or it is the default CPU."""
     if failures or context.asks_for_a_choice or runs_on not in (str(context.devices[0]), "cpu"):

@@ -1,4 +1,4 @@
-"""Tensors from .npy files, and signals from and to CSV."""
+"""Reading tensors from .npy files, and reading and writing signals as .npy or CSV."""
 
 import csv
 import io
@@ -13,8 +13,10 @@ from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
 
 _NUMBER = re.compile(r"""(?i)["'\s]*[+-]?([.,]?\d|nan\b|inf\b)""")
-# pandas leaves its index column without a name.
-_TIMES = re.compile(r"""(?i)"?"?[,;]|\W*(time|zeit|temps|second|index|sample|[tn](?![a-z]))""")
+# A header whose first column is a time or an index. pandas leaves its index column without a name.
+_TIME_HEADER = re.compile(
+    r"""(?i)"?"?[,;]|\W*(time|zeit|temps|second|index|sample|[tn](?![a-z]))"""
+)
 
 
 def read_npy(path: Path) -> Array:
@@ -25,7 +27,7 @@ def read_npy(path: Path) -> Array:
         array: Array = np.load(path, mmap_mode="r")
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from error
-    except Exception as error:  # Its header's parser raises all sorts.
+    except Exception as error:  # NumPy's header parser raises many kinds of exception.
         raise Error(f"{path} is not a whole .npy file of numbers: {error}") from None
     if array.dtype == "V2":  # This is how NumPy saves bfloat16.
         import ml_dtypes
@@ -35,7 +37,7 @@ def read_npy(path: Path) -> Array:
 
 
 def read_signals(path: Path) -> Array:
-    """As complex64, with the samples along the last axis."""
+    """Read a .npy or CSV file as complex64, with the samples along the last axis."""
     values = read_npy(path) if path.suffix.lower() == ".npy" else _read_csv(path)
     if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
         raise Error(f"{path} holds {values.dtype}, and not numbers")
@@ -53,19 +55,20 @@ def require_finite(signals: Array, what: str) -> None:
 
 
 def _read_csv(path: Path) -> Array:
+    """Read one signal from columns of values, real and imaginary parts, or times and values."""
     content = text.decode(text.read_file(path, "signal")).replace("\u2212", "-")
     header, lines = None, list[tuple[int, str]]()
     for number, line in enumerate(map(str.strip, content.splitlines()), 1):
         data = line.partition("#")[0].strip()
         if lines or _NUMBER.match(data):
-            lines += [(number, data)] * bool(data.strip(" \t;,"))
+            if data.strip(" \t;,"):
+                lines.append((number, data))
         elif line and not line.startswith("sep="):  # NumPy writes its header as a comment.
             header = line.lstrip("# ")
-    separator = _separator(header, [line for _, line in lines])
+    sep = _separator_pattern(header, [line for _, line in lines])
     rows: list[list[float]] = []
     for number, line in lines:
-        is_plain = separator != ","
-        cells = re.split(separator, line.rstrip(";")) if is_plain else next(csv.reader([line]))
+        cells = next(csv.reader([line])) if sep == "," else re.split(sep, line.rstrip(";"))
         try:
             rows.append([float(cell.strip(" \"'").replace(",", ".")) for cell in cells])
         except ValueError:
@@ -76,7 +79,7 @@ def _read_csv(path: Path) -> Array:
                 hint="every line needs one value, or a real and an imaginary part",
             )
     table = np.array(rows).reshape(len(rows), -1 if rows else 1)
-    if table.shape[1] == 1 or (header and _TIMES.match(header)):
+    if table.shape[1] == 1 or (header and _TIME_HEADER.match(header)):
         return table[:, -1]
     steps = np.diff(table[:, 0])
     if len(steps) > 6 and steps.min() > 0 and steps.max() < 1.5 * steps.min():
@@ -84,8 +87,8 @@ def _read_csv(path: Path) -> Array:
     return np.asarray(table[:, 0] + 1j * table[:, 1])
 
 
-def _separator(header: str | None, lines: list[str]) -> str:
-    """A pattern. Between digits alone, a comma could separate columns or be the decimal sign."""
+def _separator_pattern(header: str | None, lines: list[str]) -> str:
+    """Guess what separates the columns. A comma between digits may instead be a decimal comma."""
     body = "\n".join(lines)
     if ";" in body or "\t" in body:
         return ";" if ";" in body else "\t+"
@@ -100,13 +103,11 @@ def _separator(header: str | None, lines: list[str]) -> str:
 
 
 def check_destination(path: Path | None, signals: Array) -> None:
-    if path and path.suffix.lower() not in (".csv", ".npy"):
+    """Raise if `signals` cannot be written to `path`. None stands for CSV on standard output."""
+    suffix = path.suffix.lower() if path else ".csv"
+    if suffix not in (".csv", ".npy"):
         raise Error(f"cannot tell the format from the name {path}", hint="end it in .csv or .npy")
-    if (
-        signals.ndim > 1
-        and signals.size > signals.shape[-1]
-        and not (path and path.suffix.lower() == ".npy")
-    ):
+    if suffix == ".csv" and signals.ndim > 1 and signals.size > signals.shape[-1]:
         raise Error("a CSV file holds only one signal", hint="write a batch to a .npy file")
 
 

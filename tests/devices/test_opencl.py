@@ -1,4 +1,4 @@
-"""The opencl device: each kernel against its twin, and graphs against MindSpore and the CPU."""
+"""The opencl device: kernels against their references, and graphs against MindSpore and the CPU."""
 
 import copy
 import json
@@ -21,9 +21,9 @@ from hypothesis import strategies as st
 
 import infer_cli as ic
 from infer_cli.devices.lowering import window
-from infer_cli.devices.opencl import convolution, elementwise, fft, reduce_min, twins
+from infer_cli.devices.opencl import convolution, elementwise, fft, reduce_min, reference
 from infer_cli.devices.opencl.elementwise import Function
-from infer_cli.devices.opencl.executors import Queue
+from infer_cli.devices.opencl.executors import CommandQueue
 from infer_cli.devices.opencl.hardware import Hardware, open_hardware
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Memory, Tensor
 from infer_cli.errors import OperatorError
@@ -43,7 +43,7 @@ def hardware(request, real):
     if request.param == "as it is":
         return real
     board = copy.copy(real)
-    board.is_gpu, board.units, board.most_items, board.local_bytes = True, 2, 24, 1024
+    board.is_gpu, board.compute_units, board.max_group_size, board.local_bytes = True, 2, 24, 1024
     return board
 
 
@@ -52,56 +52,56 @@ def values(*shape, seed=0):
 
 
 def channels_last(hardware, x):
-    return Tensor.of(hardware, x.transpose(CHANNELS_LAST).copy().transpose(0, 3, 1, 2))
+    return Tensor.from_array(hardware, x.transpose(CHANNELS_LAST).copy().transpose(0, 3, 1, 2))
 
 
 def poisoned(hardware, shape):
     return channels_last(hardware, np.full(shape, np.nan, np.float32))
 
 
-def assert_gives(configured, out, expected, tolerance):
-    hardware, queue = out.hardware, Queue(out.hardware)
-    for launch in configured.executor.launches:
-        assert launch._sizes[1][0] <= hardware.most_items
+def assert_gives(executor, out, expected, tolerance):
+    hardware, queue = out.hardware, CommandQueue(out.hardware)
+    for launch in executor.launches:
+        assert launch._sizes[1][0] <= hardware.max_group_size
         assert (
             launch._kernel.get_work_group_info(0x11B2, hardware.device) <= hardware.local_bytes + 16
         )
-    configured.executor(Memory(hardware, configured.workspace_size), queue)
+    executor(Memory(hardware, executor.workspace_size), queue)
     peak = np.abs(expected[np.isfinite(expected)]).max()
-    np.testing.assert_allclose(queue.read(out), expected, 0, twins.TOLERANCES[tolerance] * peak)
+    np.testing.assert_allclose(queue.read(out), expected, 0, reference.TOLERANCES[tolerance] * peak)
 
 
-@pytest.mark.parametrize("name", twins.FUNCTIONS)
+@pytest.mark.parametrize("name", reference.FUNCTIONS)
 def test_each_function(real, name):
     x, y, z = values(5, 40, 3).T * 4, values(40, 1), values(5)[::-1]
     x = np.abs(x) if name in ("LOG", "SQRT", "POW") else x
     x[0, 0, 0] = np.nan
     out = Tensor.empty(real, x.shape, order=(2, 0, 1))
-    configured = elementwise.elementwise(
-        Function(name, 0.25, 1.5), [Tensor.of(real, a) for a in (x, y, z)], out
+    executor = elementwise.elementwise(
+        Function(name, 0.25, 1.5), [Tensor.from_array(real, a) for a in (x, y, z)], out
     )
     with np.errstate(invalid="ignore"):
-        expected = twins.FUNCTIONS[name](x.astype(float), y, z, 0.25, 1.5)
-    assert_gives(configured, out, expected, "elementwise")
+        expected = reference.FUNCTIONS[name](x.astype(float), y, z, 0.25, 1.5)
+    assert_gives(executor, out, expected, "elementwise")
 
 
-@pytest.mark.parametrize("how", twins.REDUCTIONS)
+@pytest.mark.parametrize("how", reference.REDUCTIONS)
 @pytest.mark.parametrize("over", [(0,), (1, 2), (0, 2), (0, 1, 2)])
 def test_reducing(hardware, how, over):
     x = values(7, 33, 100)[:, ::-1, ::2]
-    expected = np.asarray(twins.REDUCTIONS[how](x.astype(float), over))
+    expected = np.asarray(reference.REDUCTIONS[how](x.astype(float), over))
     out = Tensor.empty(hardware, expected.shape)
-    configured = elementwise.reduce(how, Tensor.of(hardware, x), over, out)
-    assert_gives(configured, out, expected, "sum" if how == "ADD" else "exact")
+    executor = elementwise.reduce(how, Tensor.from_array(hardware, x), over, out)
+    assert_gives(executor, out, expected, "sum" if how == "ADD" else "exact")
 
 
 def test_multiplying_matrices(real):
     a, b = values(2, 1, 9, 5).swapaxes(2, 3), values(3, 9, 7)
     out = Tensor.empty(real, (2, 3, 5, 7))
     assert_gives(
-        elementwise.matmul(Tensor.of(real, a), Tensor.of(real, b), out),
+        elementwise.matmul(Tensor.from_array(real, a), Tensor.from_array(real, b), out),
         out,
-        twins.matmul(a, b),
+        np.matmul(a, b),
         "sum",
     )
 
@@ -118,17 +118,20 @@ CONVOLUTIONS = {  # Channels in, the weights' shape, and the settings.
 def convolves(hardware, name):
     channels, shape, how = CONVOLUTIONS[name]
     x, weights, bias = values(2, channels, 13, 11), values(*shape), values(shape[0])
-    moves, activation = window(how, x.shape[2:], shape[2:]), Function("CLIP", -1, 6)
-    residual = values(2, shape[0], *moves.outputs, seed=1)
+    geometry, activation = window(how, x.shape[2:], shape[2:]), Function("CLIP", -1, 6)
+    residual = values(2, shape[0], *geometry.outputs, seed=1)
     out, on_device = (
         poisoned(hardware, residual.shape),
         [channels_last(hardware, a) for a in (x, residual)],
     )
-    configured = convolution.convolution(
-        on_device[0], weights, bias, out, moves, on_device[1], activation
+    executor = convolution.convolution(
+        on_device[0], weights, bias, out, geometry, on_device[1], activation
     )
     assert_gives(
-        configured, out, twins.convolution(x, weights, bias, moves, residual, activation), "sum"
+        executor,
+        out,
+        reference.convolution(x, weights, bias, geometry, residual, activation),
+        "sum",
     )
 
 
@@ -140,28 +143,30 @@ def test_convolving(hardware, name):
 @pytest.mark.parametrize("tile", convolution.TILES, ids=str)
 @pytest.mark.parametrize("name", ["a stem", "wider than a tile"])
 def test_every_tile(real, monkeypatch, tile, name):
-    monkeypatch.setattr(convolution, "_tiles", lambda *given: [tile])
+    monkeypatch.setattr(convolution, "_candidate_tiles", lambda *given: [tile])
     convolves(real, name)
 
 
 @pytest.mark.parametrize("how, counts_padding", [("MAX", False), ("ADD", False), ("ADD", True)])
 def test_pooling(real, how, counts_padding):
     x = values(2, 5, 10, 9)
-    moves = window({"strides": [2, 3], "pads": [1, 0, 1, 1], "ceil_mode": 1}, x.shape[2:], [3, 2])
-    out = poisoned(real, (2, 5, *moves.outputs))
-    configured = convolution.pool(how, channels_last(real, x), out, moves, counts_padding)
-    assert_gives(configured, out, twins.pool(x, moves, how, counts_padding), "sum")
+    geometry = window(
+        {"strides": [2, 3], "pads": [1, 0, 1, 1], "ceil_mode": 1}, x.shape[2:], [3, 2]
+    )
+    out = poisoned(real, (2, 5, *geometry.outputs))
+    executor = convolution.pool(how, channels_last(real, x), out, geometry, counts_padding)
+    assert_gives(executor, out, reference.pool(x, geometry, how, counts_padding), "sum")
 
 
 @pytest.mark.parametrize("length", [1, 2, 8, 32, 512, 4096, 1 << 17])
 @pytest.mark.parametrize("inverse", [False, True])
 def test_transforming(hardware, length, inverse):
     x = values(3, 2 * length).view(np.complex64)
-    out, expected = Tensor.empty(hardware, x.shape, x.dtype), twins.fft(x, inverse)
+    out, expected = Tensor.empty(hardware, x.shape, x.dtype), reference.fft(x, inverse)
     np.testing.assert_allclose(
         expected, (np.fft.ifft if inverse else np.fft.fft)(x.astype(complex)), atol=1e-9
     )
-    assert_gives(fft.fft(Tensor.of(hardware, x), out, inverse), out, expected, "fft")
+    assert_gives(fft.fft(Tensor.from_array(hardware, x), out, inverse), out, expected, "fft")
 
 
 def test_the_least_element(hardware):
@@ -169,9 +174,9 @@ def test_the_least_element(hardware):
     for view in (x, x[::-2, 3::5]):
         out = Tensor.empty(hardware, ())
         assert_gives(
-            reduce_min.reduce_min(Tensor.of(hardware, view), out),
+            reduce_min.reduce_min(Tensor.from_array(hardware, view), out),
             out,
-            twins.reduce_min(view),
+            reference.reduce_min(view),
             "exact",
         )
 
@@ -190,15 +195,15 @@ def test_a_reshaped_view_is_numpys(real, order, step, sizes, rank):
         .transpose(order)
     )
     shape = (*sizes[: rank - 1], int(np.prod(sizes[rank - 1 :])))
-    view = Tensor.of(real, x).reshaped(shape)
+    view = Tensor.from_array(real, x).reshaped(shape)
     assert (view is not None) == np.shares_memory(x, x.reshape(shape))
-    assert view is None or np.array_equal(Queue(real).read(view), x.reshape(shape))
+    assert view is None or np.array_equal(CommandQueue(real).read(view), x.reshape(shape))
 
 
 def test_the_first_phase_validates_and_allocates_nothing(real):
     x, weights = Tensor.empty(real, (1, 4, 8, 8), order=CHANNELS_LAST), values(4, 4, 1, 1)
-    out, moves = Tensor.empty(real, x.shape, order=CHANNELS_LAST), window({}, [8, 8], [1, 1])
-    (launch,) = convolution.convolution(x, weights, values(4), out, moves).executor.launches
+    out, geometry = Tensor.empty(real, x.shape, order=CHANNELS_LAST), window({}, [8, 8], [1, 1])
+    (launch,) = convolution.convolution(x, weights, values(4), out, geometry).launches
     assert all(memory._buffer is None for memory in launch.memories)
     for wrong in (
         (x, values(4, 3, 1, 1), values(4), out),
@@ -207,14 +212,14 @@ def test_the_first_phase_validates_and_allocates_nothing(real):
         (Tensor.empty(real, x.shape, np.int32, CHANNELS_LAST), weights, values(4), out),
     ):
         with pytest.raises(OperatorError):
-            convolution.convolution(*wrong, moves)
+            convolution.convolution(*wrong, geometry)
 
 
 @pytest.mark.parametrize("which", ["selection", "whole"])
 def test_mindir_files_give_mindspores_outputs_or_are_refused(which):
     ran = []
     for path in sorted(either_set(which, "mindir").glob("*.mindir")):
-        recorded = path.with_name(path.stem.removesuffix("_graph") + ".npz")
+        recorded = path.with_name(path.stem.regeometryuffix("_graph") + ".npz")
         if not recorded.exists() or any(word in path.name for word in ("encrypted", "train")):
             continue
         try:
@@ -249,7 +254,7 @@ def test_a_plan_fuses_shares_memory_and_then_only_enqueues(monkeypatch):
     launches = model.executable.plan({model.inputs[0].name: x}).executor.launches
     assert sum(launch.label.startswith("elementwise") for launch in launches) == 1  # To NHWC.
     made = {launch.memories[0] for launch in launches}
-    assert len({memory.home for memory in made}) <= 7 < len(made)
+    assert len({memory.backing for memory in made}) <= 7 < len(made)
     monkeypatch.setattr(Hardware, "kernel", None)
     monkeypatch.setattr("pyopencl.Buffer", None)
     model.predict([values(*x.shape, seed=1)])
@@ -266,7 +271,7 @@ def test_programs_are_compiled_once_for_a_device_and_driver(real, cache_folder):
     assert entries() == first
     assert len(entries("the same with a newer driver")) == 2
     with pytest.raises(ic.DeviceError, match=r"(?s)does not compile.*nonsense"):
-        real.kernel("reduce", "reduce", {"LANES": "1\n#error nonsense"})
+        real.kernel("reduce", "reduce", LANES="1\n#error nonsense")
 
 
 def test_other_graphs_are_refused_with_their_nodes(here):

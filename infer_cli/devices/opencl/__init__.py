@@ -1,1 +1,1 @@
-"""OpenCL, with kernels of our own: tensors, two-phase operators, and a graph planned onto them."""
+"""The `opencl` device: kernels, the operators that launch them, and a planner for graphs."""

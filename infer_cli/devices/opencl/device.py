@@ -20,8 +20,8 @@ from infer_cli.devices.interface import (
 )
 from infer_cli.devices.lowering import MEASURING, Body, Lowered, Node, fused, measured
 from infer_cli.devices.opencl.checks import MIN_TYPES
-from infer_cli.devices.opencl.executors import Queue
-from infer_cli.devices.opencl.hardware import Hardware, found_devices, open_hardware, typed_errors
+from infer_cli.devices.opencl.executors import CommandQueue
+from infer_cli.devices.opencl.hardware import Hardware, list_devices, open_hardware, typed_errors
 from infer_cli.devices.opencl.nodes import ACTIVATIONS, BUILDERS
 from infer_cli.devices.opencl.planner import Planner
 from infer_cli.devices.opencl.tensors import Tensor
@@ -45,7 +45,7 @@ class OpenCl(Device):
         )
 
     def count(self) -> int:
-        return len(found_devices(self._info))
+        return len(list_devices(self._info))
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
         lowered = Lowered(graph)
@@ -150,11 +150,11 @@ class Program(BatchingExecutable):
     def __init__(self, hardware: Hardware, graph: Graph, lowered: Lowered, config: Config) -> None:
         self._hardware, self._graph, self._lowered = hardware, graph, lowered
         self._body = fused(lowered, ACTIVATIONS)
-        self.queue = Queue(hardware, config.profile)
+        self.queue = CommandQueue(hardware, config.profile)
         self._plans: dict[object, Plan] = {}
         self._lock = threading.Lock()
         # A large GPU needs many pictures at once to fill it, and a board has no memory for them.
-        self.best_batch_size = 32 if hardware.is_gpu and hardware.units >= 64 else None
+        self.best_batch_size = 32 if hardware.is_gpu and hardware.compute_units >= 64 else None
 
     def plan(self, like: Tensors) -> Plan:
         key = tuple(sorted((name, array.shape) for name, array in like.items()))

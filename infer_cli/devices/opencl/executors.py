@@ -1,92 +1,96 @@
-"""Every operator's second phase: kernels whose arguments are known, ready to be enqueued."""
+"""Kernel launches, and the queue that runs them.
+
+An operator validates its tensors and returns an `Executor`. Calling the executor only enqueues.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from infer_cli.devices.interface import Timing
-from infer_cli.devices.opencl.hardware import Hardware, library, typed_errors
+from infer_cli.devices.opencl.hardware import Hardware, pyopencl, typed_errors
 from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.errors import OperatorError
 from infer_cli.support.arrays import Array
 
 WORKSPACE = object()
-"""Among a launch's arguments, it stands for the workspace."""
+"""A placeholder, among a kernel's arguments, for the scratch memory given to the executor."""
 
-_MOST_AXES = 8
-_MOST_ELEMENTS = 2**31 - 2**20  # Most kernels count in 32 bits.
+_MAX_AXES = 8
+_MAX_ELEMENTS = 2**31 - 2**20  # Most kernels count in 32 bits.
 
 
-class Queue:
-    """With `profile`, it keeps each kernel's event."""
+class CommandQueue:
+    """An in-order OpenCL queue. With `profile`, it records each kernel's time."""
 
     def __init__(self, hardware: Hardware, profile: bool = False) -> None:
-        cl, self.hardware, self._profile = library(), hardware, profile
+        cl, self.hardware, self._profile = pyopencl(), hardware, profile
         properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
-        self.native = cl.CommandQueue(hardware.context, hardware.device, properties)
+        self._queue = cl.CommandQueue(hardware.context, hardware.device, properties)
         self._events: list[tuple[str, Any]] = []
 
     def enqueue(self, label: str, kernel: Any, items: Sequence[int], group: Sequence[int]) -> None:
-        event = library().enqueue_nd_range_kernel(self.native, kernel, items, group)
+        event = pyopencl().enqueue_nd_range_kernel(self._queue, kernel, items, group)
         if self._profile:
             self._events.append((label, event))
 
     def write(self, tensor: Tensor, array: Array) -> None:
-        """Into a dense tensor."""
-        library().enqueue_copy(
-            self.native, tensor.memory.buffer, np.ascontiguousarray(array, tensor.dtype)
-        )
+        """Upload an array into a dense tensor."""
+        data = np.ascontiguousarray(array, tensor.dtype)
+        pyopencl().enqueue_copy(self._queue, tensor.memory.buffer, data)
 
     def read(self, tensor: Tensor) -> Array:
-        """Wait for what has been enqueued, and fetch a tensor."""
+        """Wait for what has been enqueued, and download a tensor."""
         data, width = np.empty(tensor.memory.size, np.uint8), tensor.dtype.itemsize
         if data.size:
             with typed_errors():
-                library().enqueue_copy(self.native, data, tensor.memory.buffer)
+                pyopencl().enqueue_copy(self._queue, data, tensor.memory.buffer)
         strides = [stride * width for stride in tensor.strides]
         return np.ndarray(tensor.shape, tensor.dtype, data, tensor.start * width, strides)
 
     def timings(self) -> list[Timing]:
-        """Those since it was last asked."""
-        self.native.finish()
+        """Return the times of the kernels that ran since the previous call."""
+        self._queue.finish()
         events, self._events = self._events, []
-        return [
-            Timing(name, (event.profile.end - event.profile.start) / 1e9) for name, event in events
-        ]
+        return [Timing(label, (e.profile.end - e.profile.start) / 1e9) for label, e in events]
 
 
 class Launch:
-    """Without `group`, the kernel has to ignore work-items past `items`."""
+    """A kernel with its arguments, to run as `items` x `layers` work-items.
+
+    `items` is rounded up to whole work-groups. So unless `group_size` is given and divides it, the
+    kernel has to ignore the extra work-items.
+    """
 
     def __init__(
         self,
-        hardware: Hardware,
         label: str,
         kernel: Any,
         arguments: Sequence[object],
         items: int,
-        group: int | None = None,
+        group_size: int | None = None,
         layers: int = 1,
     ) -> None:
         self.label, self._kernel, self._arguments = label, kernel, arguments
-        group = group or min(hardware.group, hardware.items_for(kernel))
-        self._sizes = (-(-items // group) * group, layers), (group, 1)
-        self._bound_to: object = self
+        self.memories = [value.memory for value in arguments if isinstance(value, Tensor)]
+        hardware = self.memories[0].hardware
+        group_size = group_size or min(hardware.default_group_size, hardware.group_limit(kernel))
+        self._sizes = (-(-items // group_size) * group_size, layers), (group_size, 1)
+        self._bound_workspace: object = WORKSPACE  # No real workspace, so the first run binds.
 
-    @property
-    def memories(self) -> list[Memory]:
-        return [argument.memory for argument in self._arguments if isinstance(argument, Tensor)]
-
-    def enqueue(self, workspace: Memory | None, queue: Queue) -> None:
-        if self._bound_to is not workspace:
-            for place, value in enumerate(self._arguments):
-                self._kernel.set_arg(place, _native(workspace if value is WORKSPACE else value))
-            self._bound_to = workspace
+    def enqueue(self, workspace: Memory | None, queue: CommandQueue) -> None:
+        if self._bound_workspace is not workspace:
+            for index, value in enumerate(self._arguments):
+                self._kernel.set_arg(
+                    index, _to_argument(workspace if value is WORKSPACE else value)
+                )
+            self._bound_workspace = workspace
         queue.enqueue(self.label, self._kernel, *self._sizes)
 
 
-def _native(value: object) -> Any:
+def _to_argument(value: object) -> Any:
+    """Convert a tensor to its buffer, and a Python number to a 32-bit one."""
     if isinstance(value, Tensor | Memory):
         return (value.memory if isinstance(value, Tensor) else value).buffer
     if type(value) in (int, bool):
@@ -95,41 +99,32 @@ def _native(value: object) -> Any:
 
 
 class Executor:
-    def __init__(self, launches: Sequence[Launch], workspace_size: int) -> None:
-        self.launches, self._workspace_size = launches, workspace_size
+    """A configured operator: its launches, and the bytes of scratch memory that they need."""
 
-    def __call__(self, workspace: Memory | None, queue: Queue) -> None:
-        if (given := getattr(workspace, "size", 0)) < self._workspace_size:
-            raise OperatorError(f"the workspace has {given} bytes, not {self._workspace_size}")
+    def __init__(self, *launches: Launch, workspace_size: int = 0) -> None:
+        self.launches, self.workspace_size = launches, workspace_size
+
+    def __call__(self, workspace: Memory | None, queue: CommandQueue) -> None:
+        if (size := getattr(workspace, "size", 0)) < self.workspace_size:
+            raise OperatorError(f"the workspace has {size} bytes, not {self.workspace_size}")
         with typed_errors():
             for launch in self.launches:
                 launch.enqueue(workspace, queue)
 
 
-class Configured(NamedTuple):
-    """What an operator's first phase gives."""
-
-    workspace_size: int
-    executor: Executor
-
-
-def configured(*launches: Launch, workspace_size: int = 0) -> Configured:
-    return Configured(workspace_size, Executor(launches, workspace_size))
-
-
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise OperatorError(otherwise)
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise OperatorError(message)
 
 
 def require_floats(*tensors: Tensor | None) -> None:
     for tensor in filter(None, tensors):
         require(tensor.dtype == np.float32, f"it takes float32, not {tensor.dtype}")
         require(tensor.size, "a tensor is empty")
-        require(max(tensor.size, tensor.memory.size // 4) < _MOST_ELEMENTS, "a tensor is too large")
+        require(max(tensor.size, tensor.memory.size // 4) < _MAX_ELEMENTS, "a tensor is too large")
 
 
-def axes(values: Sequence[int], fill: int = 0) -> Array:
-    """As `Axes` in common.cl."""
-    require(len(values) <= _MOST_AXES, f"a tensor has more than {_MOST_AXES} separate axes")
-    return np.array([*values, *[fill] * (_MOST_AXES - len(values))], np.int32)
+def pack_axes(values: Sequence[int], fill: int = 0) -> Array:
+    """Pack a size or a stride for each axis as the struct `Axes` of common.cl."""
+    require(len(values) <= _MAX_AXES, f"a tensor has more than {_MAX_AXES} separate axes")
+    return np.array([*values, *[fill] * (_MAX_AXES - len(values))], np.int32)

@@ -1,56 +1,55 @@
-"""The FFT along the last axis, of a power-of-two length."""
+"""The FFT along the last axis, whose length is a power of two. fft.cl explains the method."""
 
 import numpy as np
 
 from infer_cli.devices.opencl.checks import check_fft
-from infer_cli.devices.opencl.executors import WORKSPACE, Configured, Launch, configured, require
+from infer_cli.devices.opencl.executors import WORKSPACE, Executor, Launch, require
 from infer_cli.devices.opencl.tensors import Tensor
 from infer_cli.support.arrays import Array
 
-_MOST_RADIX = 16
-_FEWEST_ITEMS = 64
+_MAX_RADIX = 16
+_MIN_GROUP_SIZE = 64
 
 
-def fft(x: Tensor, out: Tensor, inverse: bool = False) -> Configured:
+def fft(x: Tensor, out: Tensor, inverse: bool = False) -> Executor:
+    """Configure one kernel if a signal fits in local memory, and otherwise one for each pass."""
     check_fft(x, out)
-    require(
-        x.is_dense() and out.is_dense() and x.memory is not out.memory, "it takes two dense tensors"
-    )
+    are_dense = x.is_dense() and out.is_dense()
+    require(are_dense and x.memory is not out.memory, "it takes two dense tensors")
     require(x.size < 2**30, "the signals are too many for one call")
     hardware, length = x.hardware, x.shape[-1]
-    passes: list[tuple[int, int, int]] = []
+    passes: list[tuple[int, int, int]] = []  # The radix, the span and the first twiddle factor.
     tables, span = list[Array](), 1
     while span < length or not passes:
-        radix = min(_MOST_RADIX, length // span)
+        radix = min(_MAX_RADIX, length // span)
         passes.append((radix, span, sum(table.size for table in tables)))
         turns = np.outer(np.arange(radix), np.arange(span)).ravel() / (radix * span)
         tables.append(np.exp(-2j * np.pi * turns).astype(np.complex64))
         span *= radix
-    twiddles, same = Tensor.of(hardware, np.concatenate(tables)), np.ones(2, np.float32)
-    before = np.array([1, -1], np.float32) if inverse else same
-    after = before / np.float32(length) if inverse else same
+    twiddles, ones = Tensor.from_array(hardware, np.concatenate(tables)), np.ones(2, np.float32)
+    before = np.array([1, -1], np.float32) if inverse else ones
+    after = before / np.float32(length) if inverse else ones
 
-    held = passes[0][0]
-    signals = max(1, min(_FEWEST_ITEMS, hardware.most_items) * held // length)
-    items = signals * length // held
-    if items <= hardware.most_items and signals * length * 8.5 <= hardware.local_bytes:
-        listed = " ".join(f"PASS{each}" for each in passes)
-        defines = {"LENGTH": length, "HELD": held, "SIGNALS": signals, "PASSES": listed}
-        if hardware.items_for(kernel := hardware.kernel("fft", "fft_local", defines)) >= items:
+    per_item = passes[0][0]
+    signals = max(1, min(_MIN_GROUP_SIZE, hardware.max_group_size) * per_item // length)
+    group_size = signals * length // per_item
+    if group_size <= hardware.max_group_size and signals * length * 8.5 <= hardware.local_bytes:
+        sizes = {"LENGTH": length, "PER_ITEM": per_item, "SIGNALS": signals}
+        macros = " ".join(f"PASS{parameters}" for parameters in passes)
+        kernel = hardware.kernel("fft", "fft_local", PASSES=macros, **sizes)
+        if hardware.group_limit(kernel) >= group_size:
             arguments = [out, x, twiddles, x.size // length, before, after]
-            return configured(
-                Launch(hardware, "fft_local", kernel, arguments, x.size // held, items)
-            )
+            return Executor(Launch("fft_local", kernel, arguments, x.size // per_item, group_size))
 
-    launches, source = [], object()
+    # The passes write to the workspace and to `out` by turns, so that the last one writes to `out`.
+    launches = []
+    source: object = x
     for number, (radix, span, first_twiddle) in enumerate(passes):
-        to_come = len(passes) - 1 - number
-        source, target = x if number == 0 else source, WORKSPACE if to_come % 2 else out
-        factors = same if number else before, same if to_come else after
-        settings = [twiddles, x.size // radix, length, span, first_twiddle, *factors]
-        kernel = hardware.kernel("fft", "fft_pass", {"RADIX": radix})
-        launches.append(
-            Launch(hardware, "fft_pass", kernel, [target, source, *settings], x.size // radix)
-        )
+        remaining, items = len(passes) - 1 - number, x.size // radix
+        target = WORKSPACE if remaining % 2 else out
+        factors = ones if number else before, ones if remaining else after
+        arguments = [target, source, twiddles, items, length, span, first_twiddle, *factors]
+        kernel = hardware.kernel("fft", "fft_pass", RADIX=radix)
+        launches.append(Launch("fft_pass", kernel, arguments, items))
         source = target
-    return configured(*launches, workspace_size=8 * x.size * (len(passes) > 1))
+    return Executor(*launches, workspace_size=8 * x.size if len(passes) > 1 else 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from infer_cli.devices.opencl.elementwise import Function, elementwise
-from infer_cli.devices.opencl.executors import Configured, Executor, Launch
+from infer_cli.devices.opencl.executors import Executor, Launch
 from infer_cli.devices.opencl.hardware import Hardware
 from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.support.arrays import Array
@@ -20,8 +20,8 @@ class Planner:
         self._launches: list[Launch] = []
         self._workspace_size = 0
 
-    def add(self, operator: Configured, out: Tensor) -> Tensor:
-        self._launches += operator.executor.launches
+    def add(self, operator: Executor, out: Tensor) -> Tensor:
+        self._launches += operator.launches
         self._workspace_size = max(self._workspace_size, operator.workspace_size)
         return out
 
@@ -31,7 +31,7 @@ class Planner:
     def tensor(self, value: Value | float) -> Tensor:
         if isinstance(value, Tensor):
             return value
-        return Tensor.of(self.hardware, np.array(value, np.float32, order="C"))
+        return Tensor.from_array(self.hardware, np.array(value, np.float32, order="C"))
 
     def apply(
         self, function: Function, *operands: Value | float, out: Tensor | None = None
@@ -60,11 +60,11 @@ class Planner:
                 m for m in dict.fromkeys(launch.memories) if not m.is_constant and m not in own
             ]
             for memory in passing:
-                if memory.home is memory:
+                if memory.backing is memory:
                     fitting = [home for home in free if home.size >= memory.size]
                     home = min(fitting, key=lambda m: m.size, default=None)
                     free = [other for other in free if other is not home]
-                    memory.home = home or Memory(self.hardware, memory.size)
-            free += [memory.home for memory in passing if last[memory] is launch]
+                    memory.backing = home or Memory(self.hardware, memory.size)
+            free += [memory.backing for memory in passing if last[memory] is launch]
         size = self._workspace_size
-        return Executor(self._launches, size), Memory(self.hardware, size)
+        return Executor(*self._launches, workspace_size=size), Memory(self.hardware, size)

@@ -1,14 +1,16 @@
-"""The least element of a tensor of any type, rank and strides."""
+"""The minimum of a tensor of any type, rank and strides. reduce_min.cl explains the method."""
+
+import math
 
 import numpy as np
 
 from infer_cli.devices.opencl.checks import check_reduce_min
-from infer_cli.devices.opencl.executors import WORKSPACE, Configured, Launch, configured, require
+from infer_cli.devices.opencl.executors import WORKSPACE, Executor, Launch, require
 from infer_cli.devices.opencl.tensors import Tensor, collapsed
 
 _GROUPS_PER_UNIT = 16
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
-_INFINITIES = {
+_INTEGER_TYPES = {1: "char", 2: "short", 4: "int", 8: "long"}
+_INFINITY_BITS = {
     "float16": 0x7C00,
     "bfloat16": 0x7F80,
     "float32": 0x7F80 << 16,
@@ -16,46 +18,36 @@ _INFINITIES = {
 }
 
 
-def reduce_min(x: Tensor, out: Tensor) -> Configured:
+def reduce_min(x: Tensor, out: Tensor) -> Executor:
+    """Configure two kernels: one finds each work-group's minimum, and one the minimum of those."""
     check_reduce_min(x, out)
     hardware, width, unsigned = x.hardware, x.dtype.itemsize, x.dtype.kind in "ub"
-    require(hardware.has_long, f"{hardware.name} has no 64-bit integers")
-    suffix = "L" * (width == 8)
-    defines: dict[str, object] = {"T": "u" * unsigned + _INTEGERS[width]}
-    defines["GREATEST"] = f"{2 ** (8 * width - (not unsigned)) - 1}{suffix}"
-    if x.dtype.name in _INFINITIES:
-        defines["INFINITE"] = f"{_INFINITIES[x.dtype.name]}{suffix}"
+    require(hardware.has_int64, f"{hardware.name} has no 64-bit integers")
+    prefix, value_bits = ("u", 8 * width) if unsigned else ("", 8 * width - 1)
+    suffix = "L" if width == 8 else ""
+    defines = {"T": prefix + _INTEGER_TYPES[width], "GREATEST": f"{2**value_bits - 1}{suffix}"}
+    if x.dtype.name in _INFINITY_BITS:
+        defines["INFINITE"] = f"{_INFINITY_BITS[x.dtype.name]}{suffix}"
 
-    # Order does not matter, so every axis can run forwards, and a broadcast one can go.
-    steps = [(abs(step), size) for step, size in zip(x.strides, x.shape) if step]
+    # Order does not matter, so every axis can run forwards, and a broadcast one can be dropped.
+    axes = sorted(((abs(step), n) for step, n in zip(x.strides, x.shape) if step), reverse=True)
     start = x.start + sum(step * (size - 1) for step, size in zip(x.strides, x.shape) if step < 0)
-    steps.sort(reverse=True)
-    runs = collapsed([size for _, size in steps], [step for step, _ in steps]) or [(1, (1,))]
-    count, together = int(np.prod([size for size, _ in runs])), runs == [(runs[0][0], (1,))]
+    runs = collapsed([size for _, size in axes], [step for step, _ in axes]) or [(1, (1,))]
+    count = math.prod(size for size, _ in runs)
+    contiguous = runs == [(count, (1,))]
 
-    name, group = "min_of_stretches" if together else "min_of_view", hardware.group
+    name, group = "min_of_stretches" if contiguous else "min_of_view", hardware.default_group_size
     while True:
-        first, last = (
-            hardware.kernel("reduce_min", n, defines | {"GROUP": group})
-            for n in (name, "min_of_keys")
-        )
-        if min(map(hardware.items_for, (first, last))) >= group:
+        first = hardware.kernel("reduce_min", name, GROUP=group, **defines)
+        second = hardware.kernel("reduce_min", "min_of_keys", GROUP=group, **defines)
+        if min(hardware.group_limit(first), hardware.group_limit(second)) >= group:
             break
         group //= 2
-    groups = min(_GROUPS_PER_UNIT * hardware.units, -(-count // (16 * group)))
-    view = Tensor.of(hardware, np.array([(size, step) for size, (step,) in runs], np.int64))
-    extent = [np.int64(start + count)] if together else [np.int64(count), view, len(runs)]
-    return configured(
-        Launch(
-            hardware, name, first, [WORKSPACE, x, np.int64(start), *extent], groups * group, group
-        ),
-        Launch(
-            hardware,
-            "min_of_keys",
-            last,
-            [out, np.int64(out.start), WORKSPACE, groups],
-            group,
-            group,
-        ),
+    groups = min(_GROUPS_PER_UNIT * hardware.compute_units, -(-count // (16 * group)))
+    view = Tensor.from_array(hardware, np.array([(n, step) for n, (step,) in runs], np.int64))
+    extent = [np.int64(start + count)] if contiguous else [np.int64(count), view, len(runs)]
+    return Executor(
+        Launch(name, first, [WORKSPACE, x, np.int64(start), *extent], groups * group, group),
+        Launch("min_of_keys", second, [out, np.int64(out.start), WORKSPACE, groups], group, group),
         workspace_size=groups * width,
     )

@@ -1,4 +1,4 @@
-"""Tensors on the device. A view changes only strides, and memory is taken when first needed."""
+"""Strided tensors in device memory. Transposing, slicing and broadcasting copy nothing."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from infer_cli.devices.opencl.hardware import Hardware, library
+from infer_cli.devices.opencl.hardware import Hardware, pyopencl
 from infer_cli.errors import DeviceError
 from infer_cli.support.arrays import Array
 
@@ -16,24 +16,23 @@ CHANNELS_LAST = (0, 2, 3, 1)
 
 
 class Memory:
+    """A device buffer, allocated on first use. One that starts with `contents` is a constant."""
+
     def __init__(self, hardware: Hardware, size: int, contents: Array | None = None) -> None:
-        if size > hardware.largest_buffer:
-            raise DeviceError(
-                f"a tensor of {size:,} bytes is over this device's limit of "
-                f"{hardware.largest_buffer:,}",
-                "out_of_memory",
-            )
+        if size > (limit := hardware.max_buffer_bytes):
+            message = f"a tensor of {size:,} bytes is over this device's limit of {limit:,}"
+            raise DeviceError(message, "out_of_memory")
         self.hardware, self.size, self.is_constant = hardware, size, contents is not None
-        self.home = self
-        """A plan lets tensors that are never needed at once share one memory."""
+        self.backing = self
+        """Whose buffer to use. The planner shares one among tensors that are never live at once."""
         self._contents, self._buffer = contents, None
 
     @property
     def buffer(self) -> Any:
-        if self.home is not self:
-            return self.home.buffer
+        if self.backing is not self:
+            return self.backing.buffer
         if self._buffer is None:
-            cl, contents, context = library(), self._contents, self.hardware.context
+            cl, contents, context = pyopencl(), self._contents, self.hardware.context
             if contents is None or not self.size:
                 self._buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, max(self.size, 16))
             else:
@@ -44,11 +43,12 @@ class Memory:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A view of a `Memory`. `strides` and the offset `start` count elements, not bytes."""
+
     memory: Memory
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    """In elements, as is `start`."""
     start: int = 0
 
     @classmethod
@@ -59,13 +59,13 @@ class Tensor:
         dtype: DTypeLike = np.float32,
         order: Sequence[int] | None = None,
     ) -> Self:
-        """`order` has the axes as they lie in memory, the outermost first."""
+        """Make a dense tensor. `order` lists its axes as they lie in memory, outermost first."""
         memory = Memory(hardware, math.prod(shape) * np.dtype(dtype).itemsize)
-        return cls(memory, np.dtype(dtype), tuple(shape), _dense(shape, order))
+        return cls(memory, np.dtype(dtype), tuple(shape), _dense_strides(shape, order))
 
     @classmethod
-    def of(cls, hardware: Hardware, array: Array) -> Self:
-        """The memory that an array spans goes over as it lies, and a view stays a view."""
+    def from_array(cls, hardware: Hardware, array: Array) -> Self:
+        """Make a tensor with the array's strides, over a copy of the memory that it spans."""
         width = array.itemsize
         if not array.size or any(stride % width for stride in array.strides):
             array = array.copy()
@@ -87,28 +87,26 @@ class Tensor:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The order that a result should have, to be made from this without jumping about."""
+        """The order of the axes in memory. A result in the same order is quickest to compute."""
         if len(self.shape) == 4 and self.is_dense(CHANNELS_LAST):
             return CHANNELS_LAST
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
-        wanted = zip(self.shape, self.strides, _dense(self.shape, order))
-        return not self.start and all(size == 1 or got == want for size, got, want in wanted)
+        """Whether the elements lie in `order` from the buffer's start, with no gaps."""
+        axes = zip(self.shape, self.strides, _dense_strides(self.shape, order))
+        return not self.start and all(size == 1 or step == dense for size, step, dense in axes)
 
     def transposed(self, order: Sequence[int]) -> Self:
-        shape, strides = (
-            tuple(part[axis] for axis in order) for part in (self.shape, self.strides)
-        )
-        return replace(self, shape=shape, strides=strides)
+        shape = tuple(self.shape[axis] for axis in order)
+        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in order))
 
     def broadcast(self, shape: Sequence[int]) -> Self:
         if np.broadcast_shapes(self.shape, tuple(shape)) != tuple(shape):
             raise ValueError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
-        own = (stride * (size > 1) for stride, size in zip(self.strides, self.shape))
-        return replace(
-            self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(self.shape)), *own)
-        )
+        new_axes = (0,) * (len(shape) - len(self.shape))
+        strides = (stride if size > 1 else 0 for stride, size in zip(self.strides, self.shape))
+        return replace(self, shape=tuple(shape), strides=(*new_axes, *strides))
 
     def sliced(self, axis: int, part: slice) -> Self:
         shape, strides, kept = [*self.shape], [*self.strides], range(self.shape[axis])[part]
@@ -117,20 +115,20 @@ class Tensor:
         return replace(self, shape=tuple(shape), strides=tuple(strides), start=start)
 
     def reshaped(self, shape: Sequence[int]) -> Self | None:
-        """None if it would take a copy."""
+        """Return a view of another shape, or None if that would need a copy."""
         runs, strides = collapsed(self.shape, self.strides), []
-        left, step = 1, 1
+        remaining, step = 1, 1
         for size in reversed(shape):
-            if left == 1 and size > 1:
-                left, (step,) = runs.pop(0)
-            if left % size:
+            if remaining == 1 and size > 1:
+                remaining, (step,) = runs.pop(0)
+            if remaining % size:
                 return None
             strides.append(step)
-            left, step = left // size, step * size
+            remaining, step = remaining // size, step * size
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
 
-def _dense(shape: Sequence[int], order: Sequence[int] | None) -> tuple[int, ...]:
+def _dense_strides(shape: Sequence[int], order: Sequence[int] | None) -> tuple[int, ...]:
     strides, step = [0] * len(shape), 1
     for axis in reversed(order or range(len(shape))):
         strides[axis], step = step, step * shape[axis]
@@ -138,7 +136,7 @@ def _dense(shape: Sequence[int], order: Sequence[int] | None) -> tuple[int, ...]
 
 
 def collapsed(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, tuple[int, ...]]]:
-    """Each size with its strides, innermost first, with axes joined where all the strides allow."""
+    """Merge adjacent axes where all `strides` allow. Return (size, strides), innermost first."""
     runs: list[tuple[int, tuple[int, ...]]] = []
     for size, *steps in reversed(list(zip(shape, *strides))):
         if size == 1:

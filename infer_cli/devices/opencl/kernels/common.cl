@@ -1,24 +1,25 @@
-// Comes before every other file. The host defines the names of the functions as numbers.
+// The host puts this file before every other, and defines each function's name (CLIP, ...) as its code.
 
-#define MOST_AXES 8
+#define MAX_AXES 8
 
 // A size or a stride for each axis, the innermost first. Unused axes have size 1.
-typedef struct { int of[MOST_AXES]; } Axes;
+typedef struct { int of[MAX_AXES]; } Axes;
 
-static inline int place_of(int index, const Axes sizes, const Axes strides) {
-    int place = 0;
+// Returns the offset in memory of the element with this flat index.
+static inline int offset_of(int index, const Axes sizes, const Axes strides) {
+    int offset = 0;
     #pragma unroll
-    for (int axis = 0; axis < MOST_AXES; axis++)
-        if (index) place += index % sizes.of[axis] * strides.of[axis], index /= sizes.of[axis];
-    return place;
+    for (int axis = 0; axis < MAX_AXES; axis++)
+        if (index) offset += index % sizes.of[axis] * strides.of[axis], index /= sizes.of[axis];
+    return offset;
 }
 
-// Unlike fmax and fmin, these pass a NaN on.
+// Unlike fmax and fmin, these propagate NaN.
 static inline float greater(float x, float y) { return x < y || y != y ? y : x; }
 static inline float lesser(float x, float y) { return x > y || y != y ? y : x; }
 static inline float between(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
-// x, y and z are operands, and a and b are settings.
+// x, y and z are operands, and a and b are the function's scalar parameters.
 static inline float apply(int function, float x, float y, float z, float a, float b) {
     switch (function) {
         case CLIP: return between(x, a, b);

@@ -1,13 +1,15 @@
-// Convolution as a matrix product whose left side is never written out: a row for each output
-// pixel, a column for each output channel. Feature maps are NHWC.
+// Convolution as an implicit GEMM. The left matrix is read straight from the image, and never built.
+// The result has a row for each output pixel and a column for each output channel. Maps are NHWC.
 //
-// A work-group makes ROWS x COLUMNS results, DEPTH terms at a time, and each work-item makes
-// MY_ROWS x MY_COLUMNS of them in blocks of 4 x 4. The next terms are fetched while these are used.
-// `taps` says where each WIDTH terms (4 or 1) lie: an offset, and the steps down and across.
-// `weights` is padded to whole tiles. ACTIVATION is a function of common.cl.
+// A work-group computes a tile of ROWS x COLUMNS results, summing DEPTH terms at a time, and fetches
+// the next terms while it uses the current ones. Each work-item computes ITEM_ROWS x ITEM_COLUMNS
+// results, in blocks of 4 x 4. Input channels are loaded WIDTH (4 or 1) at a time. For each such
+// load, `taps` has its offset from the window's corner, and its distance down and across.
+// `weights` is padded to whole tiles. ACTIVATION is the code of a function in common.cl, and
+// VECTOR_STORES says that each group's output channels are a multiple of 4.
 
-#define ACROSS (COLUMNS / MY_COLUMNS)
-#define DOWN (ROWS / MY_ROWS)
+#define ACROSS (COLUMNS / ITEM_COLUMNS)
+#define DOWN (ROWS / ITEM_ROWS)
 #define GROUP (ACROSS * DOWN)
 #define TAPS (DEPTH / WIDTH)
 #define IMAGE_LOADS (ROWS * TAPS / GROUP)
@@ -51,11 +53,11 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void convolve(
     }
 
     Term terms[IMAGE_LOADS];
-    float4 factors[WEIGHT_LOADS], sums[MY_ROWS][MY_COLUMNS / 4];
+    float4 factors[WEIGHT_LOADS], sums[ITEM_ROWS][ITEM_COLUMNS / 4];
     #pragma unroll
-    for (int i = 0; i < MY_ROWS; i++)
+    for (int i = 0; i < ITEM_ROWS; i++)
         #pragma unroll
-        for (int j = 0; j < MY_COLUMNS / 4; j++) sums[i][j] = 0;
+        for (int j = 0; j < ITEM_COLUMNS / 4; j++) sums[i][j] = 0;
 
     #define FETCH(k)                                                                               \
         _Pragma("unroll") for (int i = 0; i < IMAGE_LOADS; i++) {                                  \
@@ -87,14 +89,14 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void convolve(
 
         #pragma unroll
         for (int d = 0; d < DEPTH; d++) {
-            float4 w[MY_COLUMNS / 4];
+            float4 w[ITEM_COLUMNS / 4];
             #pragma unroll
-            for (int j = 0; j < MY_COLUMNS / 4; j++) w[j] = right[d * (COLUMNS / 4) + j * ACROSS + tx];
+            for (int j = 0; j < ITEM_COLUMNS / 4; j++) w[j] = right[d * (COLUMNS / 4) + j * ACROSS + tx];
             #pragma unroll
-            for (int i = 0; i < MY_ROWS / 4; i++) {
+            for (int i = 0; i < ITEM_ROWS / 4; i++) {
                 const float4 v = left[d * (PITCH / 4) + i * DOWN + ty];
                 #pragma unroll
-                for (int j = 0; j < MY_COLUMNS / 4; j++) {
+                for (int j = 0; j < ITEM_COLUMNS / 4; j++) {
                     sums[4 * i][j] += v.x * w[j], sums[4 * i + 1][j] += v.y * w[j];
                     sums[4 * i + 2][j] += v.z * w[j], sums[4 * i + 3][j] += v.w * w[j];
                 }
@@ -104,16 +106,16 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void convolve(
     }
 
     #pragma unroll
-    for (int j = 0; j < MY_COLUMNS / 4; j++) {
+    for (int j = 0; j < ITEM_COLUMNS / 4; j++) {
         const int column = column0 + (j * ACROSS + tx) * 4, room = s.group_outputs - column;
         const float4 shift = bias[(group * s.padded_outputs + column) / 4];
         #pragma unroll
-        for (int i = 0; i < MY_ROWS; i++) {
+        for (int i = 0; i < ITEM_ROWS; i++) {
             const int pixel = row0 + (i / 4 * DOWN + ty) * 4 + i % 4;
             const int at = pixel * s.out_channels + group * s.group_outputs + column;
             float4 y = sums[i][j] + shift;
             if (pixel >= s.pixels || room <= 0) continue;
-#if WHOLE_FOURS
+#if VECTOR_STORES
             if (s.has_residual) y += *(__global const float4*)(residual + at);
             *(__global float4*)(out + at) = (float4)(
                 activated(y.x, a, b), activated(y.y, a, b), activated(y.z, a, b), activated(y.w, a, b));

@@ -1,4 +1,5 @@
-// Any strides, so this also broadcasts, transposes, slices and joins.
+// Applies a function of common.cl. Every tensor has its own strides, so a COPY can also broadcast,
+// transpose, slice and concatenate.
 __kernel void elementwise(
     __global float* out, int out_start, Axes out_strides,
     __global const float* x, int x_start, Axes x_strides,
@@ -9,7 +10,7 @@ __kernel void elementwise(
     int index = get_global_id(0);
     if (index >= count) return;
     #pragma unroll
-    for (int axis = 0; axis < MOST_AXES; axis++)
+    for (int axis = 0; axis < MAX_AXES; axis++)
         if (index) {
             const int at = index % sizes.of[axis];
             index /= sizes.of[axis];

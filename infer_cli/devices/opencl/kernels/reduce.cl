@@ -1,4 +1,5 @@
-// LANES work-items share each result: 1 where there are many results, or else a work-group.
+// Reduces some axes by ADD, MAX or MIN. LANES work-items compute each result: one if there are many
+// results, and otherwise a whole work-group.
 
 static inline float join(int how, float total, float x) {
     return how == MAX ? greater(total, x) : how == MIN ? lesser(total, x) : total + x;
@@ -12,9 +13,9 @@ __kernel void reduce(
     const int result = get_global_id(0) / LANES, lane = get_global_id(0) % LANES;
     float total = how == MAX ? -INFINITY : how == MIN ? INFINITY : 0;
     if (result < results) {
-        x += start + place_of(result, kept_sizes, kept_strides);
+        x += start + offset_of(result, kept_sizes, kept_strides);
         for (int i = lane; i < count; i += LANES)
-            total = join(how, total, x[place_of(i, reduced_sizes, reduced_strides)]);
+            total = join(how, total, x[offset_of(i, reduced_sizes, reduced_strides)]);
     }
 #if LANES > 1
     __local float totals[LANES];

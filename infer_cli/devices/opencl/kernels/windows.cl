@@ -1,11 +1,11 @@
-// Pooling and depthwise convolution. Feature maps are NHWC, and a work-item makes one value.
+// Pooling and depthwise convolution. Feature maps are NHWC, and each work-item computes one value.
 
 typedef struct {
     int height, width, channels, out_height, out_width, out_channels, kernel_height, kernel_width;
     int stride_y, stride_x, dilation_y, dilation_x, top, left, bottom, right;
 } Window;
 
-#define FIND_PLACE                                                                       \
+#define LOCATE_WINDOW                                                                       \
     const int index = get_global_id(0);                                                  \
     if (index >= count) return;                                                          \
     const int channel = index % w.out_channels, pixel = index / w.out_channels;          \
@@ -14,9 +14,9 @@ typedef struct {
     image += pixel / (w.out_width * w.out_height) * w.height * w.width * w.channels;
 
 __kernel void pool(
-    __global float* out, __global const float* image, Window w, int count, int how, int counts_padding
+    __global float* out, __global const float* image, Window w, int count, int how, int count_pads
 ) {
-    FIND_PLACE
+    LOCATE_WINDOW
     float total = how == MAX ? -INFINITY : 0;
     int counted = 0;
     for (int i = 0, y = y0; i < w.kernel_height; i++, y += w.dilation_y)
@@ -26,7 +26,7 @@ __kernel void pool(
                 const float value = image[(y * w.width + x) * w.channels + channel];
                 total = how == MAX ? greater(total, value) : total + value;
             }
-            counted += counts_padding ? y < w.height + w.bottom && x < w.width + w.right : inside;
+            counted += count_pads ? y < w.height + w.bottom && x < w.width + w.right : inside;
         }
     out[index] = how == MAX ? total : total / counted;
 }
@@ -37,7 +37,7 @@ __kernel void depthwise(
     __global const float* bias, __global const float* residual, Window w, int count,
     int has_residual, int function, float a, float b
 ) {
-    FIND_PLACE
+    LOCATE_WINDOW
     image += channel / (w.out_channels / w.channels);
     float total = bias[channel] + (has_residual ? residual[index] : 0);
     for (int i = 0, y = y0; i < w.kernel_height; i++, y += w.dilation_y)

@@ -1,4 +1,4 @@
-"""Each kernel's slow and obvious twin in NumPy, and how closely the kernel has to follow it."""
+"""A slow and obvious NumPy version of each kernel, and how closely the kernel has to match it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ TOLERANCES = {
     "sum": 1e-5,
     "fft": 1e-5,
 }
-"""The greatest error, as a share of the greatest result."""
+"""The largest error allowed, as a fraction of the largest result."""
 
 _erf = np.vectorize(math.erf, otypes=[float])
 
@@ -50,56 +50,46 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "MIN": lambda x, y, z, a, b: np.minimum(x, y),
     "MULTIPLY_ADD": lambda x, y, z, a, b: x * y + z,
 }
-"""Those of common.cl, which knows them by their place here."""
+"""The element-wise functions of common.cl. A function's position here is its code there."""
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {"ADD": np.sum, "MAX": np.max, "MIN": np.min}
-matmul = np.matmul
 
 
-def _windows(x: Array, moves: Any, fill: float, overhang_fill: float) -> Array:
-    """Images x channels x rows x columns x the kernel's rows x its columns."""
-    x = np.pad(x, [(0, 0), (0, 0), *zip(moves.before, moves.after)], constant_values=fill)
-    x = np.pad(
-        x, [(0, 0), (0, 0), *((0, n) for n in moves.overhang)], constant_values=overhang_fill
-    )
+def _windows(x: Array, window: Any, fill: float, overhang_fill: float) -> Array:
+    """Return every window, as images x channels x rows x columns x kernel rows x kernel columns."""
+    x = np.pad(x, [(0, 0), (0, 0), *zip(window.before, window.after)], constant_values=fill)
+    overhang = [(0, 0), (0, 0), *((0, size) for size in window.overhang)]
+    x = np.pad(x, overhang, constant_values=overhang_fill)
+    axes = zip(window.outputs, window.strides, window.kernel, window.dilations)
     rows, columns = (
         np.add.outer(np.arange(count) * stride, np.arange(side) * dilation)
-        for count, stride, side, dilation in zip(
-            moves.outputs, moves.strides, moves.kernel, moves.dilations
-        )
+        for count, stride, side, dilation in axes
     )
     return x[:, :, rows[:, None, :, None], columns[None, :, None, :]]
 
 
 def convolution(
-    x: Array,
-    weights: Array,
-    bias: Array,
-    moves: Any,
-    residual: Array | None,
-    activation: Sequence[Any],
+    x: Array, weights: Array, bias: Array, window: Any, residual: Array, activation: Sequence[Any]
 ) -> Array:
-    groups = x.shape[1] // weights.shape[1]
-    pairs = zip(
-        np.split(_windows(x.astype(float), moves, 0, 0), groups, 1), np.split(weights, groups)
-    )
+    groups, windows = x.shape[1] // weights.shape[1], _windows(x.astype(float), window, 0, 0)
+    pairs = zip(np.split(windows, groups, 1), np.split(weights, groups))
     y = np.concatenate([np.einsum("ncyxij,ocij->noyx", *pair) for pair in pairs], 1)
-    y = y + bias[:, None, None] + (0 if residual is None else residual)
-    return np.asarray(FUNCTIONS[activation[0]](y, 0, 0, *activation[1:]))
+    name, a, b = activation
+    return np.asarray(FUNCTIONS[name](y + bias[:, None, None] + residual, 0, 0, a, b))
 
 
-def pool(x: Array, moves: Any, how: str, counts_padding: bool) -> Array:
-    windows = _windows(x.astype(float), moves, 0 if counts_padding else np.nan, np.nan)
+def pool(x: Array, window: Any, how: str, count_pads: bool) -> Array:
+    windows = _windows(x.astype(float), window, 0 if count_pads else np.nan, np.nan)
     return np.asarray((np.nanmax if how == "MAX" else np.nanmean)(windows, (4, 5)))
 
 
 def reduce_min(x: Array) -> Array:
-    """argmin stops at the first NaN, and shares no code with min."""
+    """Find the minimum with argmin, which stops at the first NaN and shares no code with min."""
     return np.asarray(x[np.unravel_index(np.argmin(x), x.shape)])
 
 
 def fft(x: Array, inverse: bool = False) -> Array:
-    """Radix 2, along the last axis: transforms of length n are joined in pairs into those of 2n."""
+    """Transform along the last axis, by joining pairs of transforms of length n into one of 2n."""
     length, done = x.shape[-1], x.astype(np.complex128)[..., None, :]
     while (n := done.shape[-2]) < length:
         even, odd = np.split(done, 2, -1)
