@@ -1,1 +1,1 @@
-"""The conformance suite, after the checklist of the tests for OpenHarmony NNRt drivers."""
+"""The conformance suite for devices. It follows the checklist for OpenHarmony NNRt drivers."""

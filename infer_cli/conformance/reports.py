@@ -1,51 +1,35 @@
-"""The suite's outcomes as text, JSON and JUnit XML."""
+"""The suite's results as text, JSON and JUnit XML."""
 
 from collections.abc import Sequence
 from typing import Any
-from xml.etree import ElementTree
 
-from infer_cli.conformance.suite import Outcome
+from infer_cli.conformance.suite import CaseResult
+from infer_cli.support.junit import TestCase, to_junit
 from infer_cli.support.text import printable
 
 _RESULTS = ("passed", "failed", "skipped")
 
 
-def line(outcome: Outcome) -> str:
-    result = "FAILED" if outcome.result == "failed" else outcome.result
-    return (
-        printable(f"{result:<8} {outcome.name}{f': {outcome.reason}' * bool(outcome.reason)}")
-        + "\n"
-    )
+def line(case: CaseResult) -> str:
+    result = "FAILED" if case.result == "failed" else case.result
+    reason = f": {case.reason}" if case.reason else ""
+    return printable(f"{result:<8} {case.name}{reason}") + "\n"
 
 
-def summary(device: str, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    counts = {result: sum(o.result == result for o in outcomes) for result in _RESULTS}
-    return {"device": device, **counts, "cases": [outcome._asdict() for outcome in outcomes]}
+def summary(device: str, cases: Sequence[CaseResult]) -> dict[str, Any]:
+    """Return the JSON report, from which `totals` and `junit` are made."""
+    counts = {result: sum(case.result == result for case in cases) for result in _RESULTS}
+    return {"device": device, **counts, "cases": [case._asdict() for case in cases]}
 
 
-def totals(found: dict[str, Any]) -> str:
-    counts = ", ".join(f"{found[result]} {result}" for result in _RESULTS)
-    return f"\n{printable(found['device'])}: {counts}\n"
+def totals(report: dict[str, Any]) -> str:
+    counts = ", ".join(f"{report[result]} {result}" for result in _RESULTS)
+    return f"\n{printable(report['device'])}: {counts}\n"
 
 
-def junit(found: dict[str, Any]) -> str:
-    counts = {
-        "tests": len(found["cases"]),
-        "failures": found["failed"],
-        "skipped": found["skipped"],
-    }
-    totals = {name: str(count) for name, count in counts.items()}
-    root = ElementTree.Element("testsuites", totals)
-    title = printable(f"infer-cli devices check {found['device']}")
-    suite = ElementTree.SubElement(root, "testsuite", totals, name=title, errors="0")
-    for outcome in found["cases"]:
-        group, _, name = outcome["name"].partition("/")
-        seconds = f"{outcome['seconds']:.3f}"
-        element = ElementTree.SubElement(
-            suite, "testcase", classname=group, name=name, time=seconds
-        )
-        if outcome["reason"] is not None:
-            tag = "failure" if outcome["result"] == "failed" else "skipped"
-            ElementTree.SubElement(element, tag, message=printable(outcome["reason"]))
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+def junit(report: dict[str, Any]) -> str:
+    tests = []
+    for case in report["cases"]:
+        group, _, name = case["name"].partition("/")
+        tests.append(TestCase(group, name, case["result"], case["reason"], seconds=case["seconds"]))
+    return to_junit(f"infer-cli devices check {report['device']}", tests)

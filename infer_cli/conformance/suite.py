@@ -3,24 +3,22 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from fnmatch import fnmatchcase
-from importlib import import_module
 from typing import NamedTuple
 
-from infer_cli.conformance.trial import CASES, Case, Failure, Skip, Trial
+from infer_cli.conformance import description_cases, execution_cases, operator_cases
+from infer_cli.conformance.harness import Case, CaseFailed, CaseSkipped
 from infer_cli.devices import registry
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.devices.interface import Device
 from infer_cli.errors import Error
 
-_MOST_SECONDS = 300
-
-for _module in ("describing", "running", "operators"):  # In this order, each adds its cases.
-    import_module(f"{__package__}.{_module}")
+_TIMEOUT_SECONDS = 300
 
 
-class Outcome(NamedTuple):
+class CaseResult(NamedTuple):
+    """How one case ended."""
+
     name: str
     result: str
     """`passed`, `failed` or `skipped`."""
@@ -28,36 +26,39 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-def run(context: Context, only: Sequence[str] = ()) -> Iterator[Outcome]:
-    """A device that cannot be opened is an error, and not a list of failures."""
+def run(context: Context, only: Sequence[str] = ()) -> Iterator[CaseResult]:
+    """Run the cases whose names match any of `only`. A device that cannot be opened raises."""
     if len(context.devices) > 1 or context.devices[0].kind == "auto":
         raise Error("the suite checks one device", hint="infer-cli devices lists them")
     (info,) = registry.candidates(context.devices)
-    cases = [c for c in CASES if not only or any(fnmatchcase(c.name, f"*{g}*") for g in only)]
+    cases = [*description_cases.cases(), *execution_cases.cases(), *operator_cases.CASES]
+    cases = [c for c in cases if any(fnmatchcase(c.name, f"*{glob}*") for glob in only or [""])]
     if not cases:
         raise Error(f"no case is named like {', '.join(only)}", hint="try --only operator/Conv")
     device = registry.open_device(info)
     device.status()
-    return (_outcome(case, device, info, context) for case in cases)
+    return (_run_case(case, device, info, context) for case in cases)
 
 
-def _outcome(case: Case, device: Device, info: DeviceInfo, context: Context) -> Outcome:
-    verdict: tuple[str, str | None] = "failed", f"it did not end within {_MOST_SECONDS} s"
+def _run_case(case: Case, device: Device, info: DeviceInfo, context: Context) -> CaseResult:
+    """Run one case in a thread of its own, so that a driver that hangs only fails the case."""
+    verdict: tuple[str, str | None] = "failed", f"it did not end within {_TIMEOUT_SECONDS} s"
 
     def attempt() -> None:
         nonlocal verdict
         try:
-            with ExitStack() as held:
-                case.run(Trial(device, info, context, held))
+            harness = case.harness(device, info, context)
+            with harness.cleanup:
+                case.run(harness)
             verdict = "passed", None
-        except Skip as skip:
+        except CaseSkipped as skip:
             verdict = "skipped", str(skip)
-        except (Failure, Error) as failure:
+        except (CaseFailed, Error) as failure:
             verdict = "failed", str(failure)
         except Exception as error:
             verdict = "failed", f"{type(error).__name__}, which is not a typed error: {error}"
 
     start, thread = time.perf_counter(), threading.Thread(target=attempt, daemon=True)
     thread.start()
-    thread.join(_MOST_SECONDS)
-    return Outcome(case.name, *verdict, time.perf_counter() - start)
+    thread.join(_TIMEOUT_SECONDS)
+    return CaseResult(case.name, *verdict, time.perf_counter() - start)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from infer_cli.devices import registry
 from infer_cli.devices.context import Context, DeviceInfo, unavailable
-from infer_cli.devices.fixed_shapes import PerShape, is_dynamic
-from infer_cli.devices.interface import Config, Device, Executable, RemoteExecutable, refused
-from infer_cli.devices.registry import catching_driver_bugs
+from infer_cli.devices.fixed_shapes import PerShapeExecutable, is_dynamic
+from infer_cli.devices.interface import Config, Device, Executable, RemoteExecutable, unsupported
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.formats.graph import Graph
 from infer_cli.support import cache
@@ -17,33 +16,37 @@ from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.notes import note
 
 # Preparing a graph with fewer bytes of weights takes less time than looking it up.
-_WORTH_CACHING = 1 << 20
+_MIN_CACHED_BYTES = 1 << 20
 
 
 class PreparedGraph(NamedTuple):
+    """A graph that is ready to run, and where."""
+
     executable: Executable
     device: str
-    """As it was named."""
+    """The device as the user named it."""
     runs_on: str
-    """The same, or the device behind a service."""
+    """The same as `device`, or for the service, the device that it hosts."""
     precision: str
 
 
 def choose(graph: Graph, context: Context, streams: int, profile: bool = False) -> PreparedGraph:
+    """Prepare `graph` on the first of the context's devices that can run it."""
     failures: list[DeviceError] = []
     for info in registry.candidates(context.devices):
         try:
-            with catching_driver_bugs(str(info)):
+            with registry.catching_driver_bugs(str(info)):
                 device = registry.open_device(info)
-                if info.kind not in registry.BUILT_IN:  # Ours raise when they are not there.
+                if info.kind not in registry.BUILT_IN:  # Those raise by themselves if offline.
                     require_online(device, info)
-                chosen = prepare(device, info, graph, configure(device, context, streams, profile))
+                config = configure(device, context, streams, profile)
+                prepared = prepare(device, info, graph, config)
         except DeviceError as error:
             failures.append(error)
             continue
-        registry.announce(context, chosen.device, chosen.runs_on, failures)
-        return chosen
-    raise DeviceError("; ".join(map(str, failures)), failures[-1].kind, hint=failures[-1].hint)
+        registry.announce(context, prepared.device, prepared.runs_on, failures)
+        return prepared
+    raise registry.combined_error(failures)
 
 
 def require_online(device: Device, info: DeviceInfo) -> None:
@@ -52,13 +55,11 @@ def require_online(device: Device, info: DeviceInfo) -> None:
 
 
 def configure(device: Device, context: Context, streams: int = 1, profile: bool = False) -> Config:
+    """Turn the context's settings into a `Config` that asks only for what the device offers."""
     offers = device.description
     if (precision := context.precision or offers.precisions[0]) not in offers.precisions:
-        raise DeviceError(
-            f"{offers.name} does not compute in {precision}",
-            "invalid_config",
-            hint=f"use --precision {offers.precisions[0]}",
-        )
+        message, default = f"{offers.name} does not compute in {precision}", offers.precisions[0]
+        raise DeviceError(message, "invalid_config", hint=f"use --precision {default}")
     if context.priority and not offers.priorities:
         note(f"--priority has no effect on {offers.name}")
     if context.performance_mode and not offers.performance_modes:
@@ -74,19 +75,20 @@ def configure(device: Device, context: Context, streams: int = 1, profile: bool 
 
 
 def prepare(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> PreparedGraph:
+    """Prepare `graph` on one device, or raise an error that lists the nodes it cannot run."""
     if refusals := device.refusals(graph, config):
-        raise refused(str(info), graph, refusals)
-    cached = partial(_cached, device, info, config)
+        raise unsupported(str(info), graph, refusals)
+    build = partial(_prepare_cached, device, info, config)
     per_shape = is_dynamic(graph) and not device.description.dynamic_shapes
-    executable = PerShape(graph, cached) if per_shape else cached(graph)
+    executable = PerShapeExecutable(graph, build) if per_shape else build(graph)
     if isinstance(executable, RemoteExecutable):
         return PreparedGraph(executable, str(info), executable.device, executable.precision)
     return PreparedGraph(executable, str(info), str(info), config.precision)
 
 
-def _cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> Executable:
+def _prepare_cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> Executable:
     """Reload the device's prepared form from the cache, or prepare it and put it there."""
-    worthwhile = graph.summary["weight_bytes"] >= _WORTH_CACHING and not graph.secret
+    worthwhile = graph.summary["weight_bytes"] >= _MIN_CACHED_BYTES and not graph.secret
     if not (device.description.model_cache and worthwhile):
         return device.prepare(graph, config, None)
     settings = repr([sorted(info.options.items()), config.precision, config.performance_mode])
@@ -97,7 +99,7 @@ def _cached(device: Device, info: DeviceInfo, config: Config, graph: Graph) -> E
         prepared.append(device.prepare(graph, config, folder))
         graph.onnx_source()  # Raises if the file was replaced meanwhile.
 
-    # The cache is only a shortcut: after any trouble, preparing afresh gives the real verdict.
+    # The cache is only a shortcut: after any trouble, prepare again to get the real error.
     with suppress(ModelError, DeviceError):
         folder = cache.fetch(key, export)
         if prepared:

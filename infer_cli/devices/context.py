@@ -1,4 +1,4 @@
-"""Where and how a model runs."""
+"""`Context`: the devices that a model may run on, and the settings to run it with."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ PERFORMANCE_MODES = (*PRIORITIES, "extreme")
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """One device: its name, which one of its kind, and any settings of its own."""
+    """One device: its name, its number and its options. "cuda:1" is split into name and number."""
 
     name: str
     device_id: int = 0
@@ -24,7 +24,7 @@ class DeviceInfo:
         kind, colon, rest = self.name.partition(":")
         object.__setattr__(self, "name", kind.lower() + colon + rest)
         numbered = re.fullmatch(r"(.+):([0-9]+)", self.name)
-        if numbered and self.kind != "service":  # What follows that is a path.
+        if numbered and self.kind != "service":  # What follows "service:" is a path.
             object.__setattr__(self, "name", numbered[1])
             object.__setattr__(self, "device_id", int(numbered[2]))
         if not self.name or self.device_id < 0:
@@ -55,6 +55,7 @@ class Context:
     priority: str | None
     performance_mode: str | None
     asks_for_a_choice: bool = field(repr=False, compare=False)
+    """Whether the user gave a list or `auto`, and so is told which device is chosen."""
 
     def __init__(
         self,
@@ -109,6 +110,7 @@ def unavailable(info: DeviceInfo, reason: str, remedy: str) -> DeviceError:
 
 
 def or_default(context: object) -> Context:
+    """Check the `context` argument of a public function. None gives the default context."""
     if context is not None and not isinstance(context, Context):
         raise Error(f"context must be a Context, not {context!r}", hint='such as Context("cpu")')
     return context or Context()

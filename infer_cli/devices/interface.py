@@ -1,4 +1,4 @@
-"""What a device provides. Whole graphs go in and arrays come out, so it can be another process."""
+"""What a driver implements. It takes whole graphs and arrays, so it can be another process."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,8 +15,7 @@ from infer_cli.formats.graph import Graph
 Tensors = Mapping[str, NDArray[Any]]
 
 TYPES = ("cpu", "gpu", "accelerator", "other")
-STATUSES = ("available", "busy", "offline")
-_MOST_NODES_NAMED = 50
+_MAX_NODES_NAMED = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +27,7 @@ class Description:
     type: str
     """`cpu`, `gpu`, `accelerator` or `other`."""
     detail: str = ""
-    """For people: the product, the driver's version."""
+    """Free text for people, such as the product and the driver's version."""
     precisions: tuple[str, ...] = ("fp32",)
     """What it can compute a float32 graph in: `fp32`, `fp16`. The first is the default."""
     dynamic_shapes: bool = False
@@ -56,13 +55,15 @@ class Config:
 
 
 class Refusal(NamedTuple):
+    """A node that a device cannot run, and why."""
+
     operator: str
     node: str
     reason: str
 
 
 class Timing(NamedTuple):
-    """One run of one node or kernel."""
+    """How long one run of one node or kernel took."""
 
     operator: str
     seconds: float
@@ -73,7 +74,7 @@ class Executable(ABC):
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:
-        """Block until done. Several threads may call this, and the caller owns all the arrays.
+        """Return the outputs by name. Several threads may call this; the caller owns all arrays.
 
         The inputs have the graph's names, types and fixed sizes, but may have any strides.
         """
@@ -82,7 +83,7 @@ class Executable(ABC):
         """Free the device."""
 
     def timings(self) -> list[Timing] | None:
-        """What `Config.profile` has recorded, or None if the device cannot. Asked only once."""
+        """Return what `Config.profile` recorded, or None if unsupported. Called at limit once."""
         return None
 
 
@@ -94,19 +95,19 @@ class Device(ABC):
     description: Description
 
     def __init__(self, info: DeviceInfo) -> None:
-        """This one is for a single device that has no options."""
+        """Reject any device number or option. A driver that takes them overrides this."""
         if info.device_id:
             raise DeviceError(f"there is no {info}", "unavailable", hint=f"use {info.name}")
         if info.options:
-            given = ", ".join(info.options)
-            raise DeviceError(f"{info} takes no options, but got {given}", "invalid_config")
+            keys = ", ".join(info.options)
+            raise DeviceError(f"{info} takes no options, but got {keys}", "invalid_config")
 
     def status(self) -> str:
-        """`available`, `busy` or `offline`, at this moment."""
+        """Return `available`, `busy` or `offline`, as the device is now."""
         return "available"
 
     def count(self) -> int:
-        """How many devices of this kind there are."""
+        """Return how many devices of this kind there are."""
         return 1
 
     @abstractmethod
@@ -118,7 +119,7 @@ class Device(ABC):
         """Compile and upload. With a model cache, also save that as files in `export_to`."""
 
     def cache_key(self, config: Config) -> str:
-        """All but the graph and the precision that an export depends on."""
+        """Return whatever an export depends on besides the graph and the precision."""
         return self.description.detail
 
     def reload(self, folder: Path, graph: Graph, config: Config) -> Executable:
@@ -139,18 +140,18 @@ class RemoteExecutable(Executable):
     precision: str
 
 
-def refused(
+def unsupported(
     device: str, graph: Graph, refusals: list[Refusal], hint: str | None = None
 ) -> DeviceError:
-    """The error that lists the nodes, by operator and reason."""
+    """Make the error that lists the refused nodes, grouped by operator and reason."""
     total = max(len(refusals), sum(graph.summary["operators"].values()))
     groups: dict[tuple[str, str], list[str]] = {}
     for refusal in refusals:
         groups.setdefault((refusal.operator, refusal.reason), []).append(refusal.node or "unnamed")
-    most, parts = max(3, _MOST_NODES_NAMED // len(groups)), []
+    limit, parts = max(3, _MAX_NODES_NAMED // len(groups)), []
     for (operator, reason), nodes in groups.items():
-        more = f" and {len(nodes) - most} more" if len(nodes) > most else ""
-        parts.append(f"{operator} ({', '.join(nodes[:most])}{more}: {reason})")
+        more = f" and {len(nodes) - limit} more" if len(nodes) > limit else ""
+        parts.append(f"{operator} ({', '.join(nodes[:limit])}{more}: {reason})")
     message = f"{device} cannot run {len(refusals)} of {total} nodes: {', '.join(parts)}"
     if hint is None and device != "cpu":
         hint = f"--device {device},cpu falls back to the CPU"

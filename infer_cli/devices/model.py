@@ -1,4 +1,4 @@
-"""A graph prepared on a device."""
+"""`Model`: the public way to run a graph on arrays."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -16,15 +16,15 @@ from infer_cli.formats.graph import Graph, TensorInfo, shape_text
 
 
 class Model:
-    """Made by `Model.build`. `predict` may be called from several threads."""
+    """A graph prepared on a device by `Model.build`. Several threads may call `predict`."""
 
-    def __init__(self, graph: Graph, chosen: PreparedGraph) -> None:
+    def __init__(self, graph: Graph, prepared: PreparedGraph) -> None:
         self.inputs = graph.inputs
         self.outputs = graph.outputs
-        self.device = chosen.device
-        self.precision = chosen.precision
-        self.runs_on = chosen.runs_on
-        self._executable: Executable | None = chosen.executable
+        self.device = prepared.device
+        self.precision = prepared.precision
+        self.runs_on = prepared.runs_on
+        self._executable: Executable | None = prepared.executable
 
     @classmethod
     def build(cls, graph: Graph, context: Context | None = None, *, streams: int = 1) -> Self:
@@ -45,14 +45,14 @@ class Model:
         if isinstance(inputs, np.ndarray):
             inputs = [inputs]
         names = [info.name for info in self.inputs]
-        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs))
-        if len(inputs) != len(names) or any(name not in given for name in names):
+        by_name = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs))
+        if len(inputs) != len(names) or any(name not in by_name for name in names):
             got = ", ".join(inputs) if isinstance(inputs, Mapping) else f"{len(inputs)} array(s)"
             takes = "; ".join(map(str, self.inputs))
             raise DeviceError(f"the model takes {takes}, but got {got}", "invalid_input")
-        fitted = {info.name: _fitted(given[info.name], info) for info in self.inputs}
+        arrays = {info.name: _checked_input(by_name[info.name], info) for info in self.inputs}
         with catching_driver_bugs(self.device):
-            outputs = executable.run(fitted)
+            outputs = executable.run(arrays)
         if missing := [info.name for info in self.outputs if info.name not in outputs]:
             raise DeviceError(f"{self.device} gave no {', '.join(missing)}")
         return [outputs[info.name] for info in self.outputs]
@@ -76,7 +76,8 @@ class Model:
         self.close()
 
 
-def _fitted(value: ArrayLike, info: TensorInfo) -> NDArray[Any]:
+def _checked_input(value: ArrayLike, info: TensorInfo) -> NDArray[Any]:
+    """Check an input's shape, and convert it to the model's type if its values fit."""
     array = np.asarray(value)
     if info.shape is not None and (
         array.ndim != len(info.shape)

@@ -1,30 +1,31 @@
-"""Whether the extra and a card are there. `auto` asks on every run, so this imports neither."""
+"""Detecting the cuda extra and NVIDIA cards. `auto` does so on every run, so it avoids torch."""
 
 import os
 import sys
 from functools import cache
 
-_PLACES = ("nvidia/*/lib", "torchvision.libs")
+_NVJPEG_FOLDERS = ("nvidia/*/lib", "torchvision.libs")
 
 
-def _in_packages(pattern: str) -> str | None:
+def _find_on_path(pattern: str) -> str | None:
+    """Return the path that matches `pattern` in the first folder of `sys.path` that has one."""
     import glob
 
-    found = (glob.glob(os.path.join(glob.escape(folder or "."), pattern)) for folder in sys.path)
-    return next((max(paths) for paths in found if paths), None)
+    matches = (glob.glob(os.path.join(glob.escape(folder or "."), pattern)) for folder in sys.path)
+    return next((max(paths) for paths in matches if paths), None)
 
 
 @cache
 def nvjpeg_library() -> str | None:
-    paths = (_in_packages(f"{place}/libnvjpeg*.so.*") for place in _PLACES)
+    paths = (_find_on_path(f"{folder}/libnvjpeg*.so.*") for folder in _NVJPEG_FOLDERS)
     return next(filter(None, paths), None)
 
 
 def missing() -> str | None:
-    """The first part of the extra that is not installed."""
-    if not _in_packages("torch/lib/libtorch_cuda.so"):
+    """Name the first part of the cuda extra that is not installed, if any."""
+    if not _find_on_path("torch/lib/libtorch_cuda.so"):
         return "PyTorch with CUDA"
-    if not _in_packages("cuda/bindings"):
+    if not _find_on_path("cuda/bindings"):
         return "cuda-bindings"
     return None if nvjpeg_library() else "nvJPEG"
 
@@ -43,6 +44,7 @@ def card_count() -> int:
 
 
 def usable_cards() -> int:
+    """Count the cards, or return 0 if the driver or the cuda extra is missing."""
     # The driver's device file is the quickest way to rule a machine out. WSL has another.
     has_driver = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
     return card_count() if has_driver and not missing() else 0

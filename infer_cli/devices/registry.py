@@ -34,26 +34,26 @@ def plugins() -> dict[str, str]:
     """Find the drivers that other packages register. That is slow, so try `BUILT_IN` first."""
     from importlib.metadata import entry_points
 
-    found = {point.name.lower(): point.value for point in entry_points(group=ENTRY_POINT)}
-    return {name: found[name] for name in sorted(found) if name not in (*BUILT_IN, "auto")}
+    drivers = {point.name.lower(): point.value for point in entry_points(group=ENTRY_POINT)}
+    return {name: drivers[name] for name in sorted(drivers) if name not in (*BUILT_IN, "auto")}
 
 
 def candidates(wanted: Iterable[DeviceInfo]) -> list[DeviceInfo]:
     """Expand `auto` into real devices. A misspelt name is an error wherever it is in the list."""
-    found: list[DeviceInfo] = []
+    devices: list[DeviceInfo] = []
     for info in wanted:
         if info.kind == "auto":
             if info.options or str(info) != "auto":
                 hint = "name the device that they are for, such as --device cuda:1"
                 raise DeviceError("auto takes no number or options", "invalid_config", hint=hint)
-            found += map(DeviceInfo, ["cuda", "cpu"] if nvidia.usable_cards() else ["cpu"])
+            devices += map(DeviceInfo, ["cuda", "cpu"] if nvidia.usable_cards() else ["cpu"])
         elif info.kind in BUILT_IN or info.kind in plugins():
-            found.append(info)
+            devices.append(info)
         else:
             known = ["auto", *BUILT_IN, *plugins()]
             hint = _HINTS_FOR_VAGUE_NAMES.get(info.kind) or suggest(info.kind, known)
             raise DeviceError(f"unknown device {info.name!r}", "invalid_config", hint=hint)
-    return found
+    return devices
 
 
 def open_device(info: DeviceInfo) -> "Device":

@@ -1,15 +1,15 @@
-"""The only place that imports onnxruntime, and what its sessions have in common."""
+"""onnxruntime sessions. Other modules import onnxruntime from here, with telemetry turned off."""
 
 import os
 import re
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at import.
 
-import onnxruntime
+import onnxruntime as onnxruntime
 
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.errors import DeviceError, ModelError
@@ -17,17 +17,16 @@ from infer_cli.formats.graph import Graph
 
 VERSION: str = onnxruntime.__version__
 IS_OLD = tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (1, 32)
-"""Whether it may have the faults that 1.24 has, and 1.32 has not."""
+"""Whether this onnxruntime may have the bugs of 1.24 that are known to be gone in 1.32."""
 CPU = "CPUExecutionProvider"
 InvalidArgument: type[Exception] = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
 
-_DOMAINS = ("", "ai.onnx", "com.microsoft", "com.ms")
-_ERRORS_ONLY = 3
+_KNOWN_DOMAINS = ("", "ai.onnx", "com.microsoft", "com.ms")
 _FATAL_ONLY = 4  # Errors reach us as exceptions, and need not be logged as well.
 
 
 def can_open(path: Path) -> bool:
-    """onnxruntime takes only names that are UTF-8."""
+    """Whether onnxruntime can open a path, which has to be valid UTF-8."""
     return os.fsencode(path).decode(errors="replace") == str(path)
 
 
@@ -45,75 +44,49 @@ def session_options(config: Config, optimize: bool) -> Any:
 
 
 def simplified(model: bytes, name: str) -> bytes:
-    """The model after those optimisations that leave it standard ONNX."""
+    """Return the model after those of onnxruntime's optimisations that leave it standard ONNX."""
     import tempfile
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.disable_prepacking", "1")
+    disabled = ["MatMulAddFusion", *_buggy_optimizers(["MaxPool"])]
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(path := Path(folder, "model.onnx"))
         try:
-            onnxruntime.InferenceSession(
-                model,
-                options,
-                providers=[CPU],
-                disabled_optimizers=["MatMulAddFusion", *_unsound(["MaxPool"])],
-            )
+            onnxruntime.InferenceSession(model, options, [CPU], disabled_optimizers=disabled)
         except Exception as error:
             raise _explain_load_failure(name, error) from error
         return path.read_bytes()
 
 
-def built_in_providers() -> list[str]:
-    return list(onnxruntime.get_available_providers())
-
-
-def all_providers() -> list[str]:
-    return list(onnxruntime.get_all_providers())
-
-
-def register_plugin(name: str, library: str) -> None:
-    onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
-    onnxruntime.register_execution_provider_library(name, library)
-
-
-def provider_devices() -> list[Any]:
-    return list(onnxruntime.get_ep_devices())
-
-
-def custom_nodes(graph: Graph) -> list[Refusal]:
+def refuse_custom_nodes(graph: Graph) -> list[Refusal]:
     return [
         Refusal(operator, node, f"a custom operator from {domain}")
         for domain, operator, node in graph.summary["custom_nodes"]
-        if ".".join(domain.split(".")[:2]) not in _DOMAINS
+        if ".".join(domain.split(".")[:2]) not in _KNOWN_DOMAINS
     ]
 
 
-def _unsound(operators: Collection[str]) -> list[str]:
+def _buggy_optimizers(operators: Collection[str]) -> list[str]:
     """Older releases fold a Pad of zeros into a pooling that treats its own padding otherwise."""
     pools = "MaxPool" in operators or "AveragePool" in operators
     return ["Pad_Fusion"] if IS_OLD and pools else []
 
 
-class Placed(NamedTuple):
-    provider: str
-    operator: str
-    name: str
+class OrtSession(Executable):
+    """A model loaded into onnxruntime. `lock`, if given, is held while running and closing."""
 
-
-class Session(Executable):
     def __init__(
         self,
         graph: Graph,
         model: Path | bytes,
         options: Any,
         providers: list[Any] | None,
-        turn: AbstractContextManager[Any] | None = None,
+        lock: AbstractContextManager[Any] | None = None,
     ) -> None:
-        """`turn` is held while running and closing."""
-        self._turn = turn or nullcontext()
+        self._lock = lock or nullcontext()
         self._output_names = [output.name for output in graph.outputs]
         if isinstance(model, Path) and not can_open(model):
             model = graph.to_onnx().SerializeToString()
@@ -128,7 +101,7 @@ class Session(Executable):
                 options,
                 providers=providers,
                 enable_fallback=False,
-                disabled_optimizers=_unsound(graph.summary["operators"]),
+                disabled_optimizers=_buggy_optimizers(graph.summary["operators"]),
             )
         except Exception as error:  # Its exceptions share no base of their own.
             raise _explain_load_failure(graph.name, error) from error
@@ -137,18 +110,20 @@ class Session(Executable):
     def providers(self) -> list[str]:
         return list(self._session.get_providers())
 
-    def placement(self) -> list[Placed]:
+    def placement(self) -> list[tuple[str, str, str]]:
+        """Return each node's provider, operator and name."""
         parts = self._session.get_provider_graph_assignment_info()
-        return [Placed(p.ep_name, n.op_type, n.name) for p in parts for n in p.get_nodes()]
+        return [(p.ep_name, n.op_type, n.name) for p in parts for n in p.get_nodes()]
 
     def run(self, inputs: Tensors) -> Tensors:
         try:
-            with self._turn:
+            with self._lock:
                 outputs = self._session.run(self._output_names, inputs)
         except Exception as error:
-            full = re.search("(?i)failed to allocate|out of memory|bad_alloc", why := reason(error))
-            kind = "out_of_memory" if full else "failed"
-            raise DeviceError(f"the model failed while running: {why}", kind) from error
+            reason = error_text(error)
+            out_of_memory = re.search("(?i)failed to allocate|out of memory|bad_alloc", reason)
+            kind = "out_of_memory" if out_of_memory else "failed"
+            raise DeviceError(f"the model failed while running: {reason}", kind) from error
         return dict(zip(self._output_names, outputs))
 
     def timings(self) -> list[Timing]:
@@ -156,32 +131,32 @@ class Session(Executable):
 
         with open(self._session.end_profiling(), errors="replace") as file:
             events = json.load(file, strict=False)
-        ran = (event for event in events if event["name"].endswith("_kernel_time"))
-        timings = (Timing(event["args"]["op_name"], event["dur"] / 1e6) for event in ran)
+        kernels = (event for event in events if event["name"].endswith("_kernel_time"))
+        timings = (Timing(event["args"]["op_name"], event["dur"] / 1e6) for event in kernels)
         # These three take the time of the nodes inside them, which are listed too.
         return [timing for timing in timings if timing.operator not in ("If", "Loop", "Scan")]
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._session = None
 
 
 def _explain_load_failure(name: str, error: Exception) -> ModelError:
-    why = reason(error)
-    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", why):
+    reason = error_text(error)
+    if match := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
         return ModelError(
-            f"{name} has IR version {found[1]}, but onnxruntime {VERSION} reads up to {found[2]}",
+            f"{name} has IR version {match[1]}, but onnxruntime {VERSION} reads up to {match[2]}",
             hint="upgrade onnxruntime, or have infer-cli convert write it with an older version",
         )
-    if found := re.search(r"Opset (\d+) is under development.* opset (\d+)", why):
+    if match := re.search(r"Opset (\d+) is under development.* opset (\d+)", reason):
         return ModelError(
-            f"{name} uses opset {found[1]}, but onnxruntime {VERSION} runs up to {found[2]}",
-            hint=f"upgrade onnxruntime, or export the model with opset_version={found[2]}",
+            f"{name} uses opset {match[1]}, but onnxruntime {VERSION} runs up to {match[2]}",
+            hint=f"upgrade onnxruntime, or export the model with opset_version={match[2]}",
         )
-    return ModelError(f"onnxruntime {VERSION} cannot load {name}: {why}")
+    return ModelError(f"onnxruntime {VERSION} cannot load {name}: {reason}")
 
 
-def reason(error: BaseException) -> str:
-    """The message, without onnxruntime's status codes and C++ source positions."""
+def error_text(error: BaseException) -> str:
+    """Return an error's message without onnxruntime's status codes and C++ source positions."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
     return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\([^)]*\)(?: const)? ", "", text)

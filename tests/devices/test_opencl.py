@@ -219,7 +219,7 @@ def test_the_first_phase_validates_and_allocates_nothing(real):
 def test_mindir_files_give_mindspores_outputs_or_are_refused(which):
     ran = []
     for path in sorted(either_set(which, "mindir").glob("*.mindir")):
-        recorded = path.with_name(path.stem.regeometryuffix("_graph") + ".npz")
+        recorded = path.with_name(path.stem.removesuffix("_graph") + ".npz")
         if not recorded.exists() or any(word in path.name for word in ("encrypted", "train")):
             continue
         try:

@@ -46,8 +46,8 @@ SLOW = """
     import sys, time
     from infer_cli.devices.cpu import Cpu, runtime
 
-    run = runtime.Session.run
-    runtime.Session.run = lambda self, inputs: (time.sleep(0.02), run(self, inputs))[1]
+    run = runtime.OrtSession.run
+    runtime.OrtSession.run = lambda self, inputs: (time.sleep(0.02), run(self, inputs))[1]
 
     class Driver(Cpu):
         def __init__(self, info):

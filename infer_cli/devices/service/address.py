@@ -7,14 +7,15 @@ from contextlib import contextmanager
 
 from infer_cli.errors import DeviceError
 
-_LONGEST_ADDRESS = 100
+_MAX_ADDRESS_BYTES = 100
 
 
-def socket_path(given: str | None = None) -> str:
+def socket_path(path: str | None = None) -> str:
+    """Return the absolute form of `path`, or the user's default socket."""
     if sys.platform == "win32":
         raise DeviceError("the service needs Unix sockets", "unavailable", hint="use --device cpu")
-    if given:
-        return os.path.abspath(os.path.expanduser(given))
+    if path:
+        return os.path.abspath(os.path.expanduser(path))
     if os.path.isdir(folder := os.environ.get("XDG_RUNTIME_DIR", "")):
         return os.path.abspath(os.path.join(folder, "infer-cli", "service.sock"))
     folder = os.environ.get("TMPDIR") or "/tmp"
@@ -23,8 +24,8 @@ def socket_path(given: str | None = None) -> str:
 
 @contextmanager
 def short(path: str) -> Iterator[str]:
-    """A name for `path` that fits in a socket address, which has room for about 100 bytes."""
-    if len(os.fsencode(path)) <= _LONGEST_ADDRESS or not os.path.isdir("/proc/self/fd"):
+    """Yield a name for `path` that fits in a socket address, which has room for about 100 bytes."""
+    if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES or not os.path.isdir("/proc/self/fd"):
         yield path
         return
     folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)

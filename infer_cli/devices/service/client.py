@@ -12,14 +12,14 @@ from infer_cli.devices.service.wire import Block, Broken, Channel, Message
 from infer_cli.errors import DeviceError
 from infer_cli.support.notes import note
 
-_SECONDS_TO_ANSWER = 10
+_CONNECT_TIMEOUT_SECONDS = 10
 
 
 class Client:
-    """All its connections are one session, whose handles last until the last of them closes."""
+    """One session with the service. Its handles stay valid until its last connection closes."""
 
     def __init__(self, info: DeviceInfo) -> None:
-        self._path = address.socket_path(given := info.name.partition(":")[2])
+        self._path = address.socket_path(name := info.name.partition(":")[2])
         if info.options or info.device_id:
             hint = "give them to infer-cli serve"
             raise DeviceError("the service takes no device options", "invalid_config", hint=hint)
@@ -28,11 +28,11 @@ class Client:
         self._open: list[Channel] = []
         self._may_connect = True
         self.close = weakref.finalize(self, _close_all, self._open)
-        start = f"start one with: infer-cli serve{f' --socket {given}' if given else ''}"
+        remedy = "start one with: infer-cli serve" + (f" --socket {name}" if name else "")
         try:
             channel, self.hello = self._connect()
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-            raise unavailable(info, f"no service is listening at {self._path}", start) from None
+            raise unavailable(info, f"no service is listening at {self._path}", remedy) from None
         except (OSError, Broken) as error:
             reason = f"cannot use the service at {self._path}: {error}"
             raise unavailable(info, reason, "stop it, and start it again") from error
@@ -42,12 +42,13 @@ class Client:
     def call(
         self, op: str, message: Message, blocks: Sequence[Block] = ()
     ) -> tuple[Message, list[bytearray]]:
-        channel = self._take()
+        """Send a request, and return the reply with its blocks. Raise any error in the reply."""
+        channel = self._acquire()
         try:
             channel.send({"op": op, **message}, blocks)
             reply, results = channel.receive()
         except DeviceError:  # Nothing was sent.
-            self._give_back(channel)
+            self._release(channel)
             raise
         except BaseException as error:  # After an interrupt too, the two ends are out of step.
             with self._changed:
@@ -55,32 +56,33 @@ class Client:
                 self._changed.notify_all()
             channel.close()
             if isinstance(error, Broken):
-                raise self._lost(str(error)) from error
+                raise self._disconnected(str(error)) from error
             raise
-        self._give_back(channel)
+        self._release(channel)
         for text in reply.get("notes", ()):
             note(text)
         if "error" in reply:
             raise wire.to_error(reply)
         return reply, results
 
-    def _take(self) -> Channel:
+    def _acquire(self) -> Channel:
+        """Return an idle connection or a new one, or wait for one if no more can be opened."""
         with self._changed:
             while not self._idle:
                 if not self._open:
-                    raise self._lost("the connection was closed")
+                    raise self._disconnected("the connection was closed")
                 if not self._may_connect:
                     self._changed.wait()
                     continue
                 try:
                     self._open.append(channel := self._connect(joining=True)[0])
-                except (OSError, Broken):  # One that is draining still serves those it has.
+                except (OSError, Broken):  # A draining service still serves the open ones.
                     self._may_connect = False
                 else:
                     return channel
             return self._idle.pop()
 
-    def _give_back(self, channel: Channel) -> None:
+    def _release(self, channel: Channel) -> None:
         with self._changed:
             self._idle.append(channel)
             self._changed.notify()
@@ -90,14 +92,14 @@ class Client:
             raise Broken("it is another user's")
         channel = Channel(socket.socket(socket.AF_UNIX), wire.new_region())
         try:
-            channel.socket.settimeout(_SECONDS_TO_ANSWER)
+            channel.socket.settimeout(_CONNECT_TIMEOUT_SECONDS)
             with address.short(self._path) as name:
                 channel.socket.connect(name)
             if not wire.is_same_user(channel.socket):
                 raise Broken("it is another user's")
             hello = {"version": wire.VERSION, "session": self._session, "joining": joining}
             channel.send({"op": "hello", **hello})
-            reply, _ = channel.receive(_SECONDS_TO_ANSWER)
+            reply, _ = channel.receive(_CONNECT_TIMEOUT_SECONDS)
             if "error" in reply or reply.get("version") != wire.VERSION:
                 raise Broken(reply.get("error", "it speaks another version of the protocol"))
         except BaseException:
@@ -105,12 +107,9 @@ class Client:
             raise
         return channel, reply
 
-    def _lost(self, reason: str) -> DeviceError:
-        return DeviceError(
-            f"lost the service at {self._path}: {reason}",
-            "disconnected",
-            hint="start it again; a run into a JSONL or CSV file can then go on with --resume",
-        )
+    def _disconnected(self, reason: str) -> DeviceError:
+        hint = "start it again; a run into a JSONL or CSV file can then go on with --resume"
+        return DeviceError(f"lost the service at {self._path}: {reason}", "disconnected", hint=hint)
 
 
 def _close_all(channels: list[Channel]) -> None:

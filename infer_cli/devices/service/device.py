@@ -27,14 +27,16 @@ from infer_cli.support.notes import note
 
 
 class Service(Device):
+    """A proxy for the device that `infer-cli serve` hosts."""
+
     def __init__(self, info: DeviceInfo) -> None:
         self._client = Client(info)
-        hosted = self._client.hello["description"]
-        behind = Description(**hosted | {"precisions": tuple(hosted["precisions"])})
+        fields = self._client.hello["description"]
+        hosted = Description(**fields | {"precisions": tuple(fields["precisions"])})
         self.description = replace(
-            behind,
+            hosted,
             name="service",
-            detail=f"process {self._client.hello['pid']}, hosting {behind.name}: {behind.detail}",
+            detail=f"process {self._client.hello['pid']}, hosting {hosted.name}: {hosted.detail}",
             dynamic_shapes=True,
             priorities=True,
             model_cache=False,  # The service keeps one for its device.
@@ -47,16 +49,16 @@ class Service(Device):
             return "offline"
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
-        _, (listed,) = self._about("refusals", graph, config)
-        return [Refusal(*refusal) for refusal in json.loads(listed)]
+        _, (refusals,) = self._call_for("refusals", graph, config)
+        return [Refusal(*refusal) for refusal in json.loads(refusals)]
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
         if config.threads not in (usable_cpus(), self._client.hello["threads"]):
             note("the service has its own threads, so --threads reaches only the decoding")
-        reply, _ = self._about("prepare", graph, config)
-        return _Prepared(self._client, reply, config.priority)
+        reply, _ = self._call_for("prepare", graph, config)
+        return _ServiceExecutable(self._client, reply, config.priority)
 
-    def _about(self, op: str, graph: Graph, config: Config) -> tuple[Message, list[bytearray]]:
+    def _call_for(self, op: str, graph: Graph, config: Config) -> tuple[Message, list[bytearray]]:
         """Offer the graph's digest first, and send the graph only if the service lacks it."""
         request = {"digest": graph.digest, "config": asdict(config)}
         reply, blocks = self._client.call(op, request)
@@ -71,7 +73,9 @@ class Service(Device):
         return reply, blocks
 
 
-class _Prepared(RemoteExecutable):
+class _ServiceExecutable(RemoteExecutable):
+    """A handle on a model that the service has prepared."""
+
     def __init__(self, client: Client, reply: Message, priority: str | None) -> None:
         self._client = client
         self._request = {"handle": reply["handle"], "priority": priority}
@@ -85,8 +89,8 @@ class _Prepared(RemoteExecutable):
         return outputs
 
     def timings(self) -> list[Timing] | None:
-        found = json.loads(self._client.call("timings", self._request)[1][0])
-        return None if found is None else [Timing(*timing) for timing in found]
+        timings = json.loads(self._client.call("timings", self._request)[1][0])
+        return None if timings is None else [Timing(*timing) for timing in timings]
 
     def close(self) -> None:
         with suppress(DeviceError):

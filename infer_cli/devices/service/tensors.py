@@ -9,7 +9,7 @@ from infer_cli.devices.service.wire import Block
 
 
 def pack(value: Any, blocks: list[Block]) -> Any:
-    """ONNX's outputs can also be sequences and maps, and its tensors can hold text."""
+    """Describe an array, string tensor, sequence or map as JSON. Array data goes into `blocks`."""
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OU":
             return {"text": value.ravel().tolist(), "shape": value.shape}
@@ -21,6 +21,7 @@ def pack(value: Any, blocks: list[Block]) -> Any:
 
 
 def unpack(packed: Any, blocks: Iterator[bytearray]) -> Any:
+    """Rebuild a value from what `pack` made of it."""
     if isinstance(packed, list):
         return [unpack(item, blocks) for item in packed]
     if not isinstance(packed, dict):

@@ -19,8 +19,8 @@ VERSION = 1
 LONGEST_MESSAGE = 1 << 20
 MOST_SHARED_BYTES = 4 << 30
 
-_KEPT_SHARED_BYTES = 64 << 20
-_SECONDS_FOR_A_MESSAGE = 30
+_KEPT_SHARED_BYTES = 64 << 20  # After a larger message, the region's memory is given back.
+_MESSAGE_TIMEOUT_SECONDS = 30
 _ERRORS = {kind.__name__: kind for kind in (Error, ModelError, DeviceError, ImageError)}
 
 Message = dict[str, Any]
@@ -32,9 +32,11 @@ class Broken(Exception):
 
 
 class Channel:
+    """One end of a connection. The client's end is given the shared region's file descriptor."""
+
     def __init__(self, connection: socket.socket, region: int | None = None) -> None:
         self.socket, self._region = connection, region
-        self._to_hand_over = [] if region is None else [region]
+        self._unsent_fds = [] if region is None else [region]
 
     def send(self, message: Message, blocks: Sequence[Block] = ()) -> None:
         sizes = [len(block) for block in blocks]
@@ -43,27 +45,27 @@ class Channel:
             raise DeviceError("that is too much for one call to the service", "invalid_input")
         data = len(data).to_bytes(4) + data
         try:
-            self._write(blocks)
-            self.socket.settimeout(_SECONDS_FOR_A_MESSAGE)
-            if self._to_hand_over:
-                data = data[socket.send_fds(self.socket, [data], self._to_hand_over) :]
-                self._to_hand_over = []
+            self._write_blocks(blocks)
+            self.socket.settimeout(_MESSAGE_TIMEOUT_SECONDS)
+            if self._unsent_fds:
+                data = data[socket.send_fds(self.socket, [data], self._unsent_fds) :]
+                self._unsent_fds = []
             self.socket.sendall(data)
         except OSError as error:
             raise Broken(error.strerror or str(error)) from error
 
-    def receive(self, patience: float | None = None) -> tuple[Message, list[bytearray]]:
-        """Wait `patience` seconds for a message to begin, or without end."""
+    def receive(self, timeout: float | None = None) -> tuple[Message, list[bytearray]]:
+        """Return the next message and its blocks. `timeout` limits the wait for its start."""
         try:
-            self.socket.settimeout(patience)
+            self.socket.settimeout(timeout)
             start, descriptors, _, _ = socket.recv_fds(self.socket, 4, int(self._region is None))
             self._region = descriptors[0] if descriptors else self._region
-            self.socket.settimeout(_SECONDS_FOR_A_MESSAGE)
-            length = int.from_bytes(start + self._exactly(4 - len(start)))
+            self.socket.settimeout(_MESSAGE_TIMEOUT_SECONDS)
+            length = int.from_bytes(start + self._receive_exactly(4 - len(start)))
             if length > LONGEST_MESSAGE:
                 raise Broken(f"a message of {length:,} bytes is over the limit")
-            message = json.loads(self._exactly(length))
-            return message, self._read(message.pop("sizes", []))
+            message = json.loads(self._receive_exactly(length))
+            return message, self._read_blocks(message.pop("sizes", []))
         except OSError as error:
             raise Broken(error.strerror or str(error)) from error
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -75,7 +77,7 @@ class Channel:
         if region is not None:
             os.close(region)
 
-    def _exactly(self, count: int) -> bytes:
+    def _receive_exactly(self, count: int) -> bytes:
         parts = []
         while count:
             if not (part := self.socket.recv(count)):
@@ -84,17 +86,17 @@ class Channel:
             count -= len(part)
         return b"".join(parts)
 
-    def _write(self, blocks: Sequence[Block]) -> None:
+    def _write_blocks(self, blocks: Sequence[Block]) -> None:
         offset = 0
         for block in blocks:
             view = memoryview(block)
             while view:
-                count = os.pwrite(self._shared(), view, offset)
+                count = os.pwrite(self._region_fd(), view, offset)
                 view, offset = view[count:], offset + count
 
-    def _read(self, sizes: list[int]) -> list[bytearray]:
+    def _read_blocks(self, sizes: list[int]) -> list[bytearray]:
         total = sum(sizes)
-        if total and not total <= min(MOST_SHARED_BYTES, os.fstat(self._shared()).st_size):
+        if total and not total <= min(MOST_SHARED_BYTES, os.fstat(self._region_fd()).st_size):
             raise Broken("a message names more shared memory than there is")
         if min(sizes, default=0) < 0:
             raise Broken("a message is malformed")
@@ -102,21 +104,21 @@ class Channel:
         for block in blocks:
             view = memoryview(block)
             while view:
-                if not (count := os.preadv(self._shared(), [view], offset)):
+                if not (count := os.preadv(self._region_fd(), [view], offset)):
                     raise Broken("the shared memory has shrunk")
                 view, offset = view[count:], offset + count
         if total > _KEPT_SHARED_BYTES:
-            os.ftruncate(self._shared(), 0)
+            os.ftruncate(self._region_fd(), 0)
         return blocks
 
-    def _shared(self) -> int:
+    def _region_fd(self) -> int:
         if self._region is None:
             raise Broken("no shared memory was handed over")
         return self._region
 
 
 def new_region() -> int:
-    """Memory without a name, which the system frees when the last process lets go of it."""
+    """Return a descriptor of anonymous memory, which is freed when the last process closes it."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("infer-cli")
     import tempfile
@@ -126,7 +128,7 @@ def new_region() -> int:
 
 
 def is_same_user(connection: socket.socket) -> bool:
-    """Elsewhere than on Linux, the permissions of the socket and its folder have to do."""
+    """Whether the peer is this user. Only Linux tells; elsewhere file permissions have to do."""
     if sys.platform != "linux":
         return True
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
@@ -135,16 +137,13 @@ def is_same_user(connection: socket.socket) -> bool:
 
 def from_error(error: Error) -> Message:
     name = next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in _ERRORS)
-    kind = getattr(error, "kind", None)
-    return {
-        "error": str(error)[: LONGEST_MESSAGE // 16],
-        "type": name,
-        "kind": kind,
-        "hint": error.hint,
-    }
+    kind = error.kind if isinstance(error, DeviceError | ImageError) else None
+    text = str(error)[: LONGEST_MESSAGE // 16]
+    return {"error": text, "type": name, "kind": kind, "hint": error.hint}
 
 
 def to_error(reply: Message) -> Error:
     error = _ERRORS.get(reply.get("type", ""), DeviceError)(reply["error"], hint=reply.get("hint"))
-    vars(error).update({"kind": reply["kind"]} if reply.get("kind") else {})
+    if isinstance(error, DeviceError | ImageError) and reply.get("kind"):
+        error.kind = reply["kind"]
     return error
