@@ -29,8 +29,8 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = "execute" if name == "Execute" else "recipe"  # Which has every transform.
-        return getattr(import_module(f"{__name__}.{home}"), name)
+        module = "execute" if name == "Execute" else "recipe"  # recipe imports every transform.
+        return getattr(import_module(f"{__name__}.{module}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

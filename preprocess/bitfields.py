@@ -6,17 +6,17 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from infer_cli.preprocess.readers import Header
+from infer_cli.preprocess.readers import OpenedImage
 
-_WITH_MASKS = (3, 6)  # BI_BITFIELDS and BI_ALPHABITFIELDS
+_MASKED_COMPRESSIONS = (3, 6)  # BI_BITFIELDS and BI_ALPHABITFIELDS
 
 
-def open_bitfields(file: IO[bytes]) -> Header | None:
-    """None if the file is another kind of BMP."""
+def open_bitfields(file: IO[bytes]) -> OpenedImage | None:
+    """Read the header of a BMP with bit masks. Return None for any other kind of BMP."""
     file.seek(0)
     fields = struct.unpack("<10xIIii2xHI20x4I", file.read(70).ljust(70, b"\0"))
     start, header_size, width, height, bits, compression, *masks = fields
-    if compression not in _WITH_MASKS or bits not in (16, 32) or width < 1 or not height:
+    if compression not in _MASKED_COMPRESSIONS or bits not in (16, 32) or width < 1 or not height:
         return None
     has_alpha = masks[3] and (header_size >= 56 or compression == 6)
     row_bytes = (width * bits + 31) // 32 * 4
@@ -33,4 +33,4 @@ def open_bitfields(file: IO[bytes]) -> Header | None:
         ]
         return Image.fromarray(np.dstack(planes))
 
-    return Header(width, abs(height), 32, load)
+    return OpenedImage(width, abs(height), 32, load)

@@ -12,7 +12,7 @@ _M_MMAP_THRESHOLD = -3
 
 @cache
 def return_large_blocks() -> None:
-    """Have glibc give freed pictures back at once. By default each thread keeps what it freed."""
+    """Make glibc return large freed blocks to the system. By default each thread keeps its own."""
     if sys.platform == "linux":
         import ctypes
 
@@ -21,7 +21,7 @@ def return_large_blocks() -> None:
 
 
 class Budget:
-    """Bytes lent out first come, first served. A request for more than there is runs alone."""
+    """A semaphore for bytes, first come, first served. A request above the total runs alone."""
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total

@@ -1,4 +1,4 @@
-"""The built-in recipes, each scaled to a given input. They leave the channels last."""
+"""The built-in recipes, scaled to a model's input size. Their output is channels last."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,54 +13,54 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 PILLOW_DECODE = Decode(cmyk="round")
 
-_LARGEST_MNIST = 32
+_MAX_MNIST_SIDE = 32
 
 
 def normalize(mean: Iterable[float], std: Iterable[float], full: float = 255) -> Normalize:
-    """Normalise 8-bit pixels with statistics given on a scale where `full` is 1."""
+    """Make a `Normalize` from statistics on a scale of 0 to 1, for pixels from 0 to `full`."""
     return Normalize([round(m * full, 9) for m in mean], [round(s * full, 9) for s in std])
 
 
 def keep_ratio(size: Size, filter: str, rounding: str) -> Resize:
-    """Resize just enough to cover `size`."""
+    """Make a `Resize` that keeps the aspect ratio and just covers `size`."""
     if size[0] == size[1]:
         return Resize(size[0], filter, rounding)
     return Resize(size, filter, rounding, "cover")
 
 
-def _color(gray: bool) -> list[Transform]:
+def _to_gray(gray: bool) -> list[Transform]:
     return [ConvertColor("gray")] if gray else []
 
 
-def _imagenet(gray: bool) -> Normalize:
+def _imagenet_normalize(gray: bool) -> Normalize:
     return normalize([0.449], [0.226]) if gray else normalize(IMAGENET_MEAN, IMAGENET_STD)
 
 
 def _resize_and_crop(filter: str, rounding: str, size: Size, gray: bool) -> list[Transform]:
-    if gray and max(size) <= _LARGEST_MNIST:  # Both frameworks' MNIST examples.
-        return [*_color(gray), Resize(size, filter), normalize([0.1307], [0.3081])]
+    if gray and max(size) <= _MAX_MNIST_SIDE:  # Both frameworks' MNIST examples.
+        return [*_to_gray(gray), Resize(size, filter), normalize([0.1307], [0.3081])]
     resize = keep_ratio((size[0] * 256 // 224, size[1] * 256 // 224), filter, rounding)
+    values = [*_to_gray(gray), _imagenet_normalize(gray)]
     if rounding == "torchvision":
-        return [resize, CenterCrop(size, "torchvision"), *_color(gray), _imagenet(gray)]
-    return [resize, *_color(gray), _imagenet(gray), CenterCrop(size)]
+        return [resize, CenterCrop(size, "torchvision"), *values]
+    return [resize, *values, CenterCrop(size)]
 
 
 def _ultralytics(size: Size, gray: bool) -> list[Transform]:
     resize = Resize(size[0] if size[0] == size[1] else size, "pillow-bilinear", "torchvision")
-    return [resize, CenterCrop(size, "torchvision"), *_color(gray), Rescale(1 / 255)]
+    return [resize, CenterCrop(size, "torchvision"), *_to_gray(gray), Rescale(1 / 255)]
 
 
 def _keras(mode: str, size: Size, gray: bool) -> list[Transform]:
+    bgr_minus_mean = ConvertColor("bgr"), Normalize([103.939, 116.779, 123.68], [1, 1, 1])
     values: dict[str, list[Transform]] = {
-        "caffe": [Normalize([103.939], [1])]
-        if gray
-        else [ConvertColor("bgr"), Normalize([103.939, 116.779, 123.68], [1, 1, 1])],
+        "caffe": [Normalize([103.939], [1])] if gray else [*bgr_minus_mean],
         "tf": [Normalize([127.5], [127.5])],
-        "torch": [_imagenet(gray)],
+        "torch": [_imagenet_normalize(gray)],
         "none": [],
     }
-    # keras.utils.load_img stretches, by default to the nearest pixel.
-    return [Resize(size, "pillow-nearest"), *_color(gray), *values[mode]]
+    # keras.utils.load_img stretches the picture, by default with the nearest filter.
+    return [Resize(size, "pillow-nearest"), *_to_gray(gray), *values[mode]]
 
 
 RECIPES: dict[str, Callable[[Size, bool], list[Transform]]] = {

@@ -1,4 +1,4 @@
-"""Checks that the transforms share. Each returns its value in one canonical, hashable form."""
+"""Checks of the transforms' arguments. Most return the value in a canonical, hashable form."""
 
 import math
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ Step = Callable[[Any], Array]
 Size = tuple[int, int]
 """Height, then width."""
 
-LONGEST_SIDE = 65_535
+MAX_SIDE = 65_535
 
 
 def store(step: object, **fields: object) -> None:
@@ -28,7 +28,7 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
         raise Error(f"unknown {name} {value!r}", hint=suggest(value, choices))
 
 
-def whole(name: str, value: object, least: int = 0, most: int = LONGEST_SIDE) -> int:
+def whole(name: str, value: object, least: int = 0, most: int = MAX_SIDE) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise Error(f"{name} must be a whole number, not {value!r}")
     if not least <= int(value) <= most:
@@ -43,7 +43,7 @@ def number(name: str, value: object) -> float:
 
 
 def listed(value: object) -> list[Any]:
-    """Take a sequence as it is, and anything else as a sequence of one."""
+    """Return a sequence's items, or a list of one for any other value."""
     if isinstance(value, np.ndarray):
         return list(value.ravel())
     return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,4 +1,4 @@
-"""From whatever a file stores (16 bits, CMYK, alpha, a colour profile) to 8-bit RGB or grey."""
+"""Converting what a file stores (16 bits, CMYK, alpha, a colour profile) to 8-bit RGB or grey."""
 
 import io
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF tags
 
 
 def to_8_bits(samples: Array, bits: int | None = None) -> Array:
-    """Keep the high byte of integers (of `bits` bits, if not all); take floats as 0 to 1."""
+    """Scale samples to 8 bits. Floats run from 0 to 1; integers use `bits` bits, by default all."""
     if samples.dtype.kind in "fb":
         scaled = np.nan_to_num(samples.astype(np.float32), copy=False).clip(0, 1)
         scaled *= 255
@@ -25,12 +25,11 @@ def to_8_bits(samples: Array, bits: int | None = None) -> Array:
     bits = bits or 8 * samples.itemsize - (samples.dtype.kind == "i")
     if bits < 8:
         return to_8_bits(samples / np.float32(2**bits - 1))
-    result: Array = (samples.clip(min=0) >> (bits - 8)).astype(np.uint8)
-    return result
+    return np.asarray(samples.clip(min=0) >> (bits - 8), np.uint8)
 
 
 def narrowed(image: Image.Image) -> Image.Image:
-    """Scale deep grey to 8 bits. Pillow's own conversion would clip it to white."""
+    """Scale 16-bit, 32-bit or float grey to 8 bits. Pillow's own conversion clips it to white."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
     samples, tags, bits = np.asarray(image), getattr(image, "tag_v2", {}), 16
@@ -76,7 +75,7 @@ def over(image: Image.Image, alpha: Image.Image, background: tuple[int, ...]) ->
 
 @lru_cache(maxsize=16)
 def to_srgb(profile: bytes, mode: str) -> Conversion | None:
-    """The conversion that a profile calls for, or None if it is sRGB already or unusable."""
+    """Return the conversion from a profile to sRGB, or None if it is sRGB already or unusable."""
     if profile[16:20] != _PROFILE_SPACES[mode]:
         return None
     from PIL import ImageCms
@@ -94,6 +93,7 @@ def to_srgb(profile: bytes, mode: str) -> Conversion | None:
     convert: Conversion = partial(ImageCms.ImageCmsTransform.apply, transform)
     if mode == "CMYK":
         return convert
+    # A profile that moves no colour of a grid by more than one level counts as sRGB.
     levels = np.arange(0, 256, 17, dtype=np.uint8)
     cube = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(64, 64, 3)
     probe = Image.fromarray(cube).convert(mode)

@@ -158,7 +158,7 @@ class _Decoding:
         # Pillow has turned the TIFF already, so the stored pixels need the opposite turn.
         return self._finish(image, 1, undo={6: 8, 8: 6}.get(stored, stored))
 
-    def _from_header(self, header: readers.Header) -> Picture:
+    def _from_header(self, header: readers.OpenedImage) -> Picture:
         self._admit(header.width, header.height, header.bytes_per_pixel)
         image = header.load()
         return self._finish(image, _orientation(image))

@@ -8,14 +8,13 @@ from PIL import Image
 
 from infer_cli.errors import ImageError, install_hint
 from infer_cli.preprocess.color import to_8_bits
-from infer_cli.preprocess.readers import Header
-from infer_cli.support.arrays import Array
+from infer_cli.preprocess.readers import OpenedImage
 
 _ORIENTATION, _ICC_PROFILE = 274, 34675  # TIFF tags
 _JXL_RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
-def _library(name: str, purpose: str) -> Any:
+def _import_extra(name: str, purpose: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
@@ -23,18 +22,21 @@ def _library(name: str, purpose: str) -> Any:
         raise ImageError(message, "unsupported") from None
 
 
-def open_jxl(file: IO[bytes]) -> Header:
-    imagecodecs = _library("imagecodecs", "JPEG XL")
+def open_jxl(file: IO[bytes]) -> OpenedImage:
+    imagecodecs = _import_extra("imagecodecs", "JPEG XL")
     width, height = _jxl_size(_jxl_codestream_start(file))
 
     def load() -> Image.Image:
         file.seek(0)
-        return _image(to_8_bits(imagecodecs.jpegxl_decode(file.read(), index=0)))
+        pixels = to_8_bits(imagecodecs.jpegxl_decode(file.read(), index=0))
+        pixels = pixels[0] if pixels.ndim == 4 else pixels
+        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
 
-    return Header(width, height, 40, load)
+    return OpenedImage(width, height, 40, load)
 
 
 def _jxl_codestream_start(file: IO[bytes]) -> bytes:
+    """Return the bytes that follow the signature, whether or not the file has a container."""
     if file.read(2) == b"\xff\x0a":
         return file.read(16)
     file.seek(0)
@@ -49,7 +51,7 @@ def _jxl_codestream_start(file: IO[bytes]) -> bytes:
 
 
 def _jxl_size(start: bytes) -> tuple[int, int]:
-    """Read the SizeHeader of ISO/IEC 18181-1."""
+    """Return the width and height from the SizeHeader of ISO/IEC 18181-1."""
     stream = int.from_bytes(start, "little")
 
     def take(count: int) -> int:
@@ -67,8 +69,8 @@ def _jxl_size(start: bytes) -> tuple[int, int]:
     return (height * ratio[0] // ratio[1] if ratio else side()), height
 
 
-def open_tiff(file: IO[bytes], file_size: int) -> Header:
-    tifffile = _library("tifffile", "this TIFF is damaged, or it")
+def open_tiff(file: IO[bytes], file_size: int) -> OpenedImage:
+    tifffile = _import_extra("tifffile", "this TIFF is damaged, or it")
     file.seek(0)
     page = tifffile.TiffFile(file, name="image").pages.first
     if any(at + count > file_size for at, count in zip(page.dataoffsets, page.databytecounts)):
@@ -92,10 +94,5 @@ def open_tiff(file: IO[bytes], file_size: int) -> Header:
         image.getexif()[_ORIENTATION] = int(page.tags.valueof(_ORIENTATION, 1))
         return image
 
-    cost = 3 * page.samplesperpixel * max(page.bitspersample // 8, 4)
-    return Header(page.imagewidth, page.imagelength, cost, load)
-
-
-def _image(pixels: Array) -> Image.Image:
-    pixels = pixels[0] if pixels.ndim == 4 else pixels
-    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+    bytes_per_pixel = 3 * page.samplesperpixel * max(page.bitspersample // 8, 4)
+    return OpenedImage(page.imagewidth, page.imagelength, bytes_per_pixel, load)

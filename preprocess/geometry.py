@@ -1,4 +1,4 @@
-"""Transforms that resize, crop and pad. Libraries differ in their rounding, so each has a name."""
+"""Transforms that resize, crop and pad. Each library's way of rounding sizes has a name."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,21 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from infer_cli.errors import Error, ImageError
-from infer_cli.preprocess import opencv_filters, pillow_filters
-from infer_cli.preprocess.checks import (
-    Size,
-    as_size,
-    hwc,
-    numbers,
-    one_of,
-    side_or_size,
-    store,
-    whole,
-)
+from infer_cli.preprocess import checks, opencv_filters, pillow_filters
+from infer_cli.preprocess.checks import Size, as_size, hwc, store
 from infer_cli.preprocess.picture import Picture, Window
 from infer_cli.support.arrays import Array
 
-MOST_RESIZED_PIXELS = 100_000_000
+_MAX_RESIZED_PIXELS = 100_000_000
 
 # The length of `side` once `guide` has become `target`. The order of operations and the float
 # type decide the ties, so each line repeats its library's arithmetic.
@@ -51,10 +42,10 @@ class Resize:
     fit: str = "auto"
 
     def __post_init__(self) -> None:
-        store(self, size=side_or_size(self.size))
-        one_of("filter", self.filter, [*opencv_filters.FILTERS, *pillow_filters.FILTERS])
-        one_of("rounding", self.rounding, _ROUNDINGS)
-        one_of("fit", self.fit, ("auto", "cover", "contain"))
+        store(self, size=checks.side_or_size(self.size))
+        checks.one_of("filter", self.filter, [*opencv_filters.FILTERS, *pillow_filters.FILTERS])
+        checks.one_of("rounding", self.rounding, _ROUNDINGS)
+        checks.one_of("fit", self.fit, ("auto", "cover", "contain"))
 
     def __call__(self, image: Array) -> Array:
         source = hwc(self, image)
@@ -77,16 +68,15 @@ class Resize:
 
     def _window(self, source: Array | Picture, size: Size, window: Window) -> Array:
         """Compute one window of the image that resizing `source` to `size` would give."""
-        if window.height * window.width > MOST_RESIZED_PIXELS:
+        if window.height * window.width > _MAX_RESIZED_PIXELS:
             raise ImageError(f"resized, it would be {size[1]} x {size[0]} pixels", "too_large")
         if isinstance(source, np.ndarray) and source.shape[2] > 4:
             raise Error(
                 f"cannot resize an image of {source.shape[2]} channels",
                 hint="Resize takes height x width x channels, so it comes before HWC2CHW",
             )
-        family = pillow_filters if self.filter in pillow_filters.FILTERS else opencv_filters
-        resized: Array = family.resize(source, size, window, self.filter)
-        return resized
+        library = pillow_filters if self.filter in pillow_filters.FILTERS else opencv_filters
+        return np.asarray(library.resize(source, size, window, self.filter))
 
 
 @dataclass(frozen=True)
@@ -102,8 +92,8 @@ class CenterCrop:
     fill: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:
-        store(self, size=side_or_size(self.size), fill=numbers("fill", self.fill))
-        one_of("rounding", self.rounding, ("floor", "torchvision"))
+        store(self, size=checks.side_or_size(self.size), fill=checks.numbers("fill", self.fill))
+        checks.one_of("rounding", self.rounding, ("floor", "torchvision"))
 
     def __call__(self, image: Array) -> Array:
         source = hwc(self, image)
@@ -130,8 +120,8 @@ class Crop:
     size: int | Size
 
     def __post_init__(self) -> None:
-        top, left = whole("top", self.top), whole("left", self.left)
-        store(self, top=top, left=left, size=side_or_size(self.size))
+        top, left = checks.whole("top", self.top), checks.whole("left", self.left)
+        store(self, top=top, left=left, size=checks.side_or_size(self.size))
 
     def __call__(self, image: Array) -> Array:
         image = hwc(self, image)
@@ -156,8 +146,8 @@ class Pad:
     fill: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:
-        edges = {e: whole(e, getattr(self, e)) for e in ("top", "bottom", "left", "right")}
-        store(self, fill=numbers("fill", self.fill), **edges)
+        edges = {e: checks.whole(e, getattr(self, e)) for e in ("top", "bottom", "left", "right")}
+        store(self, fill=checks.numbers("fill", self.fill), **edges)
 
     def __call__(self, image: Array) -> Array:
         image = hwc(self, image)

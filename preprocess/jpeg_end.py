@@ -15,6 +15,7 @@ _MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd8]")
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE_FRAMES = (0xC2, 0xC6, 0xCA, 0xCE)
 _SCAN = 0xDA
+_FILLERS = (b"\x12\x9c", b"\xd3\x65")
 
 
 def is_whole(body: bytes) -> bool:
@@ -24,12 +25,13 @@ def is_whole(body: bytes) -> bool:
     """
     body = body.removesuffix(b"\xff")
     try:
-        return _has_every_scan(body) and _pixels(body, b"\x12\x9c") == _pixels(body, b"\xd3\x65")
+        return _has_every_scan(body) and len({_pixel_hash(body, f) for f in _FILLERS}) == 1
     except (OSError, IndexError):
         return False
 
 
-def _pixels(body: bytes, filler: bytes) -> int:
+def _pixel_hash(body: bytes, filler: bytes) -> int:
+    """Decode the JPEG with `filler` appended as picture data, and hash the pixels."""
     # The restart markers make a decoder that stopped at the end of an interval read filler too.
     tail = b"".join(filler * 64 + bytes([0xFF, 0xD0 + n % 8]) for n in range(16))
     with Image.open(io.BytesIO(body + tail + END), formats=["JPEG"]) as image:
@@ -38,6 +40,7 @@ def _pixels(body: bytes, filler: bytes) -> int:
 
 
 def _has_every_scan(body: bytes) -> bool:
+    """Whether scans cover all 64 coefficients of every component, down to the last bit."""
     components, progressive, position = b"", False, 2
     finished: defaultdict[int, set[int]] = defaultdict(set)
     while (match := _MARKER.search(body, position)) and match[0] != END:

@@ -14,14 +14,15 @@ from infer_cli.support.arrays import Array
 
 FILTERS = ("linear", "nearest", "cubic", "area")
 
-_ONE = 2048  # OpenCV's weights for 8-bit images have 11 fractional bits.
+_FIXED_ONE = 2048  # OpenCV's weights for 8-bit images have 11 fractional bits.
 
 
 class _Axis(NamedTuple):
+    """One axis of a resize: its lengths before and after, and the output positions to compute."""
+
     source: int
     target: int
     wanted: Array
-    """The output positions to compute."""
 
     @property
     def scale(self) -> float:
@@ -29,10 +30,10 @@ class _Axis(NamedTuple):
 
 
 class _Taps(NamedTuple):
+    """Source positions and their weights along one axis, both shaped taps x outputs."""
+
     positions: Array
-    """Source positions: taps x outputs."""
     weight: Array
-    """Their float32 weights, in the same shape."""
 
 
 def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Array:
@@ -60,18 +61,18 @@ def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Ar
     if name == "nearest":
         return np.asarray(pixels.take(rows.positions[0], 0).take(columns.positions[0], 1))
     if pixels.dtype != np.uint8:
-        blended = _down(_across(pixels.astype(np.float32), columns), rows)
+        blended = _sum_rows(_sum_columns(pixels.astype(np.float32), columns), rows)
         return np.asarray(blended if pixels.dtype.kind == "f" else np.rint(blended), pixels.dtype)
     if averaging:
-        flat = _average(pixels, rows, columns, y.scale, x.scale)
+        total = _average(pixels, rows, columns, y.scale, x.scale)
     elif name == "cubic":
-        flat = (_down(_across(pixels, _fixed(columns)), _fixed(rows)) + (1 << 21)) >> 22
+        across = _sum_columns(pixels, _fixed_point(columns))
+        total = (_sum_rows(across, _fixed_point(rows)) + (1 << 21)) >> 22
     else:
-        across, rows = _across(pixels, _fixed(columns)) >> 4, _fixed(rows)
+        across, rows = _sum_columns(pixels, _fixed_point(columns)) >> 4, _fixed_point(rows)
         upper, lower = (across[i] * w[:, None, None] >> 16 for i, w in zip(*rows))
-        flat = (upper + lower + 2) >> 2
-    result: Array = flat.clip(0, 255).astype(np.uint8)
-    return result
+        total = (upper + lower + 2) >> 2
+    return np.asarray(total.clip(0, 255), np.uint8)
 
 
 def _fetch(source: Array | Picture, rows: Array, left: int, right: int) -> Array:
@@ -85,7 +86,7 @@ def _fetch(source: Array | Picture, rows: Array, left: int, right: int) -> Array
     return np.concatenate([source.pixels(line) for line in lines])
 
 
-def _across(pixels: Array, taps: _Taps) -> Array:
+def _sum_columns(pixels: Array, taps: _Taps) -> Array:
     # With the channels folded into the row, NumPy's inner loops run over a whole row at a time.
     height, _, channels = pixels.shape
     flat = pixels.reshape(height, -1)
@@ -94,30 +95,28 @@ def _across(pixels: Array, taps: _Taps) -> Array:
         * weight.repeat(channels)
         for index, weight in zip(*taps)
     )
-    total: Array = sum(terms, next(terms))
-    return total.reshape(height, -1, channels)
+    return np.asarray(sum(terms, next(terms))).reshape(height, -1, channels)
 
 
-def _down(pixels: Array, taps: _Taps) -> Array:
+def _sum_rows(pixels: Array, taps: _Taps) -> Array:
     terms = (pixels[index] * weight[:, None, None] for index, weight in zip(*taps))
-    total: Array = sum(terms, next(terms))
-    return total
+    return np.asarray(sum(terms, next(terms)))
 
 
 def _average(pixels: Array, rows: _Taps, columns: _Taps, y_scale: float, x_scale: float) -> Array:
     """Average 8-bit pixels. OpenCV sums whole blocks in integers, and rounds 2 x 2 ones up."""
     if max(abs(y_scale - round(y_scale)), abs(x_scale - round(x_scale))) >= np.finfo(float).eps:
-        return np.rint(_down(_across(pixels, columns), rows))
+        return np.rint(_sum_rows(_sum_columns(pixels, columns), rows))
     rows, columns = (_Taps(t.positions, (t.weight > 0).astype(np.int32)) for t in (rows, columns))
-    total = _down(_across(pixels, columns), rows)
+    total = _sum_rows(_sum_columns(pixels, columns), rows)
     if round(y_scale) == round(x_scale) == 2:
         return np.asarray((total + 2) >> 2)
-    share = np.float32(1 / (round(y_scale) * round(x_scale)))
-    return np.asarray(np.rint(total.astype(np.float32) * share))
+    factor = np.float32(1 / (round(y_scale) * round(x_scale)))
+    return np.asarray(np.rint(total.astype(np.float32) * factor))
 
 
-def _fixed(taps: _Taps) -> _Taps:
-    return _Taps(taps.positions, np.rint(taps.weight * _ONE).astype(np.int32))
+def _fixed_point(taps: _Taps) -> _Taps:
+    return _Taps(taps.positions, np.rint(taps.weight * _FIXED_ONE).astype(np.int32))
 
 
 def _taps(axis: _Axis, first: Array, weights: list[Array] | Array) -> _Taps:
@@ -126,6 +125,7 @@ def _taps(axis: _Axis, first: Array, weights: list[Array] | Array) -> _Taps:
 
 
 def _centres(axis: _Axis) -> tuple[Array, Array]:
+    """Return the source pixel at or before each output's centre, and the fraction past it."""
     position = ((axis.wanted + 0.5) * axis.scale - 0.5).astype(np.float32)
     first = np.floor(position)
     return first, position - first

@@ -1,4 +1,4 @@
-"""A decoded picture on its way from the decoder to the resize, still in Pillow's memory."""
+"""What the decoder hands to the resize: a picture that is still in Pillow's memory."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -31,12 +31,14 @@ class Window(NamedTuple):
         return self.left, self.top, self.right, self.bottom
 
     def within(self, size: Size) -> "Window":
-        """The part that lies inside an image of this size."""
+        """Return the part that lies inside an image of this size."""
         top, left = max(self.top, 0), max(self.left, 0)
         return Window(top, left, min(self.bottom, size[0]) - top, min(self.right, size[1]) - left)
 
 
 class Picture(NamedTuple):
+    """A decoded and upright image."""
+
     image: Image.Image
     """In mode RGB, or L: grey stays one channel for as long as it can."""
     size: Size
@@ -46,7 +48,7 @@ class Picture(NamedTuple):
     shortcuts: bool = False
     """Whether the resize may trade the last bit of a pixel for speed."""
     to_srgb: Callable[[Image.Image], Image.Image] | None = None
-    """A colour conversion still owed, which costs far less after the resize."""
+    """A colour conversion that is put off until after the resize, where it costs far less."""
 
     def pixels(self, part: Image.Image) -> Array:
         """Turn the image, or something cut or resized from it, into an RGB array."""

@@ -23,7 +23,7 @@ ANTIALIASED = frozenset(FILTERS) - {"pillow-nearest"}
 # a pixel by far more than one level. They resize the whole picture even when shortcuts are on.
 _STEPPED = (Image.Resampling.NEAREST, Image.Resampling.BOX)
 # Past this many pixels, a thin strip is never resized whole only to be cropped.
-_MOST_WASTED_PIXELS = 16_000_000
+_MAX_WASTED_PIXELS = 16_000_000
 _WIDEST_SUPPORT = 3  # Lanczos
 
 _Box = tuple[float, float, float, float]
@@ -34,17 +34,18 @@ def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Ar
     resample = FILTERS[name]
     if isinstance(source, Picture):
         direct = source.shortcuts and resample not in _STEPPED
-        return source.pixels(_window(source.image, source.extent, size, window, resample, direct))
+        image = _resize_image(source.image, source.extent, size, window, resample, direct)
+        return source.pixels(image)
     extent = (0, 0, source.shape[1], source.shape[0])
     planes = source if source.dtype == np.uint8 else source.astype(np.float32)
     resized = [
-        _window(Image.fromarray(plane), extent, size, window, resample, direct=False)
+        _resize_image(Image.fromarray(plane), extent, size, window, resample, direct=False)
         for plane in planes.transpose(2, 0, 1)
     ]
     return np.stack([np.asarray(plane) for plane in resized], axis=2).astype(source.dtype)
 
 
-def _window(
+def _resize_image(
     image: Image.Image,
     extent: _Box,
     size: Size,
@@ -52,12 +53,12 @@ def _window(
     resample: Image.Resampling,
     direct: bool,
 ) -> Image.Image:
-    """Resize all and crop, or go `direct` to the window.
+    """Resize the whole image and crop it, or if `direct`, compute only the window.
 
     Pillow keeps a box in float32, so the direct way puts a few pixels one level off.
     """
     height, width = size
-    is_strip = height * width - window.height * window.width > _MOST_WASTED_PIXELS
+    is_strip = height * width - window.height * window.width > _MAX_WASTED_PIXELS
     if not (direct or is_strip):
         return image.resize((width, height), resample, extent).crop(window.box)
     x, y = (extent[2] - extent[0]) / width, (extent[3] - extent[1]) / height

@@ -1,4 +1,4 @@
-"""A tensor as a picture again, to see what the model sees."""
+"""Turning a model's input tensor back into a picture, to see what the model sees."""
 
 from collections.abc import Sequence
 

@@ -7,10 +7,12 @@ from typing import IO, NamedTuple
 
 from PIL import Image, ImageFile
 
-_PLUGINS = {"JPEG2000": "Jpeg2K", "WEBP": "WebP"}
+_PLUGIN_NAMES = {"JPEG2000": "Jpeg2K", "WEBP": "WebP"}
 
 
-class Header(NamedTuple):
+class OpenedImage(NamedTuple):
+    """An image's size, and a function that decodes it."""
+
     width: int
     height: int
     bytes_per_pixel: int
@@ -25,7 +27,7 @@ def _opener(name: str) -> Callable[[IO[bytes], str], ImageFile.ImageFile]:
         from pi_heif.as_plugin import HeifImageFile
 
         return HeifImageFile  # type: ignore[no-any-return]
-    import_module(f"PIL.{_PLUGINS.get(name, name.capitalize())}ImagePlugin")
+    import_module(f"PIL.{_PLUGIN_NAMES.get(name, name.capitalize())}ImagePlugin")
     return Image.OPEN[name][0]
 
 

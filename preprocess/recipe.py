@@ -12,18 +12,8 @@ from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescal
 
 FORMAT_VERSION = 1
 
-Transform = (
-    Decode
-    | Resize
-    | CenterCrop
-    | Crop
-    | Pad
-    | ConvertColor
-    | Rescale
-    | Normalize
-    | TypeCast
-    | HWC2CHW
-)
+_GeometricTransform = Resize | CenterCrop | Crop | Pad
+Transform = Decode | _GeometricTransform | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
 
 STEPS: dict[str, type[Transform]] = {
     "decode": Decode,
@@ -38,11 +28,13 @@ STEPS: dict[str, type[Transform]] = {
     "hwc2chw": HWC2CHW,
 }
 _NAMES = {kind: name for name, kind in STEPS.items()}
-_LIMITS = ("max_pixels", "max_bytes")  # These belong to a run, not to a model.
+_RUN_LIMITS = ("max_pixels", "max_bytes")  # These belong to a run, not to a model.
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to turn a file into a model's input. `origin` tells the user where this came from."""
+
     decode: Decode
     steps: tuple[Transform, ...]
     origin: str
@@ -50,10 +42,11 @@ class Recipe:
 
     def with_decode(self, **settings: Any) -> "Recipe":
         """Override those settings of the decoder that are not None."""
-        given = {name: value for name, value in settings.items() if value is not None}
-        return replace(self, decode=replace(self.decode, **given))
+        overrides = {name: value for name, value in settings.items() if value is not None}
+        return replace(self, decode=replace(self.decode, **overrides))
 
     def tables(self) -> list[dict[str, Any]]:
+        """Return each step, the decoder first, as its [[step]] table."""
         return [
             {"op": _NAMES[type(step)]} | {key: getattr(step, key) for key in _keys(type(step))}
             for step in (self.decode, *self.steps)
@@ -74,16 +67,13 @@ def from_toml(text: str, origin: str) -> Recipe:
         document = tomllib.loads(text)
         _check_keys(document, ["format_version", "step"])
         if (version := document.get("format_version", 1)) != FORMAT_VERSION:
-            raise Error(
-                f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}",
-                hint="upgrade infer-cli",
-            )
+            message = f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}"
+            raise Error(message, hint="upgrade infer-cli")
         tables = document.get("step")
         if not isinstance(tables, list) or not tables:
-            raise Error(
-                "it has no [[step]]", hint="infer-cli inspect MODEL prints one to start from"
-            )
-        steps = [_step(number, table) for number, table in enumerate(tables, 1)]
+            hint = "infer-cli inspect MODEL prints one to start from"
+            raise Error("it has no [[step]]", hint=hint)
+        steps = [_parse_step(number, table) for number, table in enumerate(tables, 1)]
         decode = first if isinstance(first := steps[0], Decode) else Decode()
         steps = [step for step in steps if step is not decode]
         if any(isinstance(step, Decode) for step in steps):
@@ -95,7 +85,7 @@ def from_toml(text: str, origin: str) -> Recipe:
 
 
 def _keys(kind: type[Transform]) -> list[str]:
-    return [field.name for field in fields(kind) if field.name not in _LIMITS]
+    return [field.name for field in fields(kind) if field.name not in _RUN_LIMITS]
 
 
 def _check_keys(table: Mapping[str, Any], known: list[str]) -> None:
@@ -104,7 +94,7 @@ def _check_keys(table: Mapping[str, Any], known: list[str]) -> None:
             raise Error(f"unknown key {key!r}", hint=suggest(key, known))
 
 
-def _step(number: int, table: object) -> Transform:
+def _parse_step(number: int, table: object) -> Transform:
     try:
         if not isinstance(table, dict) or not isinstance(op := table.get("op"), str):
             raise Error("it needs an op", hint=f"write op = one of {', '.join(STEPS)}")

@@ -1,4 +1,4 @@
-"""What a file is, from its first bytes. Only the raster formats named here reach a decoder."""
+"""Identifying a file by its first bytes. Only the raster formats named here reach a decoder."""
 
 import re
 
@@ -24,7 +24,7 @@ _FORMATS = {
     "PSD": rb"8BPS",
 }
 _FORMAT = re.compile(
-    b"|".join(b"(?P<%s>%s)" % (name.encode(), mark) for name, mark in _FORMATS.items()), re.DOTALL
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), magic) for name, magic in _FORMATS.items()), re.DOTALL
 )
 
 _MARKUP = rb"(?i)(?:\xef\xbb\xbf)?\s*"
@@ -46,13 +46,13 @@ _OTHER_FILES = {
 
 
 def image_format(head: bytes) -> str:
-    """Name the format of a file that starts with `head`, or say what it is instead."""
+    """Name the format of a file that starts with `head`, or raise what it is instead."""
     if (match := _FORMAT.match(head)) and match.lastgroup:
         return match.lastgroup
     if not head:
         raise ImageError("empty file", "empty")
-    for description, mark in _OTHER_FILES.items():
-        if re.match(mark, head, re.DOTALL):
+    for description, magic in _OTHER_FILES.items():
+        if re.match(magic, head, re.DOTALL):
             raise ImageError(description, "not_an_image")
     start = head[:8].hex(" ")
     raise ImageError(f"not an image in a supported format (it starts {start})", "not_an_image")

@@ -14,7 +14,7 @@ DTYPES = ("float16", "float32", "float64", "uint8", "int8", "int16", "int32", "i
 
 @dataclass(frozen=True)
 class Normalize:
-    """(x - mean) / std in float32, on an HWC image. Straight after decoding, x is 0 to 255."""
+    """Compute (x - mean) / std in float32, on an HWC image. After decoding, x is 0 to 255."""
 
     mean: Sequence[float]
     std: Sequence[float]
@@ -35,13 +35,12 @@ class Normalize:
                 hint="Normalize takes height x width x channels, so it comes before HWC2CHW",
             )
         mean, std = np.array([self.mean, self.std], np.float32)
-        result: Array = (image.astype(np.float32) - mean) / std
-        return result
+        return np.asarray((image.astype(np.float32) - mean) / std)
 
 
 @dataclass(frozen=True)
 class Rescale:
-    """x * rescale + shift, as float32."""
+    """Compute x * rescale + shift, as float32."""
 
     rescale: float
     shift: float = 0.0
@@ -70,7 +69,7 @@ class TypeCast:
 
 @dataclass(frozen=True)
 class ConvertColor:
-    """From RGB to `bgr`, `gray` (one channel, as Pillow's "L"), or opaque `rgba` or `bgra`."""
+    """Convert RGB to `bgr`, `gray` (one channel, as Pillow's "L"), or opaque `rgba` or `bgra`."""
 
     to: str
 
