@@ -11,8 +11,9 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Vendors' builds of onnxruntime lag behind, so these also run on the oldest, with NumPy 1.
-OLDEST_TESTS := tests/conformance tests/optimizing tests/devices/test_devices.py \
-	tests/devices/test_providers.py tests/formats/test_mindir.py tests/preprocess/test_transforms.py
+OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py \
+	$(filter-out %cuda.py,$(wildcard tests/devices/test_*.py)) tests/formats/test_mindir.py \
+	$(patsubst %,tests/preprocess/test_%.py,builtin execute opencv_filters transforms)
 test-oldest: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest \
 		"onnxruntime==1.24.*" "numpy==1.26.*"

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.update(RAY_worker_niceness="0")  # Or the other tests starve the workers.
-pytest.register_assert_rewrite("common")
+pytest.register_assert_rewrite("common", "decode_support", "opencl_support")
 
 settings.register_profile(
     "seeded",

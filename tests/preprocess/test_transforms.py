@@ -1,13 +1,10 @@
-"""The transforms against MindSpore's and OpenCV's outputs, and fused against step by step."""
+"""The transforms in geometry.py and values.py, against MindSpore, NumPy and Pillow."""
 
 import json
 
 import numpy as np
 import pytest
-from common import DATA, MEAN, STD, cat, either_set, encoded
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from PIL import Image
+from common import DATA, MEAN, STD, cat, either_set
 
 import infer_cli as ic
 from infer_cli.preprocess import (
@@ -21,9 +18,7 @@ from infer_cli.preprocess import (
     Pad,
     Rescale,
     Resize,
-    TypeCast,
 )
-from infer_cli.preprocess.builtin import builtin
 
 MODES = {"DEFAULT": "linear", "LINEAR": "linear", "NEAREST": "nearest", "AREA": "area"}
 MODES |= {"BICUBIC": "cubic", "PILCUBIC": "pillow-bicubic"}
@@ -70,91 +65,6 @@ def test_mindspores_sizes(name, column):
     ]:
         resized = Resize(size, "nearest", name)(np.zeros((h, w, 1), np.uint8))
         assert list(resized.shape[:2]) == expected
-
-
-def test_the_mindspore_recipe_is_the_samples_chain():
-    assert builtin("mindspore", (224, 224)).steps == (
-        Resize(256),
-        Normalize(MEAN, STD),
-        CenterCrop((224, 224)),
-    )
-
-
-def test_opencvs_filters():
-    arrays = np.load(DATA / "preprocessing.npz")
-    keys = [key for key in arrays if key.startswith("opencv|")]
-    assert len(keys) == 24
-    for key in keys:
-        _, name, height, width = key.split("|")
-        got = Resize((int(height), int(width)), name)(arrays["picture_2"][:, :42])
-        assert np.abs(got.astype(int) - arrays[key]).max() <= (name == "cubic"), key
-
-
-FILTERS = ["linear", "nearest", "cubic", "area", "pillow-bicubic", "pillow-nearest", "pillow-box"]
-SIDES = st.integers(1, 40)
-SIZES = SIDES | st.tuples(SIDES, SIDES)
-STEPS = st.one_of(
-    st.builds(Resize, SIZES, st.sampled_from(FILTERS), fit=st.sampled_from(["auto", "contain"])),
-    st.builds(CenterCrop, SIZES, st.sampled_from(["floor", "torchvision"])),
-    st.sampled_from(
-        [Normalize([100], [50]), Rescale(0.5, 1), TypeCast("float32"), Pad(1, 0, 2, 0)]
-    ),
-    st.sampled_from([ConvertColor("bgr"), Normalize(MEAN, STD)]),
-)
-
-
-@settings(max_examples=400)
-@given(SIDES, SIDES, st.sampled_from(["RGB", "L"]), st.lists(STEPS, max_size=4), st.booleans())
-def test_fusing_changes_no_value(height, width, mode, steps, channels_first):
-    noise = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
-    data = encoded(Image.fromarray(noise).convert(mode))
-    steps = [Decode(), *steps, *[HWC2CHW()] * channels_first]
-    expected = data
-    for step in steps:
-        expected = step(expected)
-    np.testing.assert_array_equal(Execute(steps)(data), expected, strict=True)
-
-
-@pytest.mark.parametrize("name", ["linear", "area", "pillow-bilinear"])
-def test_few_rows_of_a_large_picture_give_the_same_pixels(name):
-    picture, steps = cat((900, 1200)), [Resize(20, name), CenterCrop(16)]
-    expected = steps[1](steps[0](np.asarray(picture)))
-    np.testing.assert_array_equal(Execute([Decode(), *steps])(encoded(picture)), expected)
-
-
-def test_resizing_only_the_crop_moves_few_pixels_by_one_level():
-    steps = [Decode(), Resize(235, "pillow-bicubic", "torchvision"), CenterCrop(224)]
-    data = encoded(cat())
-    error = np.abs(Execute(steps, shortcuts=True)(data).astype(int) - Execute(steps)(data))
-    assert error.max() <= 1
-    assert error.mean() < 0.01
-
-
-@pytest.mark.parametrize(
-    "decode, filter, short_side, decoded_width",
-    [
-        (Decode(), "pillow-bicubic", 100, 301),  # 1/8 leaves 226 rows, just over twice 100.
-        (Decode(), "pillow-bicubic", 113, 602),
-        (Decode(), "pillow-bicubic", 500, 2405),
-        (Decode(), "linear", 100, 2405),
-        (Decode(), "pillow-nearest", 100, 2405),
-        (Decode(exact=True), "pillow-bicubic", 100, 2405),
-    ],
-)
-def test_when_a_jpeg_is_decoded_at_reduced_scale(
-    monkeypatch, decode, filter, short_side, decoded_width
-):
-    data, widths, window = encoded(cat((2405, 1803)), "JPEG"), [], Resize._window
-
-    def spy(self, picture, *rest):
-        widths.append(picture.image.width)
-        return window(self, picture, *rest)
-
-    steps = [decode, Resize(short_side, filter), CenterCrop(short_side)]
-    full = Execute(steps)(data)
-    monkeypatch.setattr(Resize, "_window", spy)
-    assert np.abs(Execute(steps, shortcuts=True)(data).astype(int) - full).mean() < 0.8
-    assert widths == [decoded_width]
 
 
 def test_small_transforms_against_numpy_and_pillow():

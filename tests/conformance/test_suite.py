@@ -1,3 +1,5 @@
+"""`infer-cli devices check`: good devices pass, and each kind of bug is caught."""
+
 import json
 import re
 from xml.etree import ElementTree
