@@ -1,8 +1,8 @@
-"""A finished tape, written out as ONNX."""
+"""Writing a finished tape out as an ONNX model."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import onnx
@@ -10,10 +10,10 @@ from onnx import helper, numpy_helper
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.external_data import LARGEST_SINGLE_FILE
-from infer_cli.formats.fusion import fuse, reads
-from infer_cli.formats.tape import IR_VERSION, OPSET, Branch, Node, Tape, Value, type_code
+from infer_cli.formats.fusion import fold_layers
+from infer_cli.formats.rewriting import make_model, reads, rename_values, walk
+from infer_cli.formats.tape import IR_VERSION, OPSET, Tape, Value, type_code
 from infer_cli.support.arrays import Array
-from infer_cli.support.version import __version__
 
 _LARGEST_INLINE = 1024
 _ALIGNMENT = 64
@@ -29,15 +29,20 @@ class Draft:
         outputs: Mapping[str, Value],
         metadata: Mapping[str, str] | None = None,
     ) -> None:
-        self._inputs, self._metadata = list(inputs.values()), dict(metadata or {})
-        self._outputs: list[Value] = []
-        made = {value for node in tape.nodes for value in node.outputs}
-        for value in outputs.values():
-            fresh = value in made and value not in self._outputs
-            self._outputs.append(value if fresh else tape.op("Identity", value))
-        for name, value in (*inputs.items(), *zip(outputs, self._outputs)):
-            value.name = name
-        self._nodes = fuse(tape, tape.nodes, self._outputs)
+        self._metadata = dict(metadata or {})
+        # Each output needs a node of its own, even if it is an input, a constant or a repeat.
+        unclaimed = {name for node in tape.nodes for name in node.output}
+        results = {}
+        for name, value in outputs.items():
+            results[name] = value if value.name in unclaimed else tape.op("Identity", value)
+            unclaimed.discard(value.name)
+        nodes = fold_layers(tape, [value.name for value in results.values()])
+        used = (tape.values[name] for node in nodes for name in reads(node))
+        self._weights = {x.name: x.constant for x in used if x.constant is not None}
+        rename_values(nodes, {x.name: name for name, x in (*inputs.items(), *results.items())}.get)
+        for node in walk(nodes):
+            node.name += f"/{node.output[0]}"
+        self._graph = helper.make_graph(nodes, "main", _declared(inputs), _declared(results))
 
     def save(self, path: Path) -> None:
         """Write the graph to `path`, and the weights to a file beside it."""
@@ -57,8 +62,8 @@ class Draft:
         path.write_bytes(model.SerializeToString())
 
     def serialized(self) -> bytes:
-        """The whole model as one message."""
-        if sum(array.nbytes for array in self._weights().values()) > LARGEST_SINGLE_FILE:
+        """Return the whole model as one protobuf message."""
+        if sum(array.nbytes for array in self._weights.values()) > LARGEST_SINGLE_FILE:
             raise ModelError(
                 "a model over 2 GB has to be converted on disk",
                 hint="that needs a writable cache (INFER_CLI_CACHE) and an unencrypted export",
@@ -66,19 +71,10 @@ class Draft:
         data: bytes = self._model(numpy_helper.from_array).SerializeToString()
         return data
 
-    def _weights(self) -> dict[str, Array]:
-        values = (value for node in self._nodes for value in reads(node))
-        return {value.name: value.constant for value in values if value.constant is not None}
-
-    def _model(self, tensor: Callable[[Array, str], onnx.TensorProto]) -> onnx.ModelProto:
-        model = helper.make_model(
-            _graph(self._nodes, self._inputs, self._outputs),
-            ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="infer-cli",
-            producer_version=__version__,
-        )
-        model.graph.initializer.extend(tensor(a, name) for name, a in self._weights().items())
+    def _model(self, to_tensor: Callable[[Array, str], onnx.TensorProto]) -> onnx.ModelProto:
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = make_model(self._graph, ir_version=IR_VERSION, opset_imports=opsets)
+        model.graph.initializer.extend(to_tensor(x, name) for name, x in self._weights.items())
         helper.set_model_props(model, self._metadata)
         return model
 
@@ -94,22 +90,5 @@ def append_external(
     file.write(data)
 
 
-def _graph(nodes: list[Node], inputs: list[Value], outputs: list[Value]) -> onnx.GraphProto:
-    protos = [_node(node) for node in nodes]
-    return helper.make_graph(protos, "main", [*map(_info, inputs)], [*map(_info, outputs)])
-
-
-def _node(node: Node) -> onnx.NodeProto:
-    attributes: dict[str, Any] = {
-        name: _graph(value.nodes, [], value.outputs) if isinstance(value, Branch) else value
-        for name, value in node.attributes.items()
-    }
-    inputs = [value.name if value else "" for value in node.inputs]
-    outputs = [value.name for value in node.outputs]
-    return helper.make_node(
-        node.operator, inputs, outputs, f"{node.layer}/{outputs[0]}", **attributes
-    )
-
-
-def _info(value: Value) -> onnx.ValueInfoProto:
-    return helper.make_value_info(value.name, value.type_proto())
+def _declared(values: Mapping[str, Value]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_value_info(name, value.type_proto()) for name, value in values.items()]

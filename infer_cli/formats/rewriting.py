@@ -1,97 +1,95 @@
-"""Small tools for changing an ONNX model that is already built."""
+"""Helpers for reading and editing graphs, shared by the converters, devices and the quantiser.
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+A graph that is being edited is a list of ONNX's own `NodeProto`s, in the order in which they run.
+Its weights are NumPy arrays in a dict beside it, because protobuf copies whatever it is given.
+"""
 
-import numpy as np
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from google.protobuf.message import Message
+from onnx import NodeProto, helper
 
-from infer_cli.formats import onnx_file
+from infer_cli.formats.onnx_file import subgraphs
+from infer_cli.support.version import __version__
 
-_NARROW_OR_WIDE = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_Proto = TypeVar("_Proto", bound=Message)
+
+
+def copy_of(proto: _Proto) -> _Proto:
+    """Return a deep copy. A mere part of a model would keep all of it alive, weights included."""
+    return type(proto).FromString(proto.SerializeToString())
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
-    found = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
-    return {name: v.decode() if isinstance(v, bytes) else v for name, v in found.items()}
+    """Return a node's attributes as Python values."""
+    values = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
+
+
+def set_attribute(node: NodeProto, name: str, value: object) -> None:
+    entry = next((old for old in node.attribute if old.name == name), None) or node.attribute.add()
+    entry.CopyFrom(helper.make_attribute(name, value))
+
+
+def set_nodes(graph: onnx.GraphProto, nodes: list[NodeProto]) -> None:
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yield each node, followed by the nodes of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from walk(graph.node)
 
 
 def reads(node: NodeProto) -> Iterator[str]:
-    """Every outer value that a node or its subgraphs read."""
+    """Yield the names of a node's inputs, and of the outer values that its subgraphs read."""
     yield from filter(None, node.input)
-    for graph in onnx_file.subgraphs(node):
-        own = {value.name for value in graph.input} | {t.name for t in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
-        yield from (name for inner in graph.node for name in reads(inner) if name not in own)
-        yield from (value.name for value in graph.output if value.name not in own)
+    for graph in subgraphs(node):
+        local = {value.name for value in graph.input} | {t.name for t in graph.initializer}
+        local.update(name for inner in graph.node for name in inner.output)
+        yield from (name for inner in graph.node for name in reads(inner) if name not in local)
+        yield from (value.name for value in graph.output if value.name not in local)
 
 
 def needed(
-    nodes: Sequence[NodeProto], outputs: Iterable[str], given: Collection[str] = ()
+    nodes: Sequence[NodeProto], outputs: Iterable[str], known: Collection[str] = ()
 ) -> list[NodeProto]:
-    """The nodes that it takes to compute `outputs`, when `given` are at hand."""
+    """Return the nodes that it takes to compute `outputs`, if the `known` values are at hand."""
     wanted, kept = set(outputs), []
     for node in reversed(nodes):
-        if any(name in wanted and name not in given for name in node.output):
+        if any(name in wanted and name not in known for name in node.output):
             wanted.update(reads(node))
             kept.append(node)
     return kept[::-1]
 
 
-def renamed(nodes: Iterable[NodeProto], prefix: str, kept: Collection[str]) -> list[NodeProto]:
-    """Copies in which every node's name, and every value's but the `kept`, has a prefix."""
-    copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
-
-    def new(name: str) -> str:
-        return name if not name or name in kept else prefix + name
-
-    for node in (pending := list(copies)):
-        node.name = node.name and prefix + node.name
-        node.input[:], node.output[:] = map(new, node.input), map(new, node.output)
-        for graph in onnx_file.subgraphs(node):
+def rename_values(nodes: Iterable[NodeProto], new_name: Callable[[str], str | None]) -> None:
+    """Rename values in place, in subgraphs too. Where `new_name` returns None, a name stays."""
+    for node in walk(nodes):
+        for names in (node.input, node.output):
+            names[:] = [name and (new_name(name) or name) for name in names]
+        for graph in subgraphs(node):
             for values in (graph.input, graph.output, graph.value_info, graph.initializer):
                 for value in values:
-                    value.name = new(value.name)
-            pending += graph.node
+                    value.name = new_name(value.name) or value.name
+
+
+def prefixed(nodes: Iterable[NodeProto], prefix: str, kept: Collection[str]) -> list[NodeProto]:
+    """Return copies in which each node's name, and each value's but the `kept`, has a prefix."""
+    copies = [copy_of(node) for node in nodes]
+    rename_values(copies, lambda name: None if name in kept else prefix + name)
+    for node in walk(copies):
+        node.name = node.name and prefix + node.name
     return copies
 
 
-def widen_to_float32(model: onnx.ModelProto) -> None:
-    """Have a model of other floats compute in float32. Its inputs and outputs keep their types."""
-    graph = model.graph
-    if not any(tensor.data_type in _NARROW_OR_WIDE for tensor in onnx_file.tensors(model)):
-        return
-    for tensor in onnx_file.tensors(model):
-        if tensor.data_type in _NARROW_OR_WIDE:
-            values = numpy_helper.to_array(tensor).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
-    graph.ClearField("value_info")
-    for node in onnx_file.nodes(model):
-        for entry in node.attribute:
-            if entry.name in ("to", "dtype") and entry.i in _NARROW_OR_WIDE:
-                entry.i = TensorProto.FLOAT
-        for inner in onnx_file.subgraphs(node):
-            for value in (*inner.input, *inner.output, *inner.value_info):
-                if value.type.tensor_type.elem_type in _NARROW_OR_WIDE:
-                    value.type.tensor_type.elem_type = TensorProto.FLOAT
-
-    def kind(value: onnx.ValueInfoProto) -> int:
-        return value.type.tensor_type.elem_type
-
-    ends = {v.name: f"{v.name}/float32" for v in (*graph.input, *graph.output)}
-    ends = {
-        v.name: ends[v.name] for v in (*graph.input, *graph.output) if kind(v) in _NARROW_OR_WIDE
-    }
-    for node in onnx_file.nodes(model):
-        for names in (node.input, node.output):
-            names[:] = [ends.get(name, name) for name in names]
-    for value in graph.input:
-        if value.name in ends:
-            cast = helper.make_node("Cast", [value.name], [ends[value.name]], to=TensorProto.FLOAT)
-            graph.node.insert(0, cast)
-    for value in graph.output:
-        if value.name in ends:
-            graph.node.append(
-                helper.make_node("Cast", [ends[value.name]], [value.name], to=kind(value))
-            )
+def make_model(graph: onnx.GraphProto, **fields: Any) -> onnx.ModelProto:
+    """Build a model that names infer-cli as its producer."""
+    return helper.make_model(
+        graph, producer_name="infer-cli", producer_version=__version__, **fields
+    )

@@ -2,16 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from infer_cli.formats.graph import Shape
+from infer_cli.formats.rewriting import needed
 from infer_cli.support.arrays import Array
 
 # Pinned: onnx stamps its own newest versions, which the installed runtime may not read yet.
@@ -19,18 +21,23 @@ OPSET = 20
 IR_VERSION = 9
 
 _MOST_ELEMENTS = 1 << 30
+_schema = cache(onnx.defs.get_schema)
 
 
 class InvalidGraph(Exception):
-    """A node cannot be built as asked. The caller knows which layer that was, and says so."""
+    """A node cannot be built as asked. The converter catches this and names the layer."""
 
 
 @dataclass(eq=False)
 class Value:
+    """A tensor of the graph. `shape` is None if even its rank is unknown."""
+
     name: str
     dtype: np.dtype[Any]
     shape: Shape | None
     constant: Array | None = None
+    epsilon: float = 0.0
+    """For a normalisation's result, its epsilon before protobuf rounded that to float32."""
 
     @property
     def dims(self) -> Shape:
@@ -46,21 +53,16 @@ class Value:
         return helper.make_tensor_type_proto(type_code(self.dtype), self.shape)
 
 
-@dataclass(eq=False)
-class Node:
-    operator: str
-    inputs: list[Value | None]
+class Branch(NamedTuple):
+    """A subgraph without inputs, such as one side of an If."""
+
+    nodes: list[NodeProto]
     outputs: list[Value]
-    attributes: dict[str, Any]
-    layer: str
 
-
-@dataclass
-class Branch:
-    """The value of an attribute that is a graph."""
-
-    nodes: list[Node]
-    outputs: list[Value]
+    def graph(self) -> onnx.GraphProto:
+        nodes = needed(self.nodes, [value.name for value in self.outputs])
+        outputs = [helper.make_value_info(x.name, x.type_proto()) for x in self.outputs]
+        return helper.make_graph(nodes, "main", [], outputs)
 
 
 def type_code(dtype: DTypeLike) -> int:
@@ -73,14 +75,18 @@ def ints(*values: int) -> Array:
 
 @dataclass
 class Tape:
-    nodes: list[Node] = field(default_factory=list)
+    """The nodes of a graph, in the order in which a converter adds them."""
+
+    nodes: list[NodeProto] = field(default_factory=list)
     layer: str = ""
     """The name given to the nodes being added."""
+    values: dict[str, Value] = field(default_factory=dict)
+    """The nodes' inputs and outputs by name. The weights are here, and not in the nodes."""
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def branch(self) -> Self:
-        """A tape for a subgraph, which may use this one's values."""
-        return type(self)([], self.layer, self._numbers)
+        """Return a tape for a subgraph, which may use this tape's values."""
+        return type(self)([], self.layer, self.values, self._numbers)
 
     def value(self, dtype: DTypeLike, shape: Shape | None) -> Value:
         return Value(f"v{next(self._numbers)}", np.dtype(dtype), shape)
@@ -96,7 +102,7 @@ class Tape:
     def ops(
         self, operator: str, count: int, *inputs: Value | Array | float | None, **attributes: Any
     ) -> list[Value]:
-        """Add a node with `count` results."""
+        """Add a node with `count` results. Attributes that are None are left out."""
         like = next((x.dtype for x in inputs if isinstance(x, Value) and x.dtype != bool), None)
         values = [
             x
@@ -104,10 +110,31 @@ class Tape:
             else self.constant(x, None if isinstance(x, np.ndarray) else like)
             for x in inputs
         ]
-        attributes = {name: value for name, value in attributes.items() if value is not None}
-        outputs = [self.value(*found) for found in _infer(operator, count, values, attributes)]
-        self.nodes.append(Node(operator, values, outputs, attributes, self.layer))
+        names = [f"v{next(self._numbers)}" for _ in range(count)]
+        try:
+            node = helper.make_node(operator, self.record(values), names, **attributes)
+            types = _infer_types(node, [x for x in values if x])
+        except Exception as error:  # onnx raises its own errors, and whatever C++ ones turn into.
+            shown = ", ".join(f"{x.dtype} {x.shape}" for x in values if x)
+            raise InvalidGraph(f"{operator} cannot take {shown}: {error}") from error
+        outputs = [_result(operator, name, tensor) for name, tensor in zip(names, types)]
+        outputs[0].epsilon = attributes.get("epsilon", 0.0)
+        self.record(outputs)
+        node.name = self.layer
+        self.nodes.append(node)
         return outputs
+
+    def add_if(
+        self, condition: Value, then: Branch, otherwise: Branch, outputs: list[Value]
+    ) -> None:
+        """Add an If node, whose `outputs` the caller has made with `value`."""
+        branches: dict[str, Any] = {"then_branch": then.graph(), "else_branch": otherwise.graph()}
+        names = self.record([condition]), self.record(outputs)
+        self.nodes.append(helper.make_node("If", *names, self.layer, **branches))
+
+    def record(self, values: Iterable[Value | None]) -> list[str]:
+        """Keep the values that a node refers to, and return their names, with "" for None."""
+        return [self.values.setdefault(x.name, x).name if x else "" for x in values]
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         if x.dtype == dtype:
@@ -118,50 +145,36 @@ class Tape:
         return self.op("Cast", x, to=type_code(dtype))
 
     def reshape(self, x: Value, *shape: int) -> Value:
-        """As ONNX's Reshape: 0 keeps a dimension, and -1 takes the rest."""
+        """Reshape as ONNX does: 0 keeps a dimension, and -1 takes the rest."""
         if x.constant is not None and 0 not in shape:
             return self.constant(x.constant.reshape(shape))
         return self.op("Reshape", x, ints(*shape))
 
 
-@cache
-def _schema(operator: str) -> onnx.defs.OpSchema:
-    return onnx.defs.get_schema(operator, OPSET)
-
-
-def _infer(
-    operator: str, count: int, inputs: list[Value | None], attributes: dict[str, Any]
-) -> list[tuple[np.dtype[Any], Shape | None]]:
-    """Have onnx check a node, and work out the types and shapes of its results."""
-    names = [f"result{number}" for number in range(count)]
-    given = [x for x in inputs if x is not None]
-    small = {
+def _infer_types(node: NodeProto, inputs: list[Value]) -> list[onnx.TypeProto]:
+    """Have onnx check a node, and return the types of its results."""
+    small_constants = {
         x.name: numpy_helper.from_array(x.constant)
-        for x in given
+        for x in inputs
         if x.constant is not None and x.constant.size <= 64
     }
-    try:
-        node = helper.make_node(
-            operator, [x.name if x else "" for x in inputs], names, **attributes
-        )
-        found = onnx.shape_inference.infer_node_outputs(
-            _schema(operator),
-            node,
-            {"": onnx.TypeProto()} | {x.name: x.type_proto() for x in given},
-            small,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-        )
-        types = [found[name].tensor_type for name in names]
-    except Exception as error:  # It raises its own errors, and whatever C++ ones translate to.
-        shown = ", ".join(f"{x.dtype} {x.shape}" for x in given)
-        raise InvalidGraph(f"{operator} cannot take {shown}: {error}") from error
-    results = []
-    for tensor in types:
-        dims = [d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim]
-        known = [size for size in dims if size is not None]
-        if min(known, default=0) < 0 or math.prod(known) > _MOST_ELEMENTS:
-            raise InvalidGraph(f"{operator} would give the shape {dims}")
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        results.append((dtype, tuple(dims) if tensor.HasField("shape") else None))
-    return results
+    types = onnx.shape_inference.infer_node_outputs(
+        _schema(node.op_type, OPSET),
+        node,
+        {"": onnx.TypeProto()} | {x.name: x.type_proto() for x in inputs},
+        small_constants,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+    )
+    return [types[name] for name in node.output]
+
+
+def _result(operator: str, name: str, inferred: onnx.TypeProto) -> Value:
+    """Return the value of an inferred type, unless its shape is negative or absurdly large."""
+    tensor = inferred.tensor_type
+    dims = [d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim]
+    known = [size for size in dims if size is not None]
+    if min(known, default=0) < 0 or math.prod(known) > _MOST_ELEMENTS:
+        raise InvalidGraph(f"{operator} would give the shape {dims}")
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return Value(name, dtype, tuple(dims) if tensor.HasField("shape") else None)

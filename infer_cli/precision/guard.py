@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from infer_cli.formats.rewriting import needed, renamed
+from infer_cli.formats.rewriting import needed, prefixed
 from infer_cli.formats.tape import ints
 from infer_cli.precision.network import Network
 
@@ -92,7 +92,7 @@ def _copy(network: Network, prefix: str, x: str) -> tuple[list[NodeProto], list[
     weights = list(network.initializers(body))
     for tensor in weights:
         tensor.name = prefix + tensor.name
-    nodes = renamed(body, prefix, kept=[name] * (x == name))
+    nodes = prefixed(body, prefix, kept=[name] * (x == name))
     return [helper.make_node("Identity", [x], [prefix + name])] * (x != name) + nodes, weights
 
 

@@ -8,18 +8,20 @@ from functools import cached_property
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from infer_cli.devices import runtime
-from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
-from infer_cli.formats.rewriting import needed, reads, widen_to_float32
+from infer_cli.formats.rewriting import (
+    WEIGHTED_OPERATORS,
+    copy_of,
+    make_model,
+    needed,
+    reads,
+    rename_values,
+)
 from infer_cli.formats.tape import IR_VERSION
+from infer_cli.precision.simplifying import simplified
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
-from infer_cli.support.version import __version__
 
-_OLDEST_OPSET = 13  # The first with a scale for each channel.
-_MOST_PARAMETERS = 400_000_000  # Both copies, at 5 bytes for each, have to fit in one message.
-_QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv"}
 # Operators that leave the order of the classes as it is, or only report it.
 _AFTER_SCORES = {
     *("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "TopK", "ZipMap"),
@@ -65,22 +67,17 @@ class Network:
 
     def model(self, nodes: list[NodeProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         least = helper.find_min_ir_version_for(self.opsets, ignore_unknown=True)
-        model = helper.make_model(
-            helper.make_graph(nodes, "main", [self.input], outputs),
-            ir_version=max(IR_VERSION, least),
-            opset_imports=self.opsets,
-            producer_name="infer-cli",
-            producer_version=__version__,
-        )
+        graph = helper.make_graph(nodes, "main", [self.input], outputs)
+        model = make_model(graph, ir_version=max(IR_VERSION, least), opset_imports=self.opsets)
         model.graph.initializer.extend(self.initializers(nodes))
         return model
 
 
 def network_of(spec: Spec) -> Network:
-    model = _simplified(spec)
+    model = simplified(spec.graph)
     graph = model.graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    nodes = [NodeProto.FromString(node.SerializeToString()) for node in graph.node]
+    nodes = [copy_of(node) for node in graph.node]
     producers = {name: node for node in nodes for name in node.output}
 
     scores, squashed = spec.output.tensor.name, False
@@ -89,24 +86,22 @@ def network_of(spec: Spec) -> Network:
     # A name of its own, because the scores may be an output too.
     source, scores = scores, f"{scores}/scores"
     body = [*needed(nodes, [source]), helper.make_node("Identity", [source], [scores])]
-    for node in body:
-        for names in (node.input, node.output):
-            names[:] = [f"{source}/raw" if name == source else name for name in names]
+    rename_values(body, {source: f"{source}/raw"}.get)
 
     tail = [helper.make_node("Identity", [scores], [source])]
     known = {source, spec.input.tensor.name, *constants}
     for node in nodes:
-        weighs = node.op_type in ("Conv", "Gemm", "MatMul")
+        weighs = node.op_type in WEIGHTED_OPERATORS
         if not weighs and known.issuperset(reads(node)) and known.isdisjoint(node.output):
             tail.append(node)
             known.update(node.output)
-    outputs = [_copy(output) for output in graph.output if output.name in known]
+    outputs = [copy_of(output) for output in graph.output if output.name in known]
     if spec.output.tensor.name not in known:  # Its shape, say, is worked out from the features.
-        tail[1:] = needed(nodes, [spec.output.tensor.name], given={source})
-        outputs = [_copy(o) for o in graph.output if o.name == spec.output.tensor.name]
+        tail[1:] = needed(nodes, [spec.output.tensor.name], known={source})
+        outputs = [copy_of(o) for o in graph.output if o.name == spec.output.tensor.name]
     domains = {node.domain for node in onnx_file.nodes(model)}
     return Network(
-        _copy(next(value for value in graph.input if value.name == spec.input.tensor.name)),
+        copy_of(next(value for value in graph.input if value.name == spec.input.tensor.name)),
         body,
         scores,
         needed(tail, [output.name for output in outputs]),
@@ -119,39 +114,3 @@ def network_of(spec: Spec) -> Network:
         ],
         spec.output.meaning == "probabilities" and not squashed,
     )
-
-
-def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
-    """A part of a message keeps all of it alive, weights included."""
-    return onnx.ValueInfoProto.FromString(value.SerializeToString())
-
-
-def _simplified(spec: Spec) -> onnx.ModelProto:
-    """In float32 and a recent opset, with its constants and batch norms folded."""
-    name, summary = spec.graph.name, spec.graph.summary
-    if _QUANTIZED & set(summary["operators"]):
-        raise ModelError(f"{name} is quantised already", hint="optimize the float model")
-    if summary["parameters"] > _MOST_PARAMETERS:
-        raise ModelError(
-            f"{name} has {summary['parameters']:,} parameters, and one ONNX file has room for "
-            f"an int8 and a float copy of {_MOST_PARAMETERS:,}"
-        )
-    model = spec.graph.to_onnx()
-    weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = [_copy(value) for value in model.graph.input if value.name not in weights]
-    model.graph.ClearField("input")  # A weight that is also an input cannot be folded.
-    model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 4)
-    if (summary["opset"] or _OLDEST_OPSET) < _OLDEST_OPSET:
-        try:
-            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
-        except Exception as error:  # It raises its own errors, and RuntimeError.
-            raise ModelError(
-                f"{name} uses opset {summary['opset']}, and cannot be raised to {_OLDEST_OPSET}: "
-                f"{error}",
-                hint=f"export it with opset_version={_OLDEST_OPSET} or later",
-            ) from error
-    widen_to_float32(model)
-    data, model = model.SerializeToString(), onnx.ModelProto()
-    model.ParseFromString(runtime.simplified(data, name))
-    return model

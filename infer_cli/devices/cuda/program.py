@@ -2,69 +2,74 @@
 
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from onnx import NodeProto
 from torch import Tensor
 
 from infer_cli.devices.cuda.operators import OPERATORS, aligned
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
-from infer_cli.devices.lowering import MEASURING, Body, Lowered, Node, fused, measured
+from infer_cli.devices.lowering import SHAPE_OPERATORS, LoweredGraph, branches, shape_result
 from infer_cli.errors import DeviceError
 from infer_cli.formats.graph import Graph
+from infer_cli.formats.rewriting import reads
 from infer_cli.support.arrays import Array
 
 Memo = dict[object, Any]
-"""What has been worked out or uploaded for one set of shapes, so that a second run copies nothing
-from the host, and can be captured as a CUDA graph."""
+"""The folded nodes and uploaded arrays for one set of input shapes. With them a second run copies
+nothing from the host, and so can be captured as a CUDA graph."""
 
 _MOST_MEMOS = 8
-_WEIGHTED = ("Conv", "Gemm", "MatMul")
 _TYPES = "float16 float32 float64 uint8 int8 int16 int32 int64 bool".split()
 _LAUNCHING = threading.RLock()
 
 
 class Compiler:
-    """It also works for PyTorch's CPU, which is how it is tested without a card."""
+    """Turns graphs into programs for a PyTorch device. Tests without a card give it the CPU."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._latest: tuple[Graph, Lowered] | None = None
+        self._latest: tuple[Graph, LoweredGraph] | None = None
+        """The graph that `refusals` saw last, so that `prepare` need not read it again."""
 
     def refusals(self, graph: Graph) -> list[Refusal]:
-        self._latest = graph, (lowered := Lowered(graph))
-
-        def objection(node: Node) -> str | None:
-            if node.operator == "If":
-                return None
-            if not (known := OPERATORS.get(node.operator)):
-                return "no kernel"
-            varying = {n for n, name in enumerate(node.inputs) if name in lowered.data}
-            if varying.intersection(known.on_host):
-                return "its shape or settings depend on the data"
-            asked = replace(node, settings=node.settings | {"varying": varying})
-            return known.objection(asked) if known.objection else None
-
-        ends = (
-            tensor for tensor in (*graph.inputs, *graph.outputs) if tensor.dtype.name not in _TYPES
-        )
-        return lowered.refusals(objection) or [
-            Refusal("tensor", t.name, f"{t.dtype}") for t in ends
+        lowered = LoweredGraph(graph)
+        self._latest = graph, lowered
+        return lowered.refusals(lambda node: _objection(node, lowered.varying)) or [
+            Refusal("tensor", tensor.name, f"{tensor.dtype}")
+            for tensor in (*graph.inputs, *graph.outputs)
+            if tensor.dtype.name not in _TYPES
         ]
 
     def prepare(self, graph: Graph, config: Config) -> "Program":
         latest, self._latest = self._latest, None
-        lowered = latest[1] if latest and latest[0] is graph else Lowered(graph)
+        lowered = latest[1] if latest and latest[0] is graph else LoweredGraph(graph)
         lowered.check()
         return Program(graph, lowered, config, self._device)
 
 
+def _objection(node: NodeProto, varying: set[str]) -> str | None:
+    """Return why the device cannot run a node, or None if it can."""
+    if node.op_type == "If":
+        return None
+    if not (operator := OPERATORS.get(node.op_type)):
+        return "no kernel"
+    computed = {position for position, name in enumerate(node.input) if name in varying}
+    if computed.intersection(operator.on_host):
+        return "its shape or settings depend on the data"
+    if node.op_type in ("Conv", "ConvTranspose") and computed & {1, 2}:
+        return "its weights are computed"
+    return operator.objection(node) if operator.objection else None
+
+
 @contextmanager
 def typed_errors() -> Iterator[None]:
+    """Turn PyTorch's errors into DeviceError."""
     try:
         yield
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
@@ -76,19 +81,49 @@ def typed_errors() -> Iterator[None]:
         raise DeviceError(f"the model failed on the GPU: {reason}") from error
 
 
+@dataclass(eq=False)
+class _Step:
+    """A node, with what every run of it needs worked out beforehand."""
+
+    node: NodeProto
+    attributes: dict[str, Any]
+    branches: list[tuple[list["_Step"], list[str]]]
+    """The steps and the outputs of each branch, if the node is an If."""
+    last_reads: list[str]
+    """The values that no later step reads, whose memory can then be freed."""
+
+
 class Program(Executable):
+    """A graph on a card. A value is a stack if it is on the card, and otherwise a NumPy array."""
+
     def __init__(
-        self, graph: Graph, lowered: Lowered, config: Config, device: torch.device
+        self, graph: Graph, lowered: LoweredGraph, config: Config, device: torch.device
     ) -> None:
         self.graph, self.config, self.device = graph, config, device
         self.narrow = torch.float16 if config.precision == "fp16" else torch.float32
-        self._lowered, self._body = lowered, fused(lowered, ["Relu"])
+        """The type in which the layers with weights compute."""
+        lowered.fuse(["Relu"])
+        self._lowered = lowered
+        self._steps = self._schedule(lowered.nodes, lowered.outputs)
         self._weights: dict[object, Tensor] = {}
         self._memos: dict[object, Memo] = {}
         self._events: list[tuple[str, Any, Any]] = []
-        # In float16 the best two classes would often get the very same score.
-        weighted = [node for node in self._body.nodes if node.operator in _WEIGHTED]
-        self._head = weighted[-1] if weighted[1:] and weighted[-1].operator != "Conv" else None
+        # The last layer stays in float32: in float16 the best two classes would often tie.
+        layers = [step for step in self._steps if step.node.op_type in ("Conv", "Gemm", "MatMul")]
+        self._head = layers[-1] if layers[1:] and layers[-1].node.op_type != "Conv" else None
+
+    def _schedule(self, nodes: Sequence[NodeProto], outputs: list[str]) -> list[_Step]:
+        steps, live = [], {name for node in nodes for name in node.output}.difference(outputs)
+        for node in reversed(nodes):
+            step = _Step(node, self._lowered.attributes(node), [], [*live & set(reads(node))])
+            live.difference_update(step.last_reads)
+            if node.op_type == "Cast":
+                step.attributes["narrow"] = self.narrow
+            for branch in branches(node).values():
+                names = [value.name for value in branch.output]
+                step.branches.append((self._schedule(branch.node, names), names))
+            steps.append(step)
+        return steps[::-1]
 
     def run(self, inputs: Tensors) -> Tensors:
         key = tuple(sorted((name, array.shape) for name, array in inputs.items()))
@@ -105,17 +140,15 @@ class Program(Executable):
 
     @contextmanager
     def launching(self) -> Iterator[None]:
-        """PyTorch's settings belong to the process, so they are ours only while this is held."""
-        backends, exact = torch.backends, {"allow_tf32": False, "benchmark": False}
-        on_card: AbstractContextManager[Any] = nullcontext()
-        if self.device.type == "cuda":
-            on_card = torch.cuda.device(self.device)
+        """Take a lock and apply our PyTorch settings, which are global, until the block ends."""
+        backends = torch.backends
+        on_card = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
         with _LAUNCHING, on_card, torch.inference_mode(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             before = backends.cuda.matmul.allow_tf32
             backends.cuda.matmul.allow_tf32 = False
             try:
-                with backends.cudnn.flags(enabled=True, **exact):
+                with backends.cudnn.flags(enabled=True, allow_tf32=False, benchmark=False):
                     yield
             finally:
                 backends.cuda.matmul.allow_tf32 = before
@@ -123,69 +156,62 @@ class Program(Executable):
     def evaluate(
         self, stacks: Mapping[str, Tensor], memo: Memo, timed: bool = False
     ) -> list[Tensor]:
-        """The graph's outputs, as stacks. Call it inside `launching`."""
+        """Run the graph and return its outputs as stacks. Call this inside `launching`."""
         values: dict[str, Any] = {**self._lowered.constants, **stacks}
-        return [
-            self._stack(name, values, None, memo)
-            for name in self._run(self._body, values, memo, timed)
-        ]
+        self._run(self._steps, values, memo, timed)
+        return [self._stack(name, values, None, memo) for name in self._lowered.outputs]
 
-    def _run(self, body: Body, values: dict[str, Any], memo: Memo, timed: bool) -> list[str]:
-        last_reader = {name: node for node in body.nodes for name in node.reads()}
-        own = {name for node in body.nodes for name in node.outputs}.difference(body.outputs)
-        for node in body.nodes:
-            values.update(zip(node.outputs, self._results(node, values, memo, timed)))
-            for name in own.intersection(node.reads()):
-                if last_reader[name] is node:
-                    values.pop(name, None)
-        return body.outputs
+    def _run(self, steps: list[_Step], values: dict[str, Any], memo: Memo, timed: bool) -> None:
+        for step in steps:
+            run = self._run_if if step.branches else self._run_operator
+            values.update(zip(step.node.output[:], run(step, values, memo, timed)))
+            for name in step.last_reads:
+                values.pop(name, None)
 
-    def _results(self, node: Node, values: dict[str, Any], memo: Memo, timed: bool) -> list[Any]:
-        operands = [values[name] if name else None for name in node.inputs]
+    def _run_if(self, step: _Step, values: dict[str, Any], memo: Memo, timed: bool) -> list[Any]:
+        condition = values[step.node.input[0]]
+        if not isinstance(condition, Tensor):
+            steps, outputs = step.branches[0 if condition else 1]
+            self._run(steps, values, memo, timed)
+            return [values[name] for name in outputs]
+        sides = []  # Each input in the stack has its own condition, so both branches run.
+        for steps, outputs in step.branches:
+            self._run(steps, values, memo, timed)
+            sides.append([self._stack(name, values, None, memo) for name in outputs])
+        return [torch.where(*aligned(condition.flatten(), *pair)) for pair in zip(*sides)]
+
+    def _run_operator(
+        self, step: _Step, values: dict[str, Any], memo: Memo, timed: bool
+    ) -> list[Any]:
+        op_type, inputs = step.node.op_type, step.node.input[:]
+        operands = [values[name] if name else None for name in inputs]
         stacks = [x for x in operands if isinstance(x, Tensor)]
-        if node.operator == "If":
-            if not stacks:
-                names = self._run(node.branches[0 if operands[0] else 1], values, memo, timed)
-                return [values[name] for name in names]
-            # Each input of the stack has its own answer, so both branches run.
-            sides = zip(*(self._run(branch, values, memo, timed) for branch in node.branches))
-            pairs = ([self._stack(name, values, None, memo) for name in pair] for pair in sides)
-            return [torch.where(*aligned(stacks[0].flatten(), *pair)) for pair in pairs]
-        if stacks and node.operator in MEASURING:
-            return [measured(node, stacks[0].shape[1:])]
         if not stacks:
-            if node not in memo:
-                memo[node] = self._lowered.fold(node, operands)
-            return list(memo[node])
+            if step not in memo:
+                memo[step] = self._lowered.fold(step.node, values)
+            return list(memo[step])
+        if op_type in SHAPE_OPERATORS:
+            return [shape_result(step.node, stacks[0].shape[1:])]
 
-        known = OPERATORS[node.operator]
-        if node.operator == "Mul" and node.inputs[0] == node.inputs[1]:  # A square, as Pow is.
-            known = known._replace(kind="wide")
+        operator = OPERATORS[op_type]
+        is_square = op_type == "Mul" and inputs[0] == inputs[1]  # It overflows as Pow does.
+        precision = "wide" if is_square else operator.precision
         floats = [x.dtype for x in stacks if x.is_floating_point()]
-        common = max(floats, key=lambda dtype: dtype.itemsize, default=None)
-        if known.kind and common and common != torch.float64:
-            common = torch.float32 if known.kind == "wide" or node is self._head else self.narrow
-        for place, (name, x) in enumerate(zip(node.inputs, operands)):
-            if x is not None and place in known.on_host:
-                operands[place] = x.tolist()
+        dtype = max(floats, key=lambda dtype: dtype.itemsize, default=None)
+        if precision and dtype and dtype != torch.float64:
+            dtype = torch.float32 if precision == "wide" or step is self._head else self.narrow
+        for position, (name, x) in enumerate(zip(inputs, operands)):
+            if x is not None and position in operator.on_host:
+                operands[position] = x.tolist()
             elif x is not None:
-                operands[place] = self._stack(name, values, common, memo, force=bool(known.kind))
+                operands[position] = self._stack(name, values, dtype, memo, force=bool(precision))
         if timed:
-            self._events.append((node.operator, start := _event(), end := _event()))
+            self._events.append((op_type, start := _event(), end := _event()))
             start.record()
-        result = known.function(*operands, **self._settings(node))
+        result = operator.function(*operands, **step.attributes)
         if timed:
             end.record()
         return result if isinstance(result, list) else [result]
-
-    def _settings(self, node: Node) -> dict[str, Any]:
-        if node.operator == "Cast":
-            return node.settings | {"narrow": self.narrow}
-        if node.operator == "Split":
-            return {"num_outputs": len(node.outputs)} | node.settings
-        if node.operator == "DFT" and self._lowered.opset < 20:
-            return {"axis": 1} | node.settings
-        return node.settings
 
     def _stack(
         self,
@@ -195,19 +221,21 @@ class Program(Executable):
         memo: Memo,
         force: bool = False,
     ) -> Tensor:
-        """A value on the device. Floats take `dtype`: by `force`, or else constants that fit it."""
+        """Return a value as a stack on the card, uploading an array only the first time.
+
+        With `force`, any float is cast to `dtype`. Without it, only arrays that fit `dtype` are.
+        """
         if isinstance(x := values[name], Tensor):
             return x.to(dtype) if force and x.is_floating_point() else x
-        kept = self._weights if name in self._lowered.constants else memo
-        if (key := (name, dtype, force)) not in kept:
+        uploads: dict[object, Tensor] = self._weights if name in self._lowered.constants else memo
+        if (key := (name, dtype, force)) not in uploads:
             stack = self._upload(x)
             if dtype and stack.is_floating_point() and (force or _fits(x, dtype)):
                 stack = stack.to(dtype)
             if force and stack.ndim == 5:
                 stack = stack[0].contiguous(memory_format=torch.channels_last)[None]
-            kept[key] = stack
-        found: Tensor = kept[key]
-        return found
+            uploads[key] = stack
+        return uploads[key]
 
     def _upload(self, array: Array) -> Tensor:
         return torch.from_numpy(np.array(array, order="C", copy=True)).to(self.device)[None]
@@ -227,6 +255,6 @@ def _event() -> Any:
 
 
 def _fits(constant: Array, dtype: torch.dtype) -> bool:
-    """Whether float16 would keep it: not a mask of -1e9, nor an epsilon of 1e-12."""
+    """Return whether `dtype` can hold a constant. Float16 loses a -1e9 mask or a 1e-12 epsilon."""
     peak = float(np.abs(constant[np.isfinite(constant)]).max(initial=0))
     return dtype != torch.float16 or peak == 0 or 1e-4 < peak < 6e4

@@ -1,4 +1,4 @@
-"""The device: which nodes it takes, and a graph planned for each set of input shapes."""
+"""The `opencl` device: the nodes that it takes, and how it builds and runs a graph."""
 
 import threading
 from pathlib import Path
@@ -18,12 +18,12 @@ from infer_cli.devices.interface import (
     Tensors,
     Timing,
 )
-from infer_cli.devices.lowering import MEASURING, Body, Lowered, Node, fused, measured
+from infer_cli.devices.lowering import SHAPE_OPERATORS, LoweredGraph, shape_result
 from infer_cli.devices.opencl.checks import MIN_TYPES
 from infer_cli.devices.opencl.executors import CommandQueue
 from infer_cli.devices.opencl.hardware import Hardware, list_devices, open_hardware, typed_errors
 from infer_cli.devices.opencl.nodes import ACTIVATIONS, BUILDERS
-from infer_cli.devices.opencl.planner import Planner
+from infer_cli.devices.opencl.planner import MemoryPlan
 from infer_cli.devices.opencl.tensors import Tensor
 from infer_cli.errors import DeviceError, OperatorError
 from infer_cli.formats.graph import Graph
@@ -34,6 +34,8 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DO
 
 
 class OpenCl(Device):
+    """An OpenCL device, which runs graphs in float32 with this package's own kernels."""
+
     def __init__(self, info: DeviceInfo) -> None:
         self._info, self._hardware = info, open_hardware(info)
         self.description = Description(
@@ -48,119 +50,118 @@ class OpenCl(Device):
         return len(list_devices(self._info))
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
-        lowered = Lowered(graph)
+        lowered = LoweredGraph(graph)
         inferred = onnx.shape_inference.infer_shapes(lowered.model).graph
         shapes = {
             value.name: [size.dim_value for size in value.type.tensor_type.shape.dim]
             for value in (*inferred.input, *inferred.value_info, *inferred.output)
         }
-        others = {
-            t.name: t.dtype.name for t in graph.inputs if t.dtype not in (np.float32, np.float16)
-        }
-        return lowered.refusals(lambda node: _objection(node, lowered, shapes, others))
+        floats = (np.float32, np.float16)
+        other_types = {t.name: t.dtype.name for t in graph.inputs if t.dtype not in floats}
+        return lowered.refusals(lambda node: _objection(node, lowered, shapes, other_types))
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
-        (lowered := Lowered(graph)).check()
-        return Program(self._hardware, graph, lowered, config)
+        return OpenClProgram(self._hardware, graph, config)
 
 
 def _objection(
-    node: Node, lowered: Lowered, shapes: dict[str, list[int]], others: dict[str, str]
+    node: onnx.NodeProto,
+    lowered: LoweredGraph,
+    shapes: dict[str, list[int]],
+    other_types: dict[str, str],
 ) -> str | None:
-    """`shapes` has 0 for an unknown size. `others` has the types that are not floats."""
-    operator, settings = node.operator, node.settings
+    """Return why the device cannot run a node, or None if it can.
+
+    `shapes` has 0 for an unknown size. `other_types` has the dtype of each value that is not a
+    float, and the node's outputs are added to it.
+    """
+    operator, settings = node.op_type, lowered.attributes(node)
     if operator not in BUILDERS:
         return "no kernel"
-    shape, constants = (
-        shapes.get(node.inputs[0], []),
-        [lowered.constants.get(n) for n in node.inputs],
-    )
-    if kind := next((others[name] for name in node.inputs if name in others), None):
-        others |= dict.fromkeys(node.outputs, kind)
-        whole = operator == "ReduceMin" and set(shapes.get(node.outputs[0], [0])) <= {1}
-        if operator != "Identity" and not (whole and kind in MIN_TYPES):
-            return f"it takes no {kind}"
-    if not lowered.data.isdisjoint(node.inputs[BUILDERS[operator].constant_from :]):
+    shape = shapes.get(node.input[0], [])
+    constants: list[Any] = [lowered.constants.get(name) for name in node.input]
+    if dtype := next((other_types[name] for name in node.input if name in other_types), None):
+        other_types |= dict.fromkeys(node.output, dtype)
+        is_global_min = operator == "ReduceMin" and set(shapes.get(node.output[0], [0])) <= {1}
+        if operator != "Identity" and not (is_global_min and dtype in MIN_TYPES):
+            return f"it takes no {dtype}"
+    if not lowered.varying.isdisjoint(node.input[BUILDERS[operator].constant_from :]):
         return "its weights or settings depend on the data"
-    if len(node.outputs) > 1 and operator != "Split":
+    if len(node.output) > 1 and operator != "Split":
         return "it has several results"
-    if (
-        operator in ("Conv", "MaxPool", "AveragePool")
-        and (len(shape) or len(settings.get("kernel_shape", "hw")) + 2) != 4
-    ):
-        return "it is not in two dimensions"
+    if operator in ("Conv", "MaxPool", "AveragePool"):
+        spatial_axes = len(shape) - 2 if shape else len(settings.get("kernel_shape", [1, 1]))
+        if spatial_axes != 2:
+            return "it is not in two dimensions"
     if (operator == "Cast" and settings["to"] not in _FLOATS) or settings.get("training_mode"):
         return "it does not give floats" if operator == "Cast" else "it is in training mode"
     if operator == "Pad" and settings.get("mode", "constant") != "constant":
         return f"its mode is {settings['mode']}"
-    if operator == "Gather" and np.size(constants[1]) > _MOST_GATHERED:  # type: ignore[arg-type]
+    if operator == "Gather" and np.size(constants[1]) > _MOST_GATHERED:
         return "it has too many indices"
     if operator == "DFT" and shape:
         length, axis = (*constants, None, None)[1:3]
-        usual = settings.get("axis", 1 if lowered.opset < 20 else -2)
-        count = shape[usual if axis is None else int(axis)] if length is None else int(length)
+        axis = settings.get("axis", -2) if axis is None else int(axis)
+        count = shape[axis] if length is None else int(length)
         if count & (count - 1) or (settings.get("inverse") and settings.get("onesided")):
             return f"it is not a radix-2 transform (its length is {count})"
     return None
 
 
-class Plan:
-    """Configured for one set of shapes. Running it only enqueues."""
+class ConfiguredGraph:
+    """A graph's kernels and tensors, set up for one set of input shapes so a run only enqueues."""
 
-    def __init__(self, hardware: Hardware, lowered: Lowered, body: Body, like: Tensors) -> None:
-        planner = Planner(hardware)
+    def __init__(self, hardware: Hardware, lowered: LoweredGraph, example: Tensors) -> None:
+        plan = MemoryPlan(hardware)
         self.inputs = {
             name: Tensor.empty(hardware, x.shape, np.float32 if x.dtype == np.float16 else x.dtype)
-            for name, x in like.items()
+            for name, x in example.items()
         }
         values: dict[str, Any] = {**lowered.constants, **self.inputs}
-        for node in body.nodes:
+        for node in lowered.nodes:
             try:
-                values.update(zip(node.outputs, self._build(planner, lowered, node, values)))
+                values.update(zip(node.output, _build(plan, lowered, node, values)))
             except (OperatorError, ValueError, IndexError, ZeroDivisionError) as error:
                 raise DeviceError(
-                    f"{node.operator} ({node.name}) cannot run: {error}", "invalid_input"
+                    f"{node.op_type} ({node.name}) cannot run: {error}", "invalid_input"
                 ) from None
-        self.outputs = [values[name] for name in body.outputs]
-        ends = [x for x in (*self.inputs.values(), *self.outputs) if isinstance(x, Tensor)]
-        self.executor, self.workspace = planner.finish(ends)
-
-    @staticmethod
-    def _build(planner: Planner, lowered: Lowered, node: Node, values: dict[str, Any]) -> list[Any]:
-        operands, settings = (
-            [values[name] if name else None for name in node.inputs],
-            dict(node.settings),
-        )
-        if not any(isinstance(x, Tensor) for x in operands):
-            return lowered.fold(node, operands)
-        if node.operator in MEASURING:
-            return [measured(node, values[node.inputs[0]].shape)]
-        if after := settings.get("activation"):
-            bounds = (values[name] if name else None for name in after.inputs[1:])
-            settings["activation"] = ACTIVATIONS[after.operator](*bounds, **after.settings)
-        if node.operator == "Split":
-            settings.setdefault("num_outputs", len(node.outputs))
-        if node.operator == "DFT" and lowered.opset < 20:
-            settings.setdefault("axis", 1)
-        result = BUILDERS[node.operator].build(planner, *operands, **settings)
-        return result if isinstance(result, list) else [result]
+        self.outputs = [values[name] for name in lowered.outputs]
+        pinned = [x for x in (*self.inputs.values(), *self.outputs) if isinstance(x, Tensor)]
+        self.executor, self.workspace = plan.finish(pinned)
 
 
-class Program(BatchingExecutable):
-    def __init__(self, hardware: Hardware, graph: Graph, lowered: Lowered, config: Config) -> None:
-        self._hardware, self._graph, self._lowered = hardware, graph, lowered
-        self._body = fused(lowered, ACTIVATIONS)
+def _build(
+    plan: MemoryPlan, lowered: LoweredGraph, node: onnx.NodeProto, values: dict[str, Any]
+) -> list[Any]:
+    """Add a node's kernels to the plan, or compute it now on the host, and return its results."""
+    operands = [values[name] if name else None for name in node.input]
+    if not any(isinstance(x, Tensor) for x in operands):
+        return lowered.fold(node, values)
+    if node.op_type in SHAPE_OPERATORS:
+        return [shape_result(node, values[node.input[0]].shape)]
+    result = BUILDERS[node.op_type].build(plan, *operands, **lowered.attributes(node))
+    return result if isinstance(result, list) else [result]
+
+
+class OpenClProgram(BatchingExecutable):
+    """A graph on an OpenCL device. It stays configured for the last few sets of input shapes."""
+
+    def __init__(self, hardware: Hardware, graph: Graph, config: Config) -> None:
+        self._hardware, self._graph, self._lowered = hardware, graph, LoweredGraph(graph)
+        self._lowered.check()
+        self._lowered.fuse(ACTIVATIONS)
         self.queue = CommandQueue(hardware, config.profile)
-        self._plans: dict[object, Plan] = {}
+        self._plans: dict[object, ConfiguredGraph] = {}
         self._lock = threading.Lock()
         # A large GPU needs many pictures at once to fill it, and a board has no memory for them.
         self.best_batch_size = 32 if hardware.is_gpu and hardware.compute_units >= 64 else None
 
-    def plan(self, like: Tensors) -> Plan:
-        key = tuple(sorted((name, array.shape) for name, array in like.items()))
-        found = self._plans.pop(key, None) or Plan(self._hardware, self._lowered, self._body, like)
-        self._plans = {**dict(list(self._plans.items())[1 - _MOST_PLANS :]), key: found}
-        return found
+    def plan(self, inputs: Tensors) -> ConfiguredGraph:
+        """Return the graph configured for the shapes of these inputs."""
+        key = tuple(sorted((name, array.shape) for name, array in inputs.items()))
+        plan = self._plans.pop(key, None) or ConfiguredGraph(self._hardware, self._lowered, inputs)
+        self._plans = {**dict(list(self._plans.items())[1 - _MOST_PLANS :]), key: plan}
+        return plan
 
     def run(self, inputs: Tensors) -> Tensors:
         if not all(array.size for array in inputs.values()):

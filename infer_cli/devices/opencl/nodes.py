@@ -12,7 +12,7 @@ from infer_cli.devices.lowering import reshaped, window
 from infer_cli.devices.opencl import convolution, elementwise, fft, reduce_min
 from infer_cli.devices.opencl.elementwise import Function
 from infer_cli.devices.opencl.executors import require
-from infer_cli.devices.opencl.planner import Planner, Value
+from infer_cli.devices.opencl.planner import MemoryPlan, Operand
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
 from infer_cli.support.arrays import Array
 
@@ -59,11 +59,11 @@ ACTIVATIONS: dict[str, Callable[..., Function]] = {
 }
 
 
-def _activating(name: str, plan: Planner, x: Tensor, *bounds: Array, **settings: Any) -> Tensor:
+def _activating(name: str, plan: MemoryPlan, x: Tensor, *bounds: Array, **settings: Any) -> Tensor:
     return plan.apply(ACTIVATIONS[name](*bounds, **settings), x)
 
 
-def _joining(name: str, plan: Planner, first: Value, *others: Value) -> Tensor:
+def _joining(name: str, plan: MemoryPlan, first: Operand, *others: Operand) -> Tensor:
     return functools.reduce(
         functools.partial(plan.apply, Function(name)), others, plan.tensor(first)
     )
@@ -79,28 +79,31 @@ builds("Identity Dropout Cast")(lambda plan, x, *unused, **settings: x)  # Every
 
 @builds("Conv")
 def conv(
-    plan: Planner,
+    plan: MemoryPlan,
     x: Tensor,
     weights: Array,
     bias: Array | None = None,
     residual: Tensor | None = None,
-    activation: Function = Function(),  # noqa: B008
+    *bounds: Array,
+    activation: str = "",
     **settings: Any,
 ) -> Tensor:
+    """Build a Conv, with any residual and activation that `fuse_convolutions` has merged in."""
+    prefix = "activation_"
+    parameters = {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
+    function = ACTIVATIONS[activation](*bounds, **parameters) if activation else Function()
     moves = window(settings, x.shape[2:], weights.shape[2:])
     out = plan.empty((x.shape[0], len(weights), *moves.outputs), CHANNELS_LAST)
     if residual and np.broadcast_shapes(residual.shape, out.shape) != out.shape:
         plain = conv(plan, x, weights, bias, **settings)
-        return plan.apply(activation, plan.apply(Function("ADD"), plain, residual))
+        return plan.apply(function, plan.apply(Function("ADD"), plain, residual))
     residual = residual and plan.dense(residual.broadcast(out.shape), CHANNELS_LAST)
     bias = np.zeros(len(weights), np.float32) if bias is None else bias
     x = plan.dense(x, CHANNELS_LAST)
-    return plan.add(
-        convolution.convolution(x, weights, bias, out, moves, residual, activation), out
-    )
+    return plan.add(convolution.convolution(x, weights, bias, out, moves, residual, function), out)
 
 
-def _linear(plan: Planner, x: Tensor, matrix: Array, bias: Array | None = None) -> Tensor:
+def _linear(plan: MemoryPlan, x: Tensor, matrix: Array, bias: Array | None = None) -> Tensor:
     """A product with weights is a convolution of one pixel."""
     require(x.shape[-1] == len(matrix), f"cannot multiply {list(x.shape)} by {list(matrix.shape)}")
     pixels = plan.reshape(x, (x.size // len(matrix), len(matrix), 1, 1))
@@ -109,7 +112,7 @@ def _linear(plan: Planner, x: Tensor, matrix: Array, bias: Array | None = None) 
 
 
 @builds("MatMul", _ANY)
-def matmul(plan: Planner, first: Value, second: Value) -> Tensor:
+def matmul(plan: MemoryPlan, first: Operand, second: Operand) -> Tensor:
     if isinstance(first, Tensor) and isinstance(second, np.ndarray) and second.ndim == 2:
         return _linear(plan, first, second)
     a, b = plan.tensor(first), plan.tensor(second)
@@ -121,7 +124,9 @@ def matmul(plan: Planner, first: Value, second: Value) -> Tensor:
 
 
 @builds("Gemm", _ANY)
-def gemm(plan: Planner, a: Value, b: Value, c: Value | None = None, **settings: Any) -> Tensor:
+def gemm(
+    plan: MemoryPlan, a: Operand, b: Operand, c: Operand | None = None, **settings: Any
+) -> Tensor:
     a, b = (
         x if not settings.get(flag) else x.transposed((1, 0)) if isinstance(x, Tensor) else x.T
         for x, flag in ((a, "transA"), (b, "transB"))
@@ -141,7 +146,7 @@ def gemm(plan: Planner, a: Value, b: Value, c: Value | None = None, **settings: 
 
 @builds("BatchNormalization")
 def batch_norm(
-    plan: Planner, x: Tensor, *weights: Array, epsilon: float = 1e-5, **unused: Any
+    plan: MemoryPlan, x: Tensor, *weights: Array, epsilon: float = 1e-5, **unused: Any
 ) -> Tensor:
     gamma, beta, mean, variance = (
         w.astype(float).reshape(-1, *[1] * len(x.shape[2:])) for w in weights
@@ -151,7 +156,7 @@ def batch_norm(
 
 
 def _pooling(
-    how: str, plan: Planner, x: Tensor, kernel_shape: list[int], **settings: Any
+    how: str, plan: MemoryPlan, x: Tensor, kernel_shape: list[int], **settings: Any
 ) -> Tensor:
     moves, counts_padding = (
         window(settings, x.shape[2:], kernel_shape),
@@ -169,7 +174,7 @@ builds("AveragePool")(functools.partial(_pooling, "ADD"))
 
 def reducing(
     how: str,
-    plan: Planner,
+    plan: MemoryPlan,
     x: Tensor,
     axes: Any = None,
     keepdims: int = 1,
@@ -199,7 +204,7 @@ builds("GlobalAveragePool")(lambda plan, x: reducing("MEAN", plan, x, range(2, l
 builds("GlobalMaxPool")(lambda plan, x: reducing("MAX", plan, x, range(2, len(x.shape))))
 
 
-def _softmax(logarithm: bool, plan: Planner, x: Tensor, axis: int = -1) -> Tensor:
+def _softmax(logarithm: bool, plan: MemoryPlan, x: Tensor, axis: int = -1) -> Tensor:
     shifted = plan.apply(Function("SUB"), x, reducing("MAX", plan, x, [axis]))
     total = reducing("ADD", plan, powers := plan.apply(Function("EXP"), shifted), [axis])
     if logarithm:
@@ -213,7 +218,7 @@ builds("LogSoftmax")(functools.partial(_softmax, True))
 
 @builds("DFT")
 def dft(
-    plan: Planner, x: Tensor, length: Array | None = None, axis: Any = -2, **settings: Any
+    plan: MemoryPlan, x: Tensor, length: Array | None = None, axis: Any = -2, **settings: Any
 ) -> Tensor:
     rank = len(x.shape)
     order = [*(n for n in range(rank - 1) if n != int(axis) % rank), int(axis) % rank, rank - 1]
@@ -238,12 +243,12 @@ def dft(
 
 
 @builds("Reshape")
-def reshape(plan: Planner, x: Tensor, shape: Array, allowzero: int = 0) -> Tensor:
+def reshape(plan: MemoryPlan, x: Tensor, shape: Array, allowzero: int = 0) -> Tensor:
     return plan.reshape(x, reshaped(x.shape, shape.tolist(), allowzero))
 
 
 @builds("Flatten")
-def flatten(plan: Planner, x: Tensor, axis: int = 1) -> Tensor:
+def flatten(plan: MemoryPlan, x: Tensor, axis: int = 1) -> Tensor:
     return plan.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
@@ -253,28 +258,28 @@ def _like(x: Tensor) -> Array:
 
 
 @builds("Squeeze")
-def squeeze(plan: Planner, x: Tensor, axes: Array | None = None) -> Tensor:
+def squeeze(plan: MemoryPlan, x: Tensor, axes: Array | None = None) -> Tensor:
     return plan.reshape(x, _like(x).squeeze(None if axes is None else tuple(axes)).shape)
 
 
 @builds("Unsqueeze")
-def unsqueeze(plan: Planner, x: Tensor, axes: Array) -> Tensor:
+def unsqueeze(plan: MemoryPlan, x: Tensor, axes: Array) -> Tensor:
     return plan.reshape(x, np.expand_dims(_like(x), tuple(axes.ravel())).shape)
 
 
 @builds("Transpose")
-def transpose(plan: Planner, x: Tensor, perm: Sequence[int] | None = None) -> Tensor:
+def transpose(plan: MemoryPlan, x: Tensor, perm: Sequence[int] | None = None) -> Tensor:
     return x.transposed(perm or range(len(x.shape))[::-1])
 
 
 @builds("Expand")
-def expand(plan: Planner, x: Tensor, shape: Array) -> Tensor:
+def expand(plan: MemoryPlan, x: Tensor, shape: Array) -> Tensor:
     return x.broadcast(np.broadcast_shapes(x.shape, tuple(shape.tolist())))
 
 
 @builds("Slice")
 def slice_(
-    plan: Planner, x: Tensor, starts: Array, ends: Array, axes: Any = None, steps: Any = None
+    plan: MemoryPlan, x: Tensor, starts: Array, ends: Array, axes: Any = None, steps: Any = None
 ) -> Tensor:
     for n, (start, end) in enumerate(zip(starts.tolist(), ends.tolist())):
         step = 1 if steps is None else int(steps[n])
@@ -284,7 +289,7 @@ def slice_(
 
 @builds("Split")
 def split(
-    plan: Planner, x: Tensor, sizes: Any = None, axis: int = 0, num_outputs: int = 1
+    plan: MemoryPlan, x: Tensor, sizes: Any = None, axis: int = 0, num_outputs: int = 1
 ) -> list[Tensor]:
     lengths = [-(-x.shape[axis] // num_outputs)] * num_outputs if sizes is None else sizes.tolist()
     ends = np.cumsum(lengths).tolist()
@@ -292,7 +297,7 @@ def split(
 
 
 @builds("Concat", _ANY)
-def concat(plan: Planner, *values: Value, axis: int) -> Tensor:
+def concat(plan: MemoryPlan, *values: Operand, axis: int) -> Tensor:
     parts = [plan.tensor(value) for value in values]
     shape = [*parts[0].shape]
     shape[axis] = sum(part.shape[axis] for part in parts)
@@ -307,7 +312,7 @@ def concat(plan: Planner, *values: Value, axis: int) -> Tensor:
 
 
 @builds("Gather")
-def gather(plan: Planner, x: Tensor, indices: Array, axis: int = 0) -> Tensor:
+def gather(plan: MemoryPlan, x: Tensor, indices: Array, axis: int = 0) -> Tensor:
     axis, places = axis % len(x.shape), [range(x.shape[axis])[n] for n in indices.ravel()]
     parts = [x.sliced(axis, slice(place, place + 1)) for place in places]
     joined = concat(plan, *parts, axis=axis) if parts[1:] else parts[0]
@@ -316,7 +321,7 @@ def gather(plan: Planner, x: Tensor, indices: Array, axis: int = 0) -> Tensor:
 
 @builds("Pad")
 def pad(
-    plan: Planner, x: Tensor, pads: Array, value: Any = None, axes: Any = None, **unused: Any
+    plan: MemoryPlan, x: Tensor, pads: Array, value: Any = None, axes: Any = None, **unused: Any
 ) -> Tensor:
     amounts = np.zeros((2, len(x.shape)), int)
     amounts[:, slice(None) if axes is None else axes] = pads.reshape(2, -1)

@@ -10,11 +10,11 @@ from infer_cli.devices.opencl.hardware import Hardware
 from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.support.arrays import Array
 
-Value = Tensor | Array
+Operand = Tensor | Array
 """On the device, or a constant."""
 
 
-class Planner:
+class MemoryPlan:
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
         self._launches: list[Launch] = []
@@ -28,20 +28,20 @@ class Planner:
     def empty(self, shape: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
         return Tensor.empty(self.hardware, shape, order=order)
 
-    def tensor(self, value: Value | float) -> Tensor:
+    def tensor(self, value: Operand | float) -> Tensor:
         if isinstance(value, Tensor):
             return value
         return Tensor.from_array(self.hardware, np.array(value, np.float32, order="C"))
 
     def apply(
-        self, function: Function, *operands: Value | float, out: Tensor | None = None
+        self, function: Function, *operands: Operand | float, out: Tensor | None = None
     ) -> Tensor:
         tensors = [self.tensor(operand) for operand in operands]
         shape = np.broadcast_shapes(*(x.shape for x in tensors))
         out = out or self.empty(shape, next((x.order for x in tensors if x.shape == shape), None))
         return self.add(elementwise(function, tensors, out), out)
 
-    def dense(self, x: Value, order: Sequence[int] | None = None) -> Tensor:
+    def dense(self, x: Operand, order: Sequence[int] | None = None) -> Tensor:
         x = self.tensor(x)
         return x if x.is_dense(order) else self.apply(Function(), x, out=self.empty(x.shape, order))
 

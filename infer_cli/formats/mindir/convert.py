@@ -16,7 +16,7 @@ from infer_cli.formats.mindir import catalog, table  # noqa: F401  # `catalog` f
 from infer_cli.formats.mindir.builder import Builder, Complex, Unconverted
 from infer_cli.formats.mindir.reader import CALL, MindGraph, MindIR, MindNode, damaged
 from infer_cli.formats.mindir.values import DEEPEST_NESTING, Marker
-from infer_cli.formats.tape import Branch, InvalidGraph, Node, Value
+from infer_cli.formats.tape import Branch, InvalidGraph, Value
 
 STRUCTURAL = {"Constant", "Depend", "MakeTuple", "MakeList", "make_tuple", "make_list", "Partial"}
 STRUCTURAL |= {"Switch", "UpdateState", CALL}
@@ -258,8 +258,7 @@ class _Interpreter:
                 raise InvalidGraph("its branches give tensors of different types or ranks")
             shape = tuple(m if m == n else None for m, n in zip(a.dims, b.dims))
             outputs.append(tape.value(a.dtype, shape))
-        attributes = {"then_branch": branches[0], "else_branch": branches[1]}
-        tape.nodes.append(Node("If", [condition], outputs, attributes, tape.layer))
+        tape.add_if(condition, branches[0], branches[1], outputs)
         return _with_leaves(results[0], iter(outputs))
 
 

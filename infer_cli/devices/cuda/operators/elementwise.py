@@ -9,12 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.stacks import (
-    aligned,
-    dim,
-    only,
-    operator,
-)
+from infer_cli.devices.cuda.operators.stacks import aligned, dim, only, operator
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs, "Ceil": torch.ceil, "Cos": torch.cos, "Erf": torch.erf, "Floor": torch.floor,
@@ -40,9 +35,9 @@ for _name, _unary in _UNARY.items():
     operator(_name)(_unary)
 for _name, _binary in _BINARY.items():
     operator(_name)(functools.partial(_joining, _binary))
-operator("Exp", kind="wide")(torch.exp)
-operator("Reciprocal", kind="wide")(torch.reciprocal)
-operator("Pow", kind="wide")(lambda x, y: torch.pow(*aligned(x, y)).to(x.dtype))
+operator("Exp", precision="wide")(torch.exp)
+operator("Reciprocal", precision="wide")(torch.reciprocal)
+operator("Pow", precision="wide")(lambda x, y: torch.pow(*aligned(x, y)).to(x.dtype))
 operator("Where")(lambda *stacks: torch.where(*aligned(*stacks)))
 operator("Gelu")(F.gelu)
 operator("LeakyRelu")(lambda x, alpha=0.01: F.leaky_relu(x, alpha))

@@ -1,38 +1,32 @@
 """Layers with weights."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from onnx import NodeProto
 from torch import Tensor
 
 from infer_cli.devices.cuda.operators.stacks import (
     aligned,
     as_images,
     dim,
-    full,
     only,
     operator,
     padded,
+    repeated,
 )
-from infer_cli.devices.lowering import Node, window
+from infer_cli.devices.lowering import window
 
 
-def _constant(*places: int) -> Callable[[Node], str | None]:
-    return lambda node: (
-        "its weights are computed" if set(places) & node.settings["varying"] else None
-    )
-
-
-@operator("Conv", kind="weighs", objection=_constant(1, 2))
+@operator("Conv", precision="narrow")
 def conv(
     x: Tensor,
     w: Tensor,
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     group: int = 1,
-    activation: Node | None = None,
+    activation: str | None = None,
     **settings: Any,
 ) -> Tensor:
     images, kernel, shift = as_images(x), w[0], None if bias is None else bias[0]
@@ -53,11 +47,7 @@ def conv(
     return y.relu_() if activation else y
 
 
-def _transposed_objection(node: Node) -> str | None:
-    return _constant(1, 2)(node) or only(auto_pad=["NOTSET"], output_shape=[])(node)
-
-
-@operator("ConvTranspose", kind="weighs", objection=_transposed_objection)
+@operator("ConvTranspose", precision="narrow", objection=only(auto_pad=["NOTSET"], output_shape=[]))
 def conv_transpose(x: Tensor, w: Tensor, bias: Tensor | None = None, **settings: Any) -> Tensor:
     rank = w.ndim - 3
     how = {"stride": settings.get("strides", 1), "dilation": settings.get("dilations", 1)}
@@ -70,7 +60,7 @@ def conv_transpose(x: Tensor, w: Tensor, bias: Tensor | None = None, **settings:
     return result.reshape(*x.shape[:2], *result.shape[1:])
 
 
-@operator("MatMul", kind="weighs")
+@operator("MatMul", precision="narrow")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if len(b) == 1 and b.ndim <= 3:
         return a @ b[0]
@@ -79,7 +69,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return y.squeeze(-1) if b.ndim == 2 else y
 
 
-@operator("Gemm", kind="weighs")
+@operator("Gemm", precision="narrow")
 def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **settings: Any) -> Tensor:
     a, b = (x.mT if settings.get(name) else x for x, name in ((a, "transA"), (b, "transB")))
     alpha, beta = settings.get("alpha", 1), settings.get("beta", 1)
@@ -89,7 +79,7 @@ def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **settings: Any) -> Tens
     return y if c is None else torch.add(*aligned(y, c), alpha=beta)
 
 
-@operator("Einsum", kind="weighs")
+@operator("Einsum", precision="narrow")
 def einsum(*stacks: Tensor, equation: str) -> Tensor:
     terms, arrow, result = equation.replace(" ", "").partition("->")
     if not arrow:
@@ -99,12 +89,12 @@ def einsum(*stacks: Tensor, equation: str) -> Tensor:
     return torch.einsum(f"{spare}{terms.replace(',', ',' + spare)}->{spare}{result}", *stacks)
 
 
-def _attention_objection(node: Node) -> str | None:
+def _attention_objection(node: NodeProto) -> str | None:
     plain = only(is_causal=[0], softcap=[0], left_window_size=[-1], right_window_size=[-1])
-    return "it has a cache" if any(node.inputs[4:]) else plain(node)
+    return "it has a cache" if any(node.input[4:]) else plain(node)
 
 
-@operator("Attention", kind="weighs", objection=_attention_objection)
+@operator("Attention", precision="narrow", objection=_attention_objection)
 def attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *unused: None, **settings: Any
 ) -> Tensor:
@@ -114,7 +104,7 @@ def attention(
         q, k, v = (torch.unflatten(x, 3, (n, -1)).transpose(2, 3) for x, n in zip((q, k, v), heads))
     if mask is not None:
         mask = aligned(mask, q)[0].expand(count, q.shape[1], -1, -1, -1).flatten(0, 1)
-    q, k, v = (full(x, count).flatten(0, 1) for x in (q, k, v))
+    q, k, v = (repeated(x, count).flatten(0, 1) for x in (q, k, v))
     how: Any = {"scale": settings.get("scale"), "enable_gqa": q.shape[1] != k.shape[1]}
     y = F.scaled_dot_product_attention(q, k, v, mask, **how)
     return torch.unflatten(y.transpose(1, 2).flatten(2) if joined else y, 0, (count, -1))
@@ -162,7 +152,7 @@ def layer_norm(
     return y if beta is None else torch.add(*aligned(y, beta))
 
 
-@operator("LRN", kind="wide")
+@operator("LRN", precision="wide")
 def lrn(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
     squares = F.pad(x.square().movedim(2, -1), [(size - 1) // 2, size // 2])
     return x * (bias + alpha * squares.unfold(-1, size, 1).mean(-1).movedim(-1, 2)).pow(-beta)

@@ -6,13 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.stacks import (
-    Ints,
-    dim,
-    full,
-    operator,
-    padded,
-)
+from infer_cli.devices.cuda.operators.stacks import Ints, dim, operator, padded, repeated
 from infer_cli.devices.lowering import reshaped
 
 
@@ -49,9 +43,9 @@ def transpose(x: Tensor, perm: Ints = None) -> Tensor:
 def concat(*stacks: Tensor, axis: int) -> Tensor:
     count = max(map(len, stacks))
     if stacks[0].ndim == 5 and axis in (1, -3):  # This way, feature maps keep their layout.
-        joined = torch.cat([full(x, count).flatten(0, 1) for x in stacks], 1)
+        joined = torch.cat([repeated(x, count).flatten(0, 1) for x in stacks], 1)
         return joined.view(count, -1, *joined.shape[1:])
-    return torch.cat([full(x, count) for x in stacks], dim(axis))
+    return torch.cat([repeated(x, count) for x in stacks], dim(axis))
 
 
 @operator("Split", (1,))
@@ -82,7 +76,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if len(indices) == 1:
         return x.index_select(place, indices.flatten()).reshape(len(x), *shape)
     spread = indices.reshape(len(indices), *[1] * (place - 1), -1, *[1] * (x.ndim - place - 1))
-    picked = torch.take_along_dim(full(x, len(indices)), spread.long(), place)
+    picked = torch.take_along_dim(repeated(x, len(indices)), spread.long(), place)
     return picked.reshape(len(indices), *shape)
 
 

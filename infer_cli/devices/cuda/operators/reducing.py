@@ -1,22 +1,15 @@
 """Pooling, reducing and sorting, and the Fourier transform."""
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.stacks import (
-    Ints,
-    as_images,
-    dim,
-    only,
-    operator,
-    padded,
-)
+from infer_cli.devices.cuda.operators.stacks import Ints, as_images, dim, only, operator, padded
 from infer_cli.devices.lowering import Window, window
 
 
@@ -53,7 +46,7 @@ operator("GlobalAveragePool")(lambda x: x.mean(tuple(range(3, x.ndim)), True))
 operator("GlobalMaxPool")(lambda x: x.amax(tuple(range(3, x.ndim)), True))
 
 
-def _reducing(
+def _reduce_axes(
     function: Callable[..., Tensor],
     x: Tensor,
     axes: Ints = None,
@@ -66,15 +59,12 @@ def _reducing(
     return function(x, dim=dims, keepdim=bool(keepdims)).to(x.dtype)
 
 
-for _name, _reduce, _kind in (
-    ("Mean", torch.mean, ""),
-    ("Max", torch.amax, ""),
-    ("Min", torch.amin, ""),
-    ("Sum", torch.sum, "wide"),
-    ("L2", torch.linalg.vector_norm, "wide"),
-    ("LogSumExp", torch.logsumexp, "wide"),
-):
-    operator(f"Reduce{_name}", (1,), _kind)(functools.partial(_reducing, _reduce))
+operator("ReduceMean", (1,))(partial(_reduce_axes, torch.mean))
+operator("ReduceMax", (1,))(partial(_reduce_axes, torch.amax))
+operator("ReduceMin", (1,))(partial(_reduce_axes, torch.amin))
+operator("ReduceSum", (1,), "wide")(partial(_reduce_axes, torch.sum))
+operator("ReduceL2", (1,), "wide")(partial(_reduce_axes, torch.linalg.vector_norm))
+operator("ReduceLogSumExp", (1,), "wide")(partial(_reduce_axes, torch.logsumexp))
 
 
 @operator("ArgMax", objection=only(select_last_index=[0]))

@@ -1,24 +1,31 @@
-"""How an operator is declared, and what they all do to stacks."""
+"""The table of operators, and the helpers for stacks that the operators share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from onnx import NodeProto
 from torch import Tensor
 
-from infer_cli.devices.lowering import Node
+from infer_cli.formats.rewriting import attributes
 
 Ints = Sequence[int] | None
+Objection = Callable[[NodeProto], str | None]
+"""Returns why a node cannot run, or None if it can."""
+Precision = Literal["narrow", "wide"] | None
+"""Whether an operator computes in the program's narrow type, in float32 because float16 would
+overflow, or (None) in the type of its inputs."""
 
 
 class Operator(NamedTuple):
+    """An ONNX operator. The parameters of `function` are the node's inputs and attributes."""
+
     function: Callable[..., Any]
     on_host: tuple[int, ...]
-    """The inputs that it takes as Python numbers, which cannot depend on the data."""
-    kind: str
-    """`weighs` runs in the narrow type, and `wide` in float32, where float16 would overflow."""
-    objection: Callable[[Node], str | None] | None
+    """The positions of the inputs that it takes as Python numbers, and that so cannot vary."""
+    precision: Precision
+    objection: Objection | None
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -27,47 +34,57 @@ OPERATORS: dict[str, Operator] = {}
 def operator(
     names: str,
     on_host: tuple[int, ...] = (),
-    kind: str = "",
-    objection: Callable[[Node], str | None] | None = None,
+    precision: Precision = None,
+    objection: Objection | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator that registers a function for these space-separated operators."""
+
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        OPERATORS.update(dict.fromkeys(names.split(), Operator(function, on_host, kind, objection)))
+        for name in names.split():
+            OPERATORS[name] = Operator(function, on_host, precision, objection)
         return function
 
     return register
 
 
-def only(**allowed: Sequence[object]) -> Callable[[Node], str | None]:
-    """Objects to any other value of these attributes, and to a second result."""
+def only(**allowed: Sequence[object]) -> Objection:
+    """Return an objection to any other value of these attributes, and to a second output."""
 
-    def objection(node: Node) -> str | None:
-        given = ((name, node.settings[name]) for name in allowed if name in node.settings)
-        wrong = [f"{name} is {value}" for name, value in given if value not in allowed[name]]
-        return ", ".join(wrong + ["it has several results"] * (len(node.outputs) > 1)) or None
+    def objection(node: NodeProto) -> str | None:
+        values = attributes(node)
+        wrong = [name for name in allowed if name in values and values[name] not in allowed[name]]
+        reasons = [f"{name} is {values[name]}" for name in wrong]
+        if len(node.output) > 1:
+            reasons.append("it has several results")
+        return ", ".join(reasons) or None
 
     return objection
 
 
 def dim(axis: int) -> int:
+    """Return the dimension of a stack that holds an axis of the graph's tensor."""
     return axis + 1 if axis >= 0 else axis
 
 
 def aligned(*stacks: Tensor) -> list[Tensor]:
-    """Of one rank, so that they broadcast as the graph means them to."""
+    """Bring stacks to one rank, so that they broadcast as the graph's tensors would."""
     rank = max(x.ndim for x in stacks)
     return [x[(slice(None), *[None] * (rank - x.ndim))] for x in stacks]
 
 
-def full(x: Tensor, count: int) -> Tensor:
+def repeated(x: Tensor, count: int) -> Tensor:
     return x.expand(count, *x.shape[1:])
 
 
 def as_images(x: Tensor) -> Tensor:
-    """The stack and the graph's own batch as one axis, in the layout of the tensor cores."""
+    """Merge the stack's axis with the graph's batch axis, in the layout of the tensor cores."""
     merged = x.flatten(0, 1)
     return merged.contiguous(memory_format=torch.channels_last) if merged.ndim == 4 else merged
 
 
-def padded(x: Tensor, before: Sequence[int], after: Sequence[int], **how: Any) -> Tensor:
+def padded(
+    x: Tensor, before: Sequence[int], after: Sequence[int], value: float | None = None
+) -> Tensor:
+    """Pad the last axes, with zeros unless `value` is given. A negative amount crops."""
     amounts = [amount for pair in zip(before[::-1], after[::-1]) for amount in pair]
-    return F.pad(x, amounts, **how) if any(amounts) else x
+    return F.pad(x, amounts, value=value) if any(amounts) else x
