@@ -1,10 +1,10 @@
-"""Running the old and the new model side by side, on images that neither choice was made on."""
+"""Comparing the float and the optimized model on images that were held out from tuning."""
 
-import statistics
+import math
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -19,57 +19,56 @@ _LEAST_SECONDS = 2.0
 
 
 @dataclass
-class Checked:
+class CheckResult:
+    """How many images were checked, changed their class and were run again, and the speed-up."""
+
     images: int = 0
     differing: int = 0
     run_again: int = 0
-    seconds: list[list[float]] = field(default_factory=lambda: [[], []])
-    """The old model's and the new one's, for each chunk of images."""
-
-    @property
-    def speedup(self) -> float:
-        """The median, since the machine's other work comes and goes."""
-        return float(statistics.median(old / new for old, new in zip(*self.seconds)))
+    speedup: float = 0.0
 
 
 def check(
     spec: Spec, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
-) -> Checked:
-    checked, pending, chunk = Checked(), iter(batches), list[Batch]()
+) -> CheckResult:
+    """Run both models on batches of `size`, and compare their top classes and their times."""
+    result, pending, largest_chunk = CheckResult(), iter(batches), list[Batch]()
+    seconds: dict[Model, list[float]] = {old: [], new: []}
     names = [output.name for output in new.outputs]
 
-    def classes(value: Array) -> Array:
-        rows = spec.output.rows([value] * (spec.output.position + 1), size)
+    def top_classes(output: Array) -> Array:
+        rows = spec.output.rows([output] * (spec.output.position + 1), size)
         if spec.output.meaning == "indices":
             return rows[:, 0]
         middle = 0.5 if spec.output.meaning == "probabilities" else 0
         best = rows[:, 0] > middle if rows.shape[1] == 1 else rows.argmax(1)
-        return np.where(np.isfinite(rows.max(1)), best, np.nan)  # Which agrees with nothing.
+        return np.where(np.isfinite(rows.max(1)), best, np.nan)  # NaN agrees with nothing.
+
+    def time_both(chunk: list[Batch]) -> Iterable[tuple[Batch, list[Array], list[Array]]]:
+        # The chunk is repeated as needed to fill every stream, and each model goes first in turn.
+        inputs = [[batch.tensor] for batch in chunk] * math.ceil(4 * threads / len(chunk))
+        outputs = {}
+        for model in (new, old) if len(seconds[old]) % 2 else (old, new):
+            start = time.perf_counter()
+            outputs[model] = list(pool.map(model.predict, inputs))
+            seconds[model].append(time.perf_counter() - start)
+        return zip(chunk, outputs[old], outputs[new])
 
     with ThreadPoolExecutor(threads) as pool:
-
-        def both(chunk: list[Batch]) -> list[list[list[Array]]]:
-            outputs: list[list[list[Array]]] = [[], []]
-            # Repeated as needed to fill every stream, and each model goes first in turn.
-            filled = chunk * -(-4 * threads // len(chunk))
-            for side in (0, 1)[:: -1 if len(checked.seconds[0]) % 2 else 1]:
-                model, start = (old, new)[side], time.perf_counter()
-                outputs[side] = list(pool.map(model.predict, ([b.tensor] for b in filled)))
-                checked.seconds[side].append(time.perf_counter() - start)
-            return outputs
-
-        while more := list(islice(pending, max(4 * threads, 48 // size))):
-            if not chunk:
-                both(more[:1])  # The first calls allocate.
-                checked.seconds = [[], []]
-            chunk = more if len(more) >= len(chunk) else chunk
-            for batch, before, after in zip(more, *both(more)):
-                theirs = classes(before[spec.output.position])
-                ours = classes(after[names.index(spec.output.tensor.name)])
-                checked.images += batch.count
-                checked.differing += int((theirs != ours)[: batch.count].sum())
+        while chunk := list(islice(pending, max(4 * threads, 48 // size))):
+            if not largest_chunk:
+                time_both(chunk[:1])  # The first calls allocate, so their times do not count.
+                seconds = {old: [], new: []}
+            largest_chunk = max(chunk, largest_chunk, key=len)
+            for batch, before, after in time_both(chunk):
+                expected = top_classes(before[spec.output.position])
+                actual = top_classes(after[names.index(spec.output.tensor.name)])
+                result.images += batch.count
+                result.differing += int((expected != actual)[: batch.count].sum())
                 if RUN_AGAIN in names:
-                    checked.run_again += int(after[names.index(RUN_AGAIN)][: batch.count].sum())
-        while sum(checked.seconds[0]) < _LEAST_SECONDS and len(checked.seconds[0]) < 200:
-            both(chunk)
-    return checked
+                    result.run_again += int(after[names.index(RUN_AGAIN)][: batch.count].sum())
+        while sum(seconds[old]) < _LEAST_SECONDS and len(seconds[old]) < 200:
+            time_both(largest_chunk)
+    # The median, because the machine's other work comes and goes.
+    result.speedup = float(np.median(np.divide(seconds[old], seconds[new])))
+    return result

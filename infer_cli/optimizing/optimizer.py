@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import onnx
@@ -12,7 +13,7 @@ from infer_cli.devices.model import Model
 from infer_cli.errors import ModelError
 from infer_cli.evaluation.metrics import wilson
 from infer_cli.formats.onnx_loader import from_memory
-from infer_cli.optimizing.check import Checked, check
+from infer_cli.optimizing.check import CheckResult, check
 from infer_cli.optimizing.images import Images
 from infer_cli.precision import guard, search
 from infer_cli.precision.batches import BeginStage
@@ -24,21 +25,22 @@ from infer_cli.runners.local import LocalEngine
 from infer_cli.runners.runner import Asked
 from infer_cli.spec.families import own
 from infer_cli.spec.spec import Spec
-from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
 
 DEFAULT_GOAL = 0.998
 LEAST_SPEEDUP = 1.05
-"""Anything less cannot be told from noise."""
+"""A smaller speed-up cannot be told from noise."""
 
 
-class Outcome(NamedTuple):
+class Optimized(NamedTuple):
+    """The serialized ONNX model, and the summary that `optimize --json` prints."""
+
     model: bytes
     summary: dict[str, Any]
 
 
 class Optimizer:
-    """The constructor refuses a model that will not do, before any image is read."""
+    """Makes an int8 model. An unsuitable model is refused at once, before any image is read."""
 
     def __init__(self, spec: Spec, threads: int) -> None:
         self._spec, self._threads = spec, threads
@@ -57,14 +59,16 @@ class Optimizer:
             note(f"only the classes can be checked, so these outputs go: {', '.join(others)}")
         self._context = Context("cpu", threads=threads)
         with closing(LocalEngine(spec, self._context, Asked())) as original:
-            self._size = original.plan.batch_size
+            self._batch_size = original.plan.batch_size
 
-    def run(self, images: Images, goal: float | None, guarded: bool, steps: BeginStage) -> Outcome:
-        """Only once: the weights are let go of before the check, which needs the memory."""
+    def run(
+        self, images: Images, goal: float | None, guarded: bool, begin: BeginStage
+    ) -> Optimized:
+        """Quantise and check. Call it once: it frees the weights to make room for the check."""
         total = len(self._layers)
-        model, margin, layers = self._make(images, goal or DEFAULT_GOAL, guarded, steps)
+        model, margin, layers = self._make(images, goal or DEFAULT_GOAL, guarded, begin)
         del self._network, self._layers
-        checked = self._check(model, guarded, images, steps)
+        checked = self._check(model, guarded, images, begin)
 
         right = checked.images - checked.differing
         agreement, interval = right / checked.images, wilson(right, checked.images)
@@ -78,12 +82,10 @@ class Optimizer:
             "int8_layers": layers,
             "layers": total,
         }
-        kept = own.passed_on(self._spec.graph)
-        onnx.helper.set_model_props(
-            more := onnx.ModelProto(), kept | self._metadata | {own.OPTIMIZED: json.dumps(facts)}
-        )
-        problems = ["agreement"] * bool(goal and agreement < goal)
-        problems += ["speed"] * (checked.speedup < LEAST_SPEEDUP)
+        metadata = own.passed_on(self._spec.graph) | self._metadata
+        addition = onnx.ModelProto()
+        onnx.helper.set_model_props(addition, metadata | {own.OPTIMIZED: json.dumps(facts)})
+        missed = {"agreement": goal and agreement < goal, "speed": checked.speedup < LEAST_SPEEDUP}
         summary = {
             "model": self._spec.graph.name,
             **facts,
@@ -95,62 +97,57 @@ class Optimizer:
             "copies": images.copies,
             "failed": images.failed,
             "speedup": checked.speedup,
-            "missed": problems,
+            "missed": [name for name, is_missed in missed.items() if is_missed],
         }
-        return Outcome(_merged(model, more), summary)
+        return Optimized(_merged(model, addition), summary)
 
     def _make(
-        self, images: Images, goal: float, guarded: bool, steps: BeginStage
+        self, images: Images, goal: float, guarded: bool, begin: BeginStage
     ) -> tuple[bytes, float | None, int]:
-        """The serialized model, its guard's margin, and how many layers are in int8."""
-        fast, layers = self._quantize(images, goal, steps)
+        """Return the serialized model, its guard's margin, and how many layers are in int8."""
+        int8, layers = self._quantize(images, goal, begin)
         if not guarded:
-            return guard.plain(fast).SerializeToString(), None, layers
-        tick = steps("choosing the threshold", 2 * len(images.tuning))
-        exact, rough = (
-            search.logits(
-                n, images.batches(images.tuning, self._size, tick), self._size, self._threads
-            )
-            for n in (self._network, fast)
+            return guard.plain(int8).SerializeToString(), None, layers
+        tick, size = begin("choosing the threshold", 2 * len(images.tuning)), self._batch_size
+        reference, quantized = (
+            search.logits(network, images.batches(images.tuning, size, tick), size, self._threads)
+            for network in (self._network, int8)
         )
-        margin = Comparison(exact, rough).threshold(goal)
-        classes = 1 if self._spec.output.classes == 1 else exact.shape[1]
-        model = guard.guarded(self._network, fast, margin, classes, self._spec.input.batch is None)
+        margin = Comparison(reference, quantized).threshold(goal)
+        classes = 1 if self._spec.output.classes == 1 else reference.shape[1]
+        model = guard.guarded(self._network, int8, margin, classes, self._spec.input.batch is None)
         return model.SerializeToString(), margin, layers
 
-    def _quantize(self, images: Images, goal: float, steps: BeginStage) -> search.Found:
-        network, size, threads = self._network, self._size, self._threads
-        tick = steps("calibrating", len(images.calibration))
-        seen = Calibration(
-            network, self._layers, images.batches(images.calibration, size, tick), threads
-        )
-        trial = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size))
+    def _quantize(self, images: Images, goal: float, begin: BeginStage) -> tuple[Network, int]:
+        size, threads = self._batch_size, self._threads
+        tick = begin("calibrating", len(images.calibration))
+        batches = images.batches(images.calibration, size, tick)
+        calibration = Calibration(self._network, self._layers, batches, threads)
+        few = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size))
+        run = partial(search.logits, batches=few, size=size, threads=threads)
+        best = search.cheapest(self._network, calibration, run, goal, threads, begin)
+        return best.quantizer.network(best.int8_layers), len(best.int8_layers)
 
-        def run(candidate: Network) -> Array:
-            return search.logits(candidate, trial, size, threads)
-
-        return search.Search(network, seen, run, goal, threads).best(steps)
-
-    def _check(self, model: bytes, guarded: bool, images: Images, steps: BeginStage) -> Checked:
-        threads, more = self._threads, onnx.ModelProto()
+    def _check(self, model: bytes, guarded: bool, images: Images, begin: BeginStage) -> CheckResult:
+        size, threads, addition = self._batch_size, self._threads, onnx.ModelProto()
         if guarded:
             flags = onnx.helper.make_tensor_value_info(guard.RUN_AGAIN, onnx.TensorProto.BOOL, None)
-            more.graph.output.append(flags)
-        graph = from_memory("the optimized model", _merged(model, more))
+            addition.graph.output.append(flags)
+        graph = from_memory("the optimized model", _merged(model, addition))
         with (
             Model.build(graph, self._context, streams=threads) as new,
             Model.build(self._spec.graph, self._context, streams=threads) as old,
         ):
-            batches = images.batches(images.check, self._size, steps("checking", len(images.check)))
-            return check(self._spec, old, new, batches, self._size, threads)
+            batches = images.batches(images.check, size, begin("checking", len(images.check)))
+            return check(self._spec, old, new, batches, size, threads)
 
 
-def _merged(model: bytes, more: onnx.ModelProto) -> bytes:
-    """In protobuf, one message after another reads as the two merged."""
-    return model + bytes(more.SerializeToString())
+def _merged(model: bytes, addition: onnx.ModelProto) -> bytes:
+    """Add fields to a serialized model: protobuf reads two messages in a row as one."""
+    return model + bytes(addition.SerializeToString())
 
 
-def images_to_tell(goal: float) -> int | None:
-    """How many check images, none of them differing, put the interval's low end at the goal."""
+def images_needed(goal: float) -> int | None:
+    """Return how many check images, if none differs, put the interval's low end at the goal."""
     low, _ = wilson(1, 1)  # It is n / (n + z * z) for n out of n.
     return math.ceil((1 / low - 1) * goal / (1 - goal)) if goal < 1 else None

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,14 @@ from infer_cli.support.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """A Conv, Gemm or MatMul node with constant float32 weights, which can be quantised."""
+
     node: NodeProto
     weights: Array
-    """Outputs x the inputs of a group, then for a convolution x height x width."""
+    """Shaped (outputs, inputs in a group), followed for a convolution by (height, width)."""
     bias: Array
+    settings: dict[str, Any]
+    """The node's attributes."""
 
     @property
     def input(self) -> str:
@@ -32,30 +35,26 @@ class Layer:
     def is_convolution(self) -> bool:
         return self.node.op_type == "Conv"
 
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        return attributes(self.node)
-
     @property
     def groups(self) -> int:
         return int(self.settings.get("group", 1))
 
     @property
     def matrix(self) -> Array:
-        """The weights as groups x outputs x the values in a row."""
+        """The weights shaped (groups, outputs in a group, values in an input row)."""
         return self.weights.reshape(self.groups, len(self.weights) // self.groups, -1)
 
-    def spread(self, per_channel: Array) -> Array:
-        """Turn a value for each input channel into groups x the values in a row."""
+    def per_row_value(self, per_channel: Array) -> Array:
+        """Expand one value for each input channel to (groups, values in an input row)."""
         return per_channel.repeat(math.prod(self.weights.shape[2:])).reshape(self.groups, -1)
 
-    def work(self, x: Array) -> float:
-        """About how many multiplications this input takes."""
+    def multiplications(self, x: Array) -> float:
+        """Estimate how many multiplications the layer does on the input `x`."""
         places = x.size / (self.groups * self.weights.shape[1])
         return float(self.weights.size * places / math.prod(self.settings.get("strides", [1])))
 
-    def rows(self, x: Array, most: int, random: np.random.Generator) -> Array:
-        """A sample of what the weights are multiplied with: groups x rows x values."""
+    def sample_rows(self, x: Array, most: int, random: np.random.Generator) -> Array:
+        """Sample the rows (im2col) that the weights multiply, as (groups, rows, values)."""
         if not self.is_convolution:
             flat = x.reshape(-1, x.shape[-1])
             return flat[None, random.permutation(len(flat))[:most]]
@@ -77,9 +76,8 @@ class Layer:
 
 
 def layers_of(network: Network) -> list[Layer]:
-    """Those with constant float weights, in the order in which they run."""
-    found = (_layer(node, network.constants) for node in network.body)
-    return [layer for layer in found if layer]
+    """Return the layers that can be quantised, in the order in which they run."""
+    return [layer for node in network.body if (layer := _layer(node, network.constants))]
 
 
 def _layer(node: NodeProto, constants: dict[str, Array]) -> Layer | None:
@@ -98,4 +96,4 @@ def _layer(node: NodeProto, constants: dict[str, Array]) -> Layer | None:
         return None
     if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
         return None
-    return Layer(node, weights, np.broadcast_to(bias.ravel(), len(weights)))
+    return Layer(node, weights, np.broadcast_to(bias.ravel(), len(weights)), settings)

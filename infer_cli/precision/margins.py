@@ -7,16 +7,16 @@ import numpy as np
 
 from infer_cli.support.arrays import Array
 
-# Of the differences that the goal allows, the threshold aims at this part, because the check is
-# made on other images and has to hold on them too.
-_AIM = 0.2
-_RAREST = 1e-5
+# The threshold aims at this fraction of the disagreements that the goal allows, because the check
+# is made on other images and has to hold on them too.
+_SAFETY_FACTOR = 0.2
+_LEAST_DISAGREEMENT = 1e-5
 _RIVALS = 4
-_NEAR = 4  # In units of the noise.
+_SMALL_MARGIN = 4  # In units of the noise.
 
 
 def as_logits(scores: Array, are_probabilities: bool) -> Array:
-    """Rows of scores as the guard sees them. One logit alone stands against zero."""
+    """Return rows of scores as logits. A single logit gets a second one of zero to compete with."""
     with np.errstate(all="ignore"):
         logits = np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores
     logits = np.nan_to_num(logits.astype(np.float64), nan=0, posinf=1e30, neginf=-1e30)
@@ -24,48 +24,47 @@ def as_logits(scores: Array, are_probabilities: bool) -> Array:
 
 
 class Comparison(NamedTuple):
-    """Logits of the same images."""
+    """The float and the int8 network's logits for the same images."""
 
-    exact: Array
-    fast: Array
+    reference: Array
+    quantized: Array
 
     @property
     def margins(self) -> Array:
-        best = np.sort(self.fast, 1)[:, -2:]
-        margins: Array = best[:, 1] - best[:, 0]
-        return margins
+        """The gap between the best two int8 logits of each image."""
+        return np.diff(np.sort(self.quantized, 1)[:, -2:])[:, 0]
 
     @property
     def noise(self) -> float:
         """The mean change in the gaps between the best class and its nearest rivals.
 
-        Sure images are left out where there are enough others: their changes are larger, and
-        harm nothing.
+        Images with wide margins are left out if enough others remain: their changes are larger,
+        and do no harm.
         """
-        close = np.argsort(self.margins)[: max(48, len(self.fast) // 2)]
-        best = np.argsort(-self.exact[close], 1)[:, : 1 + _RIVALS]
-        changes = np.take_along_axis((self.fast - self.exact)[close], best, 1)
+        close = np.argsort(self.margins)[: max(48, len(self.quantized) // 2)]
+        best = np.argsort(-self.reference[close], 1)[:, : 1 + _RIVALS]
+        changes = np.take_along_axis((self.quantized - self.reference)[close], best, 1)
         return float(np.abs(changes[:, :1] - changes[:, 1:]).mean())
 
     def threshold(self, goal: float) -> float:
-        """The margin under which an image is run again, for about this agreement or better.
+        """Return the margin under which to run an image again, for an agreement of `goal`.
 
-        Too few answers differ to read it off them. But the changes follow a Laplace distribution
-        of scale b, and small margins are spread evenly at some density d, so that a share of
-        d * b / 2 * exp(-t / b) of the images has a margin over t and yet the wrong class.
+        Too few answers differ to measure that directly. But the changes follow a Laplace
+        distribution of scale b, and small margins are spread evenly at some density d. So a share
+        of d * b / 2 * exp(-t / b) of the images has a margin over t and yet the wrong class.
         """
-        count, margins = len(self.fast), self.margins
+        count, margins = len(self.quantized), self.margins
         noise = self.noise * (1 + 1 / math.sqrt(count))
-        near = ((margins < _NEAR * noise).sum() + 1) / (count + 1)
-        aim = max(_AIM * (1 - goal), _RAREST)
-        expected = noise * math.log(max(1, near / (2 * _NEAR) / aim))
-        # Where the tail is heavier than that, the differences that were seen have the last word.
-        wrong = np.sort(margins[self.fast.argmax(1) != self.exact.argmax(1)])[::-1]
-        seen = wrong[int(count * (1 - goal) / 2) :][:1]
-        return float(np.float32(max([expected, *(1.1 * seen + 1e-6)])))
+        small_share = ((margins < _SMALL_MARGIN * noise).sum() + 1) / (count + 1)
+        aim = max(_SAFETY_FACTOR * (1 - goal), _LEAST_DISAGREEMENT)
+        expected = noise * math.log(max(1, small_share / (2 * _SMALL_MARGIN) / aim))
+        # Where the tail is heavier than that, the disagreements that were seen decide.
+        wrong = np.sort(margins[self.quantized.argmax(1) != self.reference.argmax(1)])[::-1]
+        observed = wrong[int(count * (1 - goal) / 2) :][:1]
+        return float(np.float32(max([expected, *(1.1 * observed + 1e-6)])))
 
-    def likely_share(self, goal: float) -> float:
-        """The share that would be run again, smoothed so that few images can tell two apart."""
+    def share_run_again(self, goal: float) -> float:
+        """Estimate the share run again, smoothly, so that a few images can rank two trials."""
         with np.errstate(all="ignore"):
-            ratios = np.sort(self.exact, 1)[:, -2:] @ [-1, 1] / self.threshold(goal)
+            ratios = np.sort(self.reference, 1)[:, -2:] @ [-1, 1] / self.threshold(goal)
         return float(np.nan_to_num(1 / (1 + ratios**2)).mean())

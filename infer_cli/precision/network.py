@@ -1,22 +1,18 @@
-"""A float graph that is easy to rewrite, cut where the classes get their scores."""
+"""`Network`: a classifier's graph, cut in two at the tensor that holds the class scores."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from infer_cli.devices.context import Context
+from infer_cli.devices.model import Model
 from infer_cli.formats import onnx_file
-from infer_cli.formats.rewriting import (
-    WEIGHTED_OPERATORS,
-    copy_of,
-    make_model,
-    needed,
-    reads,
-    rename_values,
-)
+from infer_cli.formats.onnx_loader import from_memory
+from infer_cli.formats.rewriting import copy_of, make_model, needed, reads, rename_values
 from infer_cli.formats.tape import IR_VERSION
 from infer_cli.precision.simplifying import simplified
 from infer_cli.spec.spec import Spec
@@ -27,7 +23,6 @@ _AFTER_SCORES = {
     *("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "TopK", "ZipMap"),
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
 }
-_SQUASHING = {"Softmax", "Sigmoid"}
 
 
 @dataclass(frozen=True)
@@ -42,28 +37,27 @@ class Network:
     constants: dict[str, Array]
     opsets: list[onnx.OperatorSetIdProto]
     gives_probabilities: bool
-    """The scores are past a softmax that is spelt out, and so could not be cut off."""
+    """Whether `scores` comes after a softmax that is spelt out, and so could not be cut off."""
 
     @cached_property
     def consumers(self) -> dict[str, list[NodeProto]]:
-        found = defaultdict(list)
+        consumers = defaultdict(list)
         for node in self.body:
             for name in dict.fromkeys(reads(node)):
-                found[name].append(node)
-        return found
-
-    def with_body(self, body: list[NodeProto], constants: dict[str, Array]) -> "Network":
-        return replace(self, body=body, constants=self.constants | constants)
+                consumers[name].append(node)
+        return consumers
 
     def initializers(self, nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
         for name in dict.fromkeys(name for node in nodes for name in reads(node)):
             if name in self.constants:
                 yield numpy_helper.from_array(self.constants[name], name)
 
-    def showing(self, names: Iterable[str]) -> onnx.ModelProto:
-        """The body as a model whose outputs are these float tensors."""
+    def on_cpu(self, names: Sequence[str], threads: int, streams: int = 1) -> Model:
+        """Build a runnable model of the body, whose outputs are these float tensors."""
         outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
-        return self.model(needed(self.body, [output.name for output in outputs]), outputs)
+        data = self.model(needed(self.body, names), outputs).SerializeToString()
+        graph = from_memory("the model under study", data)
+        return Model.build(graph, Context("cpu", threads=threads), streams=streams)
 
     def model(self, nodes: list[NodeProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         least = helper.find_min_ir_version_for(self.opsets, ignore_unknown=True)
@@ -74,43 +68,39 @@ class Network:
 
 
 def network_of(spec: Spec) -> Network:
+    """Simplify a classifier's graph, and cut it before any softmax or reshaping of its scores."""
     model = simplified(spec.graph)
-    graph = model.graph
+    graph, input_name, output_name = model.graph, spec.input.tensor.name, spec.output.tensor.name
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     nodes = [copy_of(node) for node in graph.node]
     producers = {name: node for node in nodes for name in node.output}
 
-    scores, squashed = spec.output.tensor.name, False
-    while (node := producers.get(scores)) and node.op_type in _AFTER_SCORES:
-        scores, squashed = node.input[0], squashed or node.op_type in _SQUASHING
-    # A name of its own, because the scores may be an output too.
-    source, scores = scores, f"{scores}/scores"
-    body = [*needed(nodes, [source]), helper.make_node("Identity", [source], [scores])]
-    rename_values(body, {source: f"{source}/raw"}.get)
+    cut, squashed = output_name, False
+    while (node := producers.get(cut)) and node.op_type in _AFTER_SCORES:
+        cut, squashed = node.input[0], squashed or node.op_type in ("Softmax", "Sigmoid")
+    scores = f"{cut}/scores"  # A name of its own, because the tensor may be an output too.
+    body = [*needed(nodes, [cut]), helper.make_node("Identity", [cut], [scores])]
+    rename_values(body, {cut: f"{cut}/raw"}.get)
 
-    tail = [helper.make_node("Identity", [scores], [source])]
-    known = {source, spec.input.tensor.name, *constants}
+    # The tail keeps whatever follows from the scores without a further layer.
+    tail = [helper.make_node("Identity", [scores], [cut])]
+    known = {cut, input_name, *constants}
     for node in nodes:
-        weighs = node.op_type in WEIGHTED_OPERATORS
-        if not weighs and known.issuperset(reads(node)) and known.isdisjoint(node.output):
+        is_layer = node.op_type in ("Conv", "Gemm", "MatMul")
+        if not is_layer and known.issuperset(reads(node)) and known.isdisjoint(node.output):
             tail.append(node)
             known.update(node.output)
+    if output_name not in known:  # Its shape, say, is worked out from the features.
+        tail[1:], known = needed(nodes, [output_name], known={cut}), {output_name}
     outputs = [copy_of(output) for output in graph.output if output.name in known]
-    if spec.output.tensor.name not in known:  # Its shape, say, is worked out from the features.
-        tail[1:] = needed(nodes, [spec.output.tensor.name], known={source})
-        outputs = [copy_of(o) for o in graph.output if o.name == spec.output.tensor.name]
     domains = {node.domain for node in onnx_file.nodes(model)}
     return Network(
-        copy_of(next(value for value in graph.input if value.name == spec.input.tensor.name)),
-        body,
-        scores,
-        needed(tail, [output.name for output in outputs]),
-        outputs,
-        constants,
-        [
-            helper.make_opsetid(o.domain, o.version)
-            for o in model.opset_import
-            if o.domain in domains
-        ],
-        spec.output.meaning == "probabilities" and not squashed,
+        input=copy_of(next(value for value in graph.input if value.name == input_name)),
+        body=body,
+        scores=scores,
+        tail=needed(tail, [output.name for output in outputs]),
+        outputs=outputs,
+        constants=constants,
+        opsets=[copy_of(opset) for opset in model.opset_import if opset.domain in domains],
+        gives_probabilities=spec.output.meaning == "probabilities" and not squashed,
     )

@@ -9,56 +9,61 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, helper
 
+from infer_cli.formats.rewriting import copy_of
 from infer_cli.precision.layers import Layer
 from infer_cli.support.arrays import Array
 
 
 class Grid(NamedTuple):
-    """A byte b stands for (b - zero) * scale."""
+    """The scale and zero point of an 8-bit tensor: a byte b stands for (b - zero) * scale."""
 
     scale: float
     zero: int
 
 
-class Weights(NamedTuple):
+class Int8Weights(NamedTuple):
+    """A layer's integer weights, with a scale and a float bias for each output."""
+
     integers: Array
     scales: Array
-    """One for each output."""
     bias: Array
 
 
-class Writer:
+class QdqWriter:
+    """Collects the nodes and new constants of a network's int8 form, in running order."""
+
     def __init__(self, grids: dict[str, Grid]) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._grids = grids
-        self._through: dict[str, str] = {}
-        """For a tensor that has been made 8-bit, the name of its value after that."""
+        self._quantized: dict[str, str] = {}
+        """The name that each quantised tensor has after its round trip through 8 bits."""
 
-    def arrive(self, name: str) -> None:
+    def quantize_if_planned(self, name: str) -> None:
         if name in self._grids:
-            self._through[name] = self._round_trip(name, self._grids[name])
+            self._quantized[name] = self._round_trip(name, self._grids[name])
 
-    def copy(self, node: NodeProto) -> None:
-        self.nodes.append(copy := NodeProto.FromString(node.SerializeToString()))
-        copy.input[:] = [self._through.get(name, name) for name in node.input]
+    def copy(self, node: NodeProto) -> NodeProto:
+        """Add a copy of a node that reads the quantised forms of its inputs, and return it."""
+        self.nodes.append(copy := copy_of(node))
+        copy.input[:] = [self._quantized.get(name, name) for name in node.input]
+        return copy
 
-    def scaled_back(self, node: NodeProto, divisors: Array) -> None:
-        self.copy(node)
-        self.nodes[-1].output[0] = scaled = f"{node.output[0]}/equalised_channels"
+    def undo_equalisation(self, node: NodeProto, divisors: Array) -> None:
+        """Add a node that reads an equalised tensor, and scale its result back."""
+        self.copy(node).output[0] = scaled = f"{node.output[0]}/equalised_channels"
         factors = self._constant(f"{scaled}/factors", divisors[:, None, None])
         self._op("Mul", node.output[0], scaled, factors)
 
     def float_convolution(self, layer: Layer, matrix: Array, bias: Array) -> None:
-        self.copy(layer.node)
-        self.nodes[-1].input[1:] = [
+        self.copy(layer.node).input[1:] = [
             self._constant(f"{layer.output}/weights", matrix.reshape(layer.weights.shape)),
             self._constant(f"{layer.output}/bias", bias),
         ]
 
-    def convolution(self, layer: Layer, weights: Weights) -> None:
+    def int8_convolution(self, layer: Layer, weights: Int8Weights) -> None:
         name, grid = layer.output, self._grids[layer.input]
-        x, integers = self._through[layer.input], weights.integers
+        x, integers = self._quantized[layer.input], weights.integers
         if layer.groups == 1 and (spare := 4 - integers.shape[1]) > 0:
             # The fast kernels take channels in fours, and a picture has three.
             pads = self._constant(f"{name}/pads", np.array([0] * 5 + [spare, 0, 0], np.int64))
@@ -68,17 +73,16 @@ class Writer:
         bias = np.rint(weights.bias.astype(np.float64) / bias_scales).clip(-(2**31) + 1, 2**31 - 1)
         kernel = self._dequantized(f"{name}/weights", integers, weights.scales, 0)
         offsets = self._dequantized(f"{name}/bias", bias.astype(np.int32), bias_scales, 0)
-        self.copy(layer.node)
-        self.nodes[-1].input[:] = [x, kernel, offsets]
+        self.copy(layer.node).input[:] = [x, kernel, offsets]
 
-    def product(self, layer: Layer, weights: Weights, divisors: Array, grid: Grid) -> None:
+    def int8_matmul(self, layer: Layer, weights: Int8Weights, divisors: Array, grid: Grid) -> None:
         name, x = layer.output, f"{layer.input}/equalised"
-        if x not in self._through:  # Layers that read the same tensor share this.
+        if x not in self._quantized:  # Layers that read the same tensor share this.
             factors = self._constant(f"{x}/factors", 1 / divisors)
-            self._op("Mul", x, self._through.get(layer.input, layer.input), factors)
-            self._through[x] = self._round_trip(x, grid)
+            self._op("Mul", x, self._quantized.get(layer.input, layer.input), factors)
+            self._quantized[x] = self._round_trip(x, grid)
         matrix = self._dequantized(f"{name}/weights", weights.integers.T, weights.scales, 1)
-        product = self._op("MatMul", f"{name}/product", self._through[x], matrix)
+        product = self._op("MatMul", f"{name}/product", self._quantized[x], matrix)
         self.nodes[-1].name = layer.node.name
         self._op("Add", name, product, self._constant(f"{name}/bias", weights.bias))
 
@@ -89,11 +93,8 @@ class Writer:
         return self._op("DequantizeLinear", f"{name}/rounded", narrow, scale, zero)
 
     def _dequantized(self, name: str, integers: Array, scales: Array, axis: int) -> str:
-        parts = {
-            "integers": integers,
-            "scales": scales,
-            "zeros": np.zeros_like(scales, integers.dtype),
-        }
+        zeros = np.zeros_like(scales, integers.dtype)
+        parts = {"integers": integers, "scales": scales, "zeros": zeros}
         inputs = (self._constant(f"{name}/{part}", value) for part, value in parts.items())
         return self._op("DequantizeLinear", name, *inputs, axis=axis)
 

@@ -2,36 +2,40 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
 from infer_cli.precision.calibration import Calibration, Ranges
 from infer_cli.precision.layers import Layer
 from infer_cli.precision.network import Network
-from infer_cli.precision.plan import families, make_plan
-from infer_cli.precision.qdq import Grid, Weights, Writer
+from infer_cli.precision.plan import equalisation_groups, make_plan
+from infer_cli.precision.qdq import Grid, Int8Weights, QdqWriter
 from infer_cli.precision.rounding import LARGEST_WEIGHT, rounded
 from infer_cli.support.arrays import Array
 
-_QUIETEST = 0.25  # Of the median channel. One that has kept quiet so far may not always.
-_MOST_ROOM = 3.0
+_SMALLEST_MAGNITUDE = 0.25  # Of the median channel's. A channel that was small may yet grow.
+_MOST_HEADROOM = 3.0
 _LARGEST_BIAS = 1 << 30
 _ONE: Array = np.ones(1, np.float32)
 
 
 class Quantizer:
-    """`equalisation` runs from 0, which leaves the channels as they are, to 1, at which each
+    """Quantises a network, with its channels equalised by a given amount.
+
+    `equalisation` runs from 0, which leaves the channels as they are, to 1, at which each
     would fill the 8 bits and the weights would take on all their differences.
     """
 
-    def __init__(self, network: Network, seen: Calibration, equalisation: float) -> None:
-        self._network, self._seen, self._equalisation = network, seen, equalisation
-        self._layers = {layer.output: layer for layer in seen.moments}
-        self._weights: dict[Layer, Weights] = {}
+    def __init__(self, network: Network, calibration: Calibration, equalisation: float) -> None:
+        self._network, self._calibration, self._equalisation = network, calibration, equalisation
+        self._layers = {layer.output: layer for layer in calibration.moments}
+        self._weights: dict[Layer, Int8Weights] = {}
         self._divisors: dict[str, Array] = {}
-        for family in families(network, seen.moments):
-            if reaches := [seen.maps[name].reach for name in family if name in seen.maps]:
-                self._divisors |= dict.fromkeys(family, self._equalising(np.max(reaches, 0)))
+        ranges = calibration.map_ranges
+        for group in equalisation_groups(network, calibration.moments):
+            if magnitudes := [ranges[name].magnitude for name in group if name in ranges]:
+                self._divisors |= dict.fromkeys(group, self._divisors_for(np.max(magnitudes, 0)))
 
     def round_weights(self, threads: int, tick: Callable[[], object]) -> None:
         layers = list(self._layers.values())
@@ -40,77 +44,78 @@ class Quantizer:
                 self._weights[layer] = weights
                 tick()
 
-    def network(self, chosen: list[Layer]) -> Network:
-        """The network with these layers in int8."""
-        tensors = make_plan(self._network, chosen).tensors
-        writer = Writer({name: self._map_grid(source) for name, source in tensors.items()})
-        writer.arrive(self._network.input.name)
+    def network(self, int8_layers: list[Layer]) -> Network:
+        """Build the network with these layers in int8. Call `round_weights` first."""
+        plan = make_plan(self._network, int8_layers)
+        writer = QdqWriter({name: self._map_grid(source) for name, source in plan.items()})
+        writer.quantize_if_planned(self._network.input.name)
         for node in self._network.body:
             layer = self._layers.get(node.output[0])
-            if layer and layer.is_convolution:
-                if layer in chosen:
-                    writer.convolution(layer, self._weights[layer])
-                else:
-                    writer.float_convolution(layer, *self._rescaled(layer))
-            elif layer and layer in chosen:
-                writer.product(layer, self._weights[layer], *self._input_of(layer))
+            if layer and layer.is_convolution and layer in int8_layers:
+                writer.int8_convolution(layer, self._weights[layer])
+            elif layer and layer.is_convolution:
+                writer.float_convolution(layer, *self._rescaled(layer))
+            elif layer and layer in int8_layers:
+                writer.int8_matmul(layer, self._weights[layer], *self._input_scaling(layer))
             elif node.op_type == "GlobalAveragePool" and node.input[0] in self._divisors:
-                writer.scaled_back(node, self._divisors[node.input[0]])
+                writer.undo_equalisation(node, self._divisors[node.input[0]])
             else:
                 writer.copy(node)
             for name in node.output:
-                writer.arrive(name)
-        return self._network.with_body(writer.nodes, writer.constants)
+                writer.quantize_if_planned(name)
+        constants = self._network.constants | writer.constants
+        return replace(self._network, body=writer.nodes, constants=constants)
 
-    def _equalising(self, reach: Array) -> Array:
-        """What to divide each channel by."""
-        if not (lively := reach[reach > 0]).size:
+    def _divisors_for(self, magnitude: Array) -> Array:
+        """Return what to divide each channel by, given its largest magnitude."""
+        if not (nonzero := magnitude[magnitude > 0]).size:
             return _ONE
-        divisors: Array = np.maximum(reach / np.median(lively), _QUIETEST) ** self._equalisation
-        return divisors.astype(np.float32)
+        relative: Array = np.maximum(magnitude / np.median(nonzero), _SMALLEST_MAGNITUDE)
+        return (relative**self._equalisation).astype(np.float32)
 
     def _grid(self, ranges: Ranges, divisors: Array) -> Grid:
         low, high = float((ranges.low / divisors).min()), float((ranges.high / divisors).max())
         if high - low < 1e-20:
             return Grid(1.0, 0)
-        span = (high - low) * self._room(ranges, equalised=divisors.size > 1)
+        span = (high - low) * self._headroom(ranges, equalised=divisors.size > 1)
         return Grid(float(np.float32(span / 255)), round(-255 * low / (high - low)))
 
-    def _room(self, ranges: Ranges, equalised: bool) -> float:
-        """Clipping a rare large value costs far more than coarser steps, so leave room for one.
+    def _headroom(self, ranges: Ranges, equalised: bool) -> float:
+        """Return the factor by which to widen a range: clipping costs far more than coarser steps.
 
-        Late channels answer to single classes, and new images wake new ones. How far shows in
-        what each half of the images does to the range that the other half would have chosen.
+        Late channels respond to single classes, so new images activate new ones. How much shows in
+        how far each half of the images exceeds the range that the other half would have chosen.
         """
-        room = 1 + 0.8 / self._seen.images**0.5
+        room = 1 + 0.8 / self._calibration.images**0.5
         for known, new in zip(ranges.halves, ranges.halves[::-1]):
-            divisors = self._equalising(known) if equalised else _ONE
+            divisors = self._divisors_for(known) if equalised else _ONE
             if limit := float((known / divisors).max()):
                 room = max(room, float((new / divisors).max()) / limit)
-        return min(room, _MOST_ROOM)
+        return min(room, _MOST_HEADROOM)
 
     def _map_grid(self, name: str) -> Grid:
-        return self._grid(self._seen.maps[name], self._divisors.get(name, _ONE))
+        return self._grid(self._calibration.map_ranges[name], self._divisors.get(name, _ONE))
 
-    def _input_of(self, layer: Layer) -> tuple[Array, Grid]:
-        """What each of its input's channels is divided by, and the grid that they then lie on."""
+    def _input_scaling(self, layer: Layer) -> tuple[Array, Grid]:
+        """Return the divisors of a layer's input channels, and the grid that they then lie on."""
         if layer.is_convolution:
             divisors, grid = self._divisors.get(layer.input, _ONE), self._map_grid(layer.input)
         else:
-            divisors = self._equalising((ranges := self._seen.vectors[layer.input]).reach)
+            ranges = self._calibration.product_ranges[layer.input]
+            divisors = self._divisors_for(ranges.magnitude)
             grid = self._grid(ranges, divisors)
         return np.broadcast_to(divisors, layer.groups * layer.weights.shape[1]), grid
 
     def _rescaled(self, layer: Layer) -> tuple[Array, Array]:
-        """The matrix and bias that go with the divisors on both sides."""
-        matrix = layer.matrix * layer.spread(self._input_of(layer)[0])[:, None]
+        """Return a layer's matrix and bias, adjusted for the divisors of its input and output."""
+        matrix = layer.matrix * layer.per_row_value(self._input_scaling(layer)[0])[:, None]
         after = np.broadcast_to(self._divisors.get(layer.output, _ONE), len(layer.weights))
         return matrix / after.reshape(layer.groups, -1, 1), layer.bias / after
 
-    def _rounded(self, layer: Layer) -> Weights:
-        (matrix, bias), moments = self._rescaled(layer), self._seen.moments[layer]
-        per_channel, grid = self._input_of(layer)
-        divisors = layer.spread(per_channel)
+    def _rounded(self, layer: Layer) -> Int8Weights:
+        (matrix, bias), moments = self._rescaled(layer), self._calibration.moments[layer]
+        per_channel, grid = self._input_scaling(layer)
+        divisors = layer.per_row_value(per_channel)
         # A channel with tiny weights needs coarser steps than they do, or its bias would overflow.
         least = np.abs(bias).reshape(layer.groups, -1, 1) / (grid.scale * _LARGEST_BIAS)
         scales = np.maximum(np.abs(matrix).max(2, keepdims=True) / LARGEST_WEIGHT, least)
@@ -121,7 +126,7 @@ class Quantizer:
             covariance = moments.covariance(number)
             covariance /= divisors[:, block, None] * divisors[:, None, block]
             integers[:, :, block] = rounded(steps[:, :, block], covariance)
-        # What rounding changes for the mean input, the bias puts back.
+        # The bias makes up for what rounding changes in the output for the mean input.
         mean = (moments.mean / divisors).astype(np.float32)
         bias = bias + (((steps - integers) @ mean[:, :, None]) * scales).ravel()
-        return Weights(integers.reshape(layer.weights.shape), scales.ravel(), bias)
+        return Int8Weights(integers.reshape(layer.weights.shape), scales.ravel(), bias)

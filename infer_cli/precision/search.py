@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from infer_cli.precision.batches import Batch, BeginStage
-from infer_cli.precision.calibration import Calibration, on_cpu
+from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import Layer
 from infer_cli.precision.margins import Comparison, as_logits
 from infer_cli.precision.network import Network
@@ -24,8 +24,8 @@ _NEGLIGIBLE_WORK = 0.01
 
 
 def logits(network: Network, batches: Iterable[Batch], size: int, threads: int) -> Array:
-    """One row for each image, from batches of `size`."""
-    model, pending = on_cpu(network, [network.scores], threads, threads), iter(batches)
+    """Run a network on batches of `size`, and return one row of logits for each image."""
+    model, pending = network.on_cpu([network.scores], threads, threads), iter(batches)
     rows: list[Array] = []
 
     def run(batch: Batch) -> Array:
@@ -37,86 +37,62 @@ def logits(network: Network, batches: Iterable[Batch], size: int, threads: int) 
     return as_logits(np.concatenate(rows), network.gives_probabilities)
 
 
-class Found(NamedTuple):
-    network: Network
-    layers: int
-    """How many are in int8."""
+class Trial(NamedTuple):
+    """How well one amount of equalisation and one choice of int8 layers did."""
+
+    quantizer: Quantizer
+    int8_layers: list[Layer]
+    noise: float
+    cost: float
+    """The int8 pass plus the float pass for the share run again, where a float pass costs 1."""
 
 
-class Search:
-    """Looks for the least work: the int8 pass, plus the float one for the share run again."""
+def cheapest(
+    network: Network,
+    calibration: Calibration,
+    run: Callable[[Network], Array],
+    goal: float,
+    threads: int,
+    begin_stage: BeginStage,
+) -> Trial:
+    """Search for the trial of the least cost. `run` gives a network's logits on a few images."""
+    reference = run(network)
+    work = {layer: m.multiplications_per_batch for layer, m in calibration.moments.items()}
+    total = sum(work.values())
 
-    def __init__(
-        self,
-        network: Network,
-        seen: Calibration,
-        run: Callable[[Network], Array],
-        goal: float,
-        threads: int,
-    ) -> None:
-        self._network, self._seen, self._run = network, seen, run
-        self._goal, self._threads = goal, threads
-        self._exact = run(network)
-        total = sum(moments.work for moments in seen.moments.values())
-        self._work = {layer: moments.work / total for layer, moments in seen.moments.items()}
+    def attempt(quantizer: Quantizer, layers: list[Layer], skip: Sequence[Layer] = ()) -> Trial:
+        layers = [layer for layer in layers if layer not in skip]
+        comparison = Comparison(reference, run(quantizer.network(layers)))
+        saved = (1 - _INT8_COST) * sum(work[layer] / total for layer in layers)
+        cost = 1 - saved + comparison.share_run_again(goal)
+        return Trial(quantizer, layers, comparison.noise, cost)
 
-    def best(self, steps: BeginStage) -> Found:
-        chosen = list(self._work)
-        if len(chosen) > 1 and self._work[chosen[-1]] < _NEGLIGIBLE_WORK:
-            chosen.pop()  # In float, the last layer gives no two classes the very same score.
-        tick = steps("quantising", len(_EQUALISATIONS) * len(self._work))
-        trials = (self._equalised(amount, chosen, tick) for amount in _EQUALISATIONS)
-        _, quantizer, comparison = min(trials, key=lambda trial: trial[0])
+    def equalised(amount: float) -> Trial:
+        quantizer = Quantizer(network, calibration, amount)
+        quantizer.round_weights(threads, tick)
+        return attempt(quantizer, candidates)
 
-        # Find the section whose return to float helps most, and then the layers within it.
-        tick, cost = (
-            steps("finding sensitive layers", 2 * _SECTIONS),
-            self._cost(chosen, comparison),
-        )
-        sections = self._without_each(quantizer, chosen, _split(chosen), tick)
-        if sections:
-            worst = min(sections, key=lambda section: section[1])[2]
-            sections += self._without_each(quantizer, chosen, _split(worst), tick)
-        for alone, _, section in sorted(sections, key=lambda section: section[0])[:_SECTIONS]:
-            fewer = [layer for layer in chosen if layer not in section]
-            if alone < self._cost(chosen, comparison) + 0.1 and 0 < len(fewer) < len(chosen):
-                after = self._compare(quantizer, fewer)
-                if (lower := self._cost(fewer, after)) < 0.98 * cost:
-                    chosen, cost, comparison = fewer, lower, after
-        return Found(quantizer.network(chosen), len(chosen))
+    def each_section_in_float(layers: list[Layer]) -> list[tuple[Trial, list[Layer]]]:
+        trials = []
+        for part in np.array_split(range(len(layers)), _SECTIONS) if len(layers) > 1 else ():
+            if section := [layers[number] for number in part]:
+                trials.append((attempt(best.quantizer, candidates, skip=section), section))
+                tick()
+        return trials
 
-    def _equalised(
-        self, amount: float, chosen: list[Layer], tick: Callable[[], object]
-    ) -> tuple[float, Quantizer, Comparison]:
-        quantizer = Quantizer(self._network, self._seen, amount)
-        quantizer.round_weights(self._threads, tick)
-        comparison = self._compare(quantizer, chosen)
-        return comparison.noise, quantizer, comparison
+    candidates = list(work)
+    if len(candidates) > 1 and work[candidates[-1]] / total < _NEGLIGIBLE_WORK:
+        candidates.pop()  # In float, the last layer gives no two classes the very same score.
+    tick = begin_stage("quantising", len(_EQUALISATIONS) * len(work))
+    best = min(map(equalised, _EQUALISATIONS), key=lambda trial: trial.noise)
 
-    def _without_each(
-        self,
-        quantizer: Quantizer,
-        chosen: list[Layer],
-        sections: list[list[Layer]],
-        tick: Callable[[], object],
-    ) -> list[tuple[float, float, list[Layer]]]:
-        """The cost and the noise with each section in float."""
-        found = []
-        for section in sections if len(sections) > 1 else ():
-            fewer = [layer for layer in chosen if layer not in section]
-            comparison = self._compare(quantizer, fewer)
-            found.append((self._cost(fewer, comparison), comparison.noise, section))
-            tick()
-        return found
-
-    def _compare(self, quantizer: Quantizer, chosen: list[Layer]) -> Comparison:
-        return Comparison(self._exact, self._run(quantizer.network(chosen)))
-
-    def _cost(self, chosen: list[Layer], comparison: Comparison) -> float:
-        saved = (1 - _INT8_COST) * sum(self._work[layer] for layer in chosen)
-        return 1 - saved + comparison.likely_share(self._goal)
-
-
-def _split(layers: Sequence[Layer]) -> list[list[Layer]]:
-    parts = np.array_split(np.arange(len(layers)), min(_SECTIONS, len(layers)))
-    return [[layers[number] for number in part] for part in parts]
+    # Find the section whose return to float helps most, and then the layers within it.
+    tick = begin_stage("finding sensitive layers", 2 * _SECTIONS)
+    if trials := each_section_in_float(candidates):
+        trials += each_section_in_float(min(trials, key=lambda pair: pair[0].noise)[1])
+    for alone, section in sorted(trials, key=lambda pair: pair[0].cost)[:_SECTIONS]:
+        remaining = set(best.int8_layers).difference(section)
+        if alone.cost < best.cost + 0.1 and 0 < len(remaining) < len(best.int8_layers):
+            trial = attempt(best.quantizer, best.int8_layers, skip=section)
+            best = trial if trial.cost < 0.98 * best.cost else best
+    return best

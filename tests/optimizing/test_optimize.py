@@ -9,8 +9,6 @@ import onnxruntime
 import pytest
 from common import (
     DATA,
-    MEAN,
-    STD,
     cli,
     encoded,
     named_color_model,
@@ -19,176 +17,46 @@ from common import (
     save_model,
     whole_set,
 )
+from int8_support import RECIPE, in_onnxruntime, picture_tensors, pictures, small_net
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-from PIL import Image
 
 import infer_cli as ic
 from infer_cli.optimizing import optimizer
 from infer_cli.optimizing.images import Images
-from infer_cli.precision import guard, rounding
-from infer_cli.precision.batches import Batch
-from infer_cli.precision.calibration import Calibration, on_cpu
-from infer_cli.precision.layers import layers_of
-from infer_cli.precision.margins import Comparison
-from infer_cli.precision.network import network_of
-from infer_cli.precision.quantizer import Quantizer
 from infer_cli.sources.finder import Finder
 from infer_cli.spec.options import Choices
 from infer_cli.spec.spec import Spec
 
-RECIPE = f'[[step]]\nop="resize"\nsize=[16,16]\n[[step]]\nop="normalize"\nmean={MEAN}\nstd={STD}'
-BODY = """
-    c1 = Conv<pads=[1,1,1,1]>(x, w1, b1)  r1 = Relu(c1)
-    p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r1)
-    c2 = Conv<pads=[1,1,1,1], group=2>(p, w2)  s = Add(c2, p)  r2 = Relu(s)
-    c3 = Conv<strides=[2,2], auto_pad="SAME_UPPER">(r2, w3)  r3 = Relu(c3)
-    g = GlobalAveragePool(r3)  features = Flatten(g)
-    wide = MatMul(features, w4)  hidden = Tanh(wide)  logits = Gemm<transB=1>(hidden, w5, b5)
-"""
-
-
-def small_net(path, batch="N", tail="y = Identity(logits)", outputs=None, classes=10):
-    """A residual network whose first channels differ in size a thousandfold, as real ones do."""
-    random = np.random.default_rng(0)
-
-    def normal(*shape):
-        return (random.normal(size=shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
-
-    sizes = np.geomspace(0.03, 30, 16).astype(np.float32)
-    weights = {
-        "w1": normal(16, 3, 3, 3) * sizes[:, None, None, None],
-        "b1": normal(16) * sizes / 4,
-        "w2": normal(16, 8, 3, 3)
-        * (sizes[:, None] / sizes.reshape(2, 8).repeat(8, 0))[..., None, None],
-        "w3": normal(24, 16, 3, 3) / sizes[:, None, None],
-        "w4": normal(24, 24),
-        "w5": normal(classes, 24) * 4,
-        "b5": normal(classes) / 10,
-    }
-    outputs = outputs or f"float[{batch},{classes}] y"
-    text = f"(float[{batch},3,16,16] x) => ({outputs}) {{ {BODY} {tail} }}"
-    labels = json.dumps([f"class {n}" for n in range(classes)])
-    return save_model(
-        path, text, {"infer_cli.recipe": RECIPE, "infer_cli.labels": labels}, **weights
-    )
-
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(1)
-    for number in range(240):
-        coarse = random.integers(0, 256, 3) + random.normal(0, 50, (3, 3, 3))
-        picture = Image.fromarray(coarse.clip(0, 255).astype(np.uint8)).resize((16, 16))
+    folder = tmp_path_factory.mktemp("photos")
+    for number, picture in enumerate(pictures()):
         (folder / f"{number:03}.png").write_bytes(encoded(picture))
     return folder
 
 
-@pytest.fixture(scope="module")
-def tensors(photos):
-    pixels = np.stack([np.asarray(Image.open(path)) for path in sorted(photos.iterdir())])
-    return np.float32((pixels - MEAN) / STD).transpose(0, 3, 1, 2)
-
-
-def quietly(name, total):
+def no_progress(name, total):
     return lambda: None
 
 
 def optimized(model, photos, goal=0.998, guarded=True, most=100):
     """The result, whether or not it is faster: so small a model never is."""
     spec = Spec(ic.load(model), Choices())
-    images = Images(spec, iter(Finder([photos])), most, 1, quietly, pytest.fail)
+    images = Images(spec, iter(Finder([photos])), most, 1, no_progress, pytest.fail)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
-        outcome = optimizer.Optimizer(spec, 1).run(images, goal, guarded, quietly)
+        outcome = optimizer.Optimizer(spec, 1).run(images, goal, guarded, no_progress)
     return outcome._replace(model=onnx.load_from_string(outcome.model))
 
 
-def plainly(model, x):
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(source).run(None, {"x": x})
-
-
-def int8_network(model, tensors, equalisation=0.5):
-    network = network_of(Spec(ic.load(model), Choices()))
-    layers = layers_of(network)
-    quantizer = Quantizer(
-        network, Calibration(network, layers, [Batch(tensors, 64)], 1), equalisation
-    )
-    quantizer.round_weights(1, lambda: None)
-    return network, quantizer, layers
-
-
-def scores(network, x):
-    return on_cpu(network, [network.scores], 1).predict([x])[0]
-
-
-def test_equalising_changes_nothing_in_float_and_helps_in_int8(tmp_path, tensors):
-    exact = plainly(model := small_net(tmp_path / "m.onnx"), tensors)[0]
-    errors = []
-    for amount in (0, 0.5):
-        _, quantizer, layers = int8_network(model, tensors[:64], amount)
-        np.testing.assert_allclose(scores(quantizer.network([]), tensors), exact, atol=1e-4)
-        errors.append(np.abs(scores(quantizer.network(layers), tensors) - exact).mean())
-    assert errors[1] < min(errors[0] / 3, 0.2 * exact.std())
-
-
-def test_any_choice_of_layers_gives_a_sound_model(tmp_path, tensors):
-    exact = plainly(model := small_net(tmp_path / "m.onnx"), tensors)[0]
-    _, quantizer, layers = int8_network(model, tensors[:64])
-    assert len(layers) == 5
-    for mask in range(1, 32):
-        chosen = [layer for number, layer in enumerate(layers) if mask >> number & 1]
-        error = np.abs(scores(quantizer.network(chosen), tensors) - exact).mean()
-        assert 0 < error < 0.2 * exact.std(), mask
-
-
-def test_a_channel_that_calibration_found_quiet_is_not_clipped(tmp_path):
-    """As in a network's last layers, each image wakes a channel of its own."""
-    text = """(float[N,3,16,16] x) => (float[N,3] y) {
-        c = Conv(x, w)  r = Relu(c)  d = Conv(r, w)  g = GlobalAveragePool(d)  y = Flatten(g) }"""
-    model = save_model(tmp_path / "m.onnx", text, w=np.eye(3, dtype=np.float32)[:, :, None, None])
-    images = (
-        np.ones((3, 1, 3, 16, 16), np.float32)
-        + 8 * np.eye(3, dtype=np.float32)[:, None, :, None, None]
-    )
-    network = network_of(Spec(ic.load(model), Choices()))
-    seen = Calibration(network, layers_of(network), [Batch(x, 32) for x in images[:2]], 1)
-    (quantizer := Quantizer(network, seen, 0.5)).round_weights(1, lambda: None)
-    got = scores(quantizer.network(list(seen.moments)), images[2])
-    np.testing.assert_allclose(got.ravel(), [1, 1, 9], atol=0.2)
-
-
-def test_rounding_with_the_covariance_beats_rounding_to_nearest():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(2, 500, 8)) @ random.normal(size=(2, 8, 150))
-    steps = random.uniform(-60, 60, (2, 5, 150))
-    integers = rounding.rounded(steps, x.transpose(0, 2, 1) @ x / 500)
-    assert np.array_equal(integers, np.rint(integers))
-    ours, nearest = (np.std(x @ (w - steps).transpose(0, 2, 1)) for w in (integers, np.rint(steps)))
-    assert ours < nearest / 2
-    assert np.array_equal(rounding.rounded(steps, np.zeros((2, 150, 150))), np.rint(steps))
-
-
-@pytest.mark.parametrize("any_batch", [True, False])
-def test_the_guard_replaces_exactly_the_close_rows(tmp_path, tensors, any_batch):
-    exact = plainly(model := small_net(tmp_path / "m.onnx"), tensors)[0]
-    network, quantizer, layers = int8_network(model, tensors[:64])
-    fast = quantizer.network(layers)
-    rough = plainly(guard.plain(fast), tensors)[0]
-    margins = np.diff(np.sort(rough)[:, -2:])[:, 0]
-    for threshold in (0.0, float(np.median(margins)), 1e9):
-        joined = guard.guarded(network, fast, threshold, 10, any_batch)
-        onnx.checker.check_model(joined, full_check=True)
-        expected = np.where((margins < threshold)[:, None], exact, rough)
-        np.testing.assert_allclose(plainly(joined, tensors)[0], expected, atol=1e-5)
-
-
-def test_the_result_is_standard_onnx_that_cannot_saturate(tmp_path, photos, tensors):
+def test_the_result_is_standard_onnx_that_cannot_saturate(tmp_path, photos):
+    tensors = picture_tensors()
     model, summary = optimized(small_net(tmp_path / "m.onnx"), photos)
     onnx.checker.check_model(model, full_check=True)
     assert [opset.domain for opset in model.opset_import] == [""]
-    (together,) = plainly(model, tensors)
+    (together,) = in_onnxruntime(model, tensors)
     # The evaluator does the same sums in float, so a rare tie rounds the other way.
     (reference,) = ReferenceEvaluator(model).run(None, {"x": tensors[:8]})
     assert np.median(np.abs(together[:8] - reference)) < 1e-4
@@ -263,19 +131,6 @@ def test_mindir_classifiers(name, photos, tmp_path):
     onnx.save(optimized(path, photos, most=40).model, tmp_path / "fast.onnx")
     new = [result.index for result in ic.classify(photos, tmp_path / "fast.onnx")]
     assert np.mean(np.equal(old, new)) > 0.98
-
-
-def test_the_threshold_meets_its_goal_on_other_images():
-    random = np.random.default_rng(0)
-    exact = random.normal(0, 4, (100_000, 10))
-    fast = exact + random.normal(0, 0.3, exact.shape)
-    wrong, margins = exact.argmax(1) != fast.argmax(1), Comparison(exact, fast).margins
-    assert wrong.mean() > 0.03
-    for goal, most_again in ((0.998, 0.5), (0.98, 0.25), (0.5, 0)):
-        for start in range(0, 1000, 100):
-            threshold = Comparison(exact[start:][:100], fast[start:][:100]).threshold(goal)
-            assert 1 - (wrong & (margins >= threshold)).mean() >= goal
-            assert (margins < threshold).mean() <= most_again + 0.15 * (goal > 0.5)
 
 
 def test_a_model_that_is_no_faster_is_not_written(here, photos):
@@ -357,8 +212,8 @@ def test_a_stored_model_still_opens():
 def test_resnet18_keeps_its_answers_on_photographs_that_it_did_not_see(tmp_path):
     paths = sorted(whole_set("imagenet/images").iterdir())
     spec = Spec(ic.load("resnet18"), Choices())
-    images = Images(spec, iter(Finder(paths[:80])), 80, 2, quietly, pytest.fail)
-    model, summary = optimizer.Optimizer(spec, 2).run(images, 0.998, True, quietly)
+    images = Images(spec, iter(Finder(paths[:80])), 80, 2, no_progress, pytest.fail)
+    model, summary = optimizer.Optimizer(spec, 2).run(images, 0.998, True, no_progress)
     (tmp_path / "fast.onnx").write_bytes(model)
     old, new = (
         [r.index for r in ic.classify(paths[80:330], m)]
