@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from infer_cli.cli.main import cli
-from infer_cli.formats.mindir.catalog import OPERATOR_MODULES
-from infer_cli.formats.mindir.convert import STRUCTURAL
+from infer_cli.formats.mindir.convert import OPERATOR_MODULES, STRUCTURAL
 from infer_cli.formats.mindir.reader import CALL
 from infer_cli.formats.mindir.table import CONVERTERS
 

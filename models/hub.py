@@ -38,10 +38,11 @@ def list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
 def download(repo: str, commit: str, names: list[str]) -> Path:
     """Return a folder that holds these files, downloading those that are missing."""
     folders = _cache_folders()
+    depth = names[0].count("/")
     for cache_dir in folders:
         hits = [huggingface_hub.try_to_load_from_cache(repo, n, cache_dir, commit) for n in names]
         if all(isinstance(path, str) for path in hits):
-            return _snapshot_folder(str(hits[0]), names[0])
+            return Path(str(hits[0])).parents[depth]
     note(f"downloading {repo}")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     fetch = partial(_client().hf_hub_download, repo, revision=commit, tqdm_class=_DownloadBar)
@@ -50,7 +51,7 @@ def download(repo: str, commit: str, names: list[str]) -> Path:
             paths = [str(fetch(name, cache_dir=cache_dir)) for name in names]
         except Exception as error:
             raise _download_error(repo, error) from error
-        return _snapshot_folder(paths[0], names[0])
+        return Path(paths[0]).parents[depth]
     raise ModelError(
         f"there is nowhere to download {repo} to", hint="set INFER_CLI_CACHE to a writable folder"
     )
@@ -85,10 +86,6 @@ def _is_writable(folder: Path) -> bool:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return os.access(folder, os.W_OK)
-
-
-def _snapshot_folder(path: str, name: str) -> Path:
-    return Path(path).parents[name.count("/")]
 
 
 def _download_error(repo: str, error: Exception) -> ModelError:

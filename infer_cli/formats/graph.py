@@ -39,22 +39,16 @@ class Graph:
     A Graph holds only a summary. The nodes and weights are read when a device needs them.
     """
 
-    name: str
-    """The model's name or path, as the user gave it."""
-    format: str
-    """What the model was loaded from: `checkpoint`, or the name of a format in `table.py`."""
-    digest: str
-    """A hash of the model's content, external weights included."""
-    summary: Mapping[str, Any]
-    """The JSON description that `summary.summarize` makes."""
+    name: str  # The model's name or path, as the user gave it.
+    format: str  # `checkpoint`, or the name of a file format in table.py.
+    digest: str  # A hash of the model's content, external weights included.
+    summary: Mapping[str, Any]  # The JSON description that summary.py makes.
     onnx_source: Callable[[], Path | bytes]
     """Returns the ONNX file, or the serialized model if it must not or cannot be on disk."""
-    files: tuple[Path, ...] = ()
-    """The local files that the model is read from, the main one first."""
+    files: tuple[Path, ...] = ()  # The local files that the model is read from, the main one first.
     documents: Mapping[str, str] = field(default_factory=dict)
     """The text of a checkpoint's configuration files, by file name."""
-    secret: bool = False
-    """Whether the model must stay off the disk, as a decrypted one must. If so, none is cached."""
+    secret: bool = False  # Whether the model must stay off the disk, as a decrypted one must.
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} ({self.format})>"

@@ -1,26 +1,24 @@
 """The inputs and outputs of the `run` command, in NumPy's files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from infer_cli.errors import Error
 from infer_cli.formats.graph import TensorInfo
 from infer_cli.support import files
+from infer_cli.support.arrays import Array
 
 
-def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[NDArray[Any]]:
+def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[Array]:
     """Read an .npz keyed by name or position, or an .npy for a model with one input."""
     try:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)
             arrays = {"input_0": loaded} if isinstance(loaded, np.ndarray) else loaded
-            return [
-                arrays[_input_key(path, list(arrays), n, info)] for n, info in enumerate(inputs)
-            ]
+            return [_find_input(path, arrays, n, info) for n, info in enumerate(inputs)]
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
     except Error:
@@ -32,12 +30,12 @@ def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[NDArray[Any]]:
         ) from error
 
 
-def _input_key(path: Path, keys: list[str], number: int, info: TensorInfo) -> str:
+def _find_input(path: Path, arrays: Mapping[str, Array], number: int, info: TensorInfo) -> Array:
     for key in (info.name, f"input_{number}", f"arr_{number}"):
-        if key in keys:
-            return key
+        if key in list(arrays):  # An .npz would also claim to hold the key with ".npy" added.
+            return arrays[key]
     raise Error(
-        f"{path} has no array for the input {info}; it holds {', '.join(keys) or 'nothing'}",
+        f"{path} has no array for the input {info}; it holds {', '.join(arrays) or 'nothing'}",
         hint=f"name it {info.name!r} or 'input_{number}'",
     )
 
@@ -48,7 +46,7 @@ def write_outputs(path: Path, outputs: Sequence[Any]) -> None:
         np.savez(file, **arrays)
 
 
-def _to_array(number: int, value: Any) -> NDArray[Any]:
+def _to_array(number: int, value: Any) -> Array:
     """Return an array that loads without pickle. A ZipMap's rows go in the order of their keys."""
     if isinstance(value, list):
         value = [[row[k] for k in sorted(row)] if isinstance(row, dict) else row for row in value]

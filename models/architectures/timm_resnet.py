@@ -6,6 +6,7 @@ comes from the architecture's name and `model_args`.
 
 import itertools
 import re
+from functools import partial
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class _ResNet:
         arguments = dict(config.get("model_args") or {})
         self._net = net
         self._pooling = arguments.pop("global_pool", config.get("global_pool") or "avg")
-        self._activation = arguments.pop("act_layer", "relu")
+        self._act = partial(net.activation, name=arguments.pop("act_layer", "relu"))
         self._output_stride = arguments.pop("output_stride", 32)
         self._has_group_norm = architecture.endswith("_gn")
         self._antialiasing = match[0] if (match := re.search("blur|aa", architecture)) else None
@@ -64,9 +65,6 @@ class _ResNet:
     def _conv_norm(self, x: Value, conv: str, norm: str, stride: int, dilation: int = 1) -> Value:
         net, y = self._net, self._net.conv(x, conv, stride, dilation)
         return net.group_norm(y, norm, 32) if self._has_group_norm else net.batch_norm(y, norm)
-
-    def _act(self, x: Value) -> Value:
-        return self._net.activation(x, self._activation)
 
     def _stem(self, x: Value) -> Value:
         net = self._net
@@ -96,18 +94,17 @@ class _ResNet:
         net = self._net
         if self._antialiasing and first_dilation != dilation:
             raise UnsupportedArchitecture("it is both anti-aliased and dilated")
-        convs = 3 if net.has(f"{name}.conv3") else 2
-        y = x
-        for number in range(1, convs + 1):
-            conv, norm = f"{name}.conv{number}", f"{name}.bn{number}"
-            if number == convs:
-                y = self._conv_norm(y, conv, norm, 1, dilation if convs == 2 else 1)
-            elif number < convs - 1:
-                y = self._act(self._conv_norm(y, conv, norm, 1))
-            elif self._antialiasing and stride == 2:
-                y = self._downsample(self._act(self._conv_norm(y, conv, norm, 1, first_dilation)))
-            else:
-                y = self._act(self._conv_norm(y, conv, norm, stride, first_dilation))
+        if net.has(f"{name}.conv3"):  # A bottleneck has a 1x1 convolution on either side.
+            y = self._act(self._conv_norm(x, f"{name}.conv1", f"{name}.bn1", 1))
+            strided, last, last_dilation = 2, 3, 1
+        else:
+            y, strided, last, last_dilation = x, 1, 2, dilation
+        conv, norm = f"{name}.conv{strided}", f"{name}.bn{strided}"
+        if self._antialiasing and stride == 2:
+            y = self._downsample(self._act(self._conv_norm(y, conv, norm, 1, first_dilation)))
+        else:
+            y = self._act(self._conv_norm(y, conv, norm, stride, first_dilation))
+        y = self._conv_norm(y, f"{name}.conv{last}", f"{name}.bn{last}", 1, last_dilation)
         y = self._attention(y, f"{name}.se")
         shortcut = self._shortcut(x, f"{name}.downsample", stride, first_dilation, dilation > 1)
         return self._act(net.op("Add", y, shortcut))

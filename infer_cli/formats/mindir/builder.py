@@ -11,8 +11,6 @@ from infer_cli.formats.tape import InvalidGraph, Tape, Value, ints
 Size = int | Value
 """A length that is known now, or only when the graph runs."""
 
-LONGEST_SIDE = 16_384
-
 
 class Complex(NamedTuple):
     """A complex tensor, which onnxruntime lacks: a last axis holds the real and imaginary part."""
@@ -27,22 +25,6 @@ class Unconverted(NamedTuple):
 
     def error(self) -> InvalidGraph:
         return InvalidGraph(f"it uses {self.description}, which is not supported")
-
-
-def unsupported(name: str, value: object) -> InvalidGraph:
-    return InvalidGraph(f"{name} = {value!r} is not supported")
-
-
-def require(name: str, value: object, *allowed: object) -> None:
-    if value not in allowed:
-        raise unsupported(name, value)
-
-
-def bounded(name: str, value: Any) -> int:
-    """Return a length or a count, after checking that it is small enough to allocate by."""
-    if not isinstance(value, int) or not 0 < value <= LONGEST_SIDE:
-        raise unsupported(name, value)
-    return value
 
 
 def axis_of(x: Value, axis: int, extra: int = 0) -> int:

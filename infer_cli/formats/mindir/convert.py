@@ -5,6 +5,8 @@ import math
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,18 @@ import numpy as np
 from infer_cli.errors import ModelError
 from infer_cli.formats.draft import Draft
 from infer_cli.formats.graph import shape_text
-from infer_cli.formats.mindir import catalog, table  # noqa: F401  # `catalog` fills the table.
+from infer_cli.formats.mindir import table
 from infer_cli.formats.mindir.builder import Builder, Complex, Unconverted
 from infer_cli.formats.mindir.reader import CALL, MindGraph, MindIR, MindNode, damaged
 from infer_cli.formats.mindir.values import DEEPEST_NESTING, Marker
 from infer_cli.formats.tape import Branch, InvalidGraph, Value
+
+_KINDS = (
+    *("convolution", "pooling", "matrices", "normalization", "activations", "arithmetic"),
+    *("reductions", "shapes", "indexing", "resampling", "fourier", "sequences"),
+)
+OPERATOR_MODULES = [import_module(f"{__package__}.operators.{kind}") for kind in _KINDS]
+"""Importing these fills the table. Each one's docstring is its heading in the list of operators."""
 
 STRUCTURAL = {"Constant", "Depend", "MakeTuple", "MakeList", "make_tuple", "make_list", "Partial"}
 STRUCTURAL |= {"Switch", "UpdateState", CALL}
@@ -44,29 +53,32 @@ class _Switch(NamedTuple):
     if_false: Any
 
 
+@dataclass
 class _Scope:
     """Values by name. Several names can stand for one piece of memory, which may be written to."""
 
-    def __init__(self, values: ChainMap[str, Any]) -> None:
-        self.values = values
-        self.aliases: dict[str, str] = {}
-        self.views_of: dict[str, str] = {}
-        self.borrowed: set[str] = set()  # A called graph's arguments, which its caller may reread.
+    values: ChainMap[str, Any]
+    borrowed: set[str]  # A called graph's arguments, which its caller may read again.
+    aliases: dict[str, str] = field(default_factory=dict)
+    views_of: dict[str, str] = field(default_factory=dict)
 
     def resolve(self, name: str) -> str:
         return self.aliases.get(name, name)
 
-    def base(self, name: str) -> str:
-        """Return the name of the tensor whose memory `name` uses."""
-        return self.views_of.get(self.resolve(name), self.resolve(name))
-
-    def write(self, name: str, value: Value) -> None:
-        base = self.base(name)
-        if base in self.borrowed or base not in self.values.maps[0]:
-            raise InvalidGraph("it writes to a weight or to a tensor of its caller")
-        for other in (base, *(view for view, of in self.views_of.items() if of == base)):
-            self.values[other] = Unconverted("a tensor that was changed in place through a view")
-        self.values[self.resolve(name)] = value
+    def track_memory(self, node: MindNode, result: Value) -> None:
+        """Record that a node's result is a view of its first input, or is written over it."""
+        first = self.resolve(node.inputs[0]) if node.inputs else ""
+        base = self.views_of.get(first, first)
+        picks_view = node.operator == "TupleGetItem" and first in self.views_of
+        if node.operator.endswith("View") or picks_view:
+            self.views_of[node.output] = base
+        elif node.operator.startswith("Inplace"):
+            if base in self.borrowed or base not in self.values.maps[0]:
+                raise InvalidGraph("it writes to a weight or to a tensor of its caller")
+            stale = Unconverted("a tensor that was changed in place through a view")
+            for name in (base, *(view for view, of in self.views_of.items() if of == base)):
+                self.values[name] = stale
+            self.values[first], self.aliases[node.output] = result, first
 
 
 def convert(mindir: MindIR) -> Draft:
@@ -105,7 +117,7 @@ def _outputs(tape: Builder, mindir: MindIR, inputs: list[Value]) -> list[Value]:
     # A constant is defined once, in whichever graph was exported first, and all may use it.
     constants = (node for node in mindir.nodes if node.operator == "Constant")
     shared |= {node.output: _constant(tape, node.attributes.get("value")) for node in constants}
-    main = _Closure(mindir.functions[0], _Scope(ChainMap(shared)))
+    main = _Closure(mindir.functions[0], _Scope(ChainMap(shared), borrowed=set()))
     result = _Interpreter(mindir).call(tape, main, inputs, 0)
     try:
         outputs = [tape.tensor(leaf) for leaf in _leaves(result) if leaf is not None]
@@ -177,8 +189,8 @@ class _Interpreter:
         function, arguments = callee.function, [*callee.arguments, *arguments]
         if len(arguments) != len(function.inputs):
             raise InvalidGraph(f"{function.name} does not take {len(arguments)} arguments")
-        scope = _Scope(callee.scope.values.new_child(dict(zip(function.inputs, arguments))))
-        scope.borrowed = set(function.inputs) if depth else set()
+        values = callee.scope.values.new_child(dict(zip(function.inputs, arguments)))
+        scope = _Scope(values, borrowed=set(function.inputs if depth else ()))
         for node in function.nodes:
             self._steps += 1
             tape.layer = node.layer
@@ -231,14 +243,7 @@ class _Interpreter:
                 data = [value for value in inputs if value is not Marker.STATE]
                 result = table.apply(tape, node.operator, data, node.attributes)
                 result = _match_recorded(tape, result, node)
-                if node.operator.startswith("Inplace"):  # The result overwrites the first input.
-                    scope.write(node.inputs[0], result)
-                    scope.aliases[node.output] = scope.resolve(node.inputs[0])
-                elif node.operator.endswith("View") or (
-                    node.operator == "TupleGetItem"
-                    and scope.resolve(node.inputs[0]) in scope.views_of
-                ):
-                    scope.views_of[node.output] = scope.base(node.inputs[0])
+                scope.track_memory(node, result)
         scope.values[node.output] = result
 
     def _call_switch(self, tape: Builder, switch: _Switch, arguments: list[Any], depth: int) -> Any:

@@ -188,7 +188,7 @@ def _read_graph(graph: Any, primitives: dict[str, tuple[str, dict[str, Any]]]) -
             else:
                 operator, inputs = CALL, [target, *inputs]
         output, layer = text(node.output[0]), text(node.domain)
-        nodes.append(MindNode(operator, inputs, output, attributes, layer, _recorded(node)))
+        nodes.append(MindNode(operator, inputs, output, attributes, layer, _result_type(node)))
     types = {text(x.name): _tensor_type(x.tensor or x.attr_info.tensors) for x in graph.input}
     return MindGraph(text(graph.name), types, nodes, text(graph.output[0].name))
 
@@ -210,11 +210,9 @@ def _is_result_type(attribute: Any) -> bool:
     return attribute.name == b"shape" and not all(x.ints and not x.tensors for x in leaves)
 
 
-def _recorded(node: Any) -> TensorType | None:
-    for attribute in node.attribute:
-        if _is_result_type(attribute) and b"[" not in attribute.ref_attr_name:
-            return _tensor_type(attribute.tensors)
-    return None
+def _result_type(node: Any) -> TensorType | None:
+    singles = (a for a in node.attribute if _is_result_type(a) and b"[" not in a.ref_attr_name)
+    return next((_tensor_type(attribute.tensors) for attribute in singles), None)
 
 
 def _tensor_type(tensors: Any) -> TensorType | None:

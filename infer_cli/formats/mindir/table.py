@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 import ml_dtypes
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Size, Unconverted, static_size, unsupported
+from infer_cli.formats.mindir.builder import Builder, Size, Unconverted, static_size
 from infer_cli.formats.tape import InvalidGraph, Value
 
 Ints = tuple[int, ...]
@@ -23,6 +23,8 @@ DType = Annotated[np.dtype[Any], "a type, or MindSpore's number for it"]
 Layout = Annotated[str, ("nchw", "nhwc")]
 PadMode = Annotated[str, ("pad", "same", "valid")]
 """A word in lower case. Newer releases pass its position in the tuple instead."""
+
+LONGEST_SIDE = 16_384
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -101,6 +103,22 @@ def to_python(value: Any) -> Any:
     array = value.constant if isinstance(value, Value) else value
     if isinstance(array, np.ndarray) and array.ndim < 2 and array.size <= 64:
         return tuple(array.tolist()) if array.ndim else array.item()
+    return value
+
+
+def unsupported(name: str, value: object) -> InvalidGraph:
+    return InvalidGraph(f"{name} = {value!r} is not supported")
+
+
+def require(name: str, value: object, *allowed: object) -> None:
+    if value not in allowed:
+        raise unsupported(name, value)
+
+
+def bounded(name: str, value: Any) -> int:
+    """Return a length or a count, after checking that it is small enough to allocate by."""
+    if not isinstance(value, int) or not 0 < value <= LONGEST_SIDE:
+        raise unsupported(name, value)
     return value
 
 

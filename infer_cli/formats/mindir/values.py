@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from enum import Enum
+from itertools import takewhile
 from typing import Any
 
 import ml_dtypes
@@ -92,12 +93,9 @@ def attribute(message: Any, depth: int = 0) -> Any:
 
 def _items(message: Any) -> list[Any]:
     """Return the numbers, strings or tensors that an attribute holds."""
-    integer_type = bool if message.type == _BOOL else int
-    kinds = [
-        [
-            integer_type(number)
-            for number in ([message.i] if message.HasField("i") else message.ints)
-        ],
+    integers = [message.i] if message.HasField("i") else message.ints
+    kinds: list[list[Any]] = [
+        [bool(number) if message.type == _BOOL else number for number in integers],
         [message.f] if message.HasField("f") else list(message.floats),
         [message.d] if message.HasField("d") else list(message.doubles),
         [text(data) for data in ([message.s] if message.HasField("s") else message.strings)],
@@ -118,9 +116,5 @@ def _nested(tokens: Iterator[str], items: Iterator[Any], depth: int) -> tuple[An
     """Rebuild tuples from a form such as `Tuple[Tuple[value1,value2,],value3,]`."""
     if depth > DEEPEST_NESTING:
         raise DamagedFile(f"a value is nested more than {DEEPEST_NESTING} deep")
-    result = []
-    for token in tokens:
-        if token == "]":
-            break
-        result.append(_nested(tokens, items, depth + 1) if token == "[" else next(items))
-    return tuple(result)
+    inside = takewhile(lambda token: token != "]", tokens)
+    return tuple([_nested(tokens, items, depth + 1) if t == "[" else next(items) for t in inside])

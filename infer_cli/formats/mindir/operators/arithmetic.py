@@ -5,16 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Complex, require
+from infer_cli.formats.mindir.builder import Builder, Complex
 from infer_cli.formats.mindir.operators import fourier
-from infer_cli.formats.mindir.table import DType, converts
-from infer_cli.formats.tape import Value
-
-
-def _register_unary(operator: str, needs_floats: bool = True) -> None:
-    @converts(operator)
-    def convert(tape: Builder, x: Value) -> Value:
-        return tape.op(operator, tape.as_float(x) if needs_floats else x)
+from infer_cli.formats.mindir.operators.activations import register_unary
+from infer_cli.formats.mindir.table import DType, converts, require
+from infer_cli.formats.tape import Value, ints
 
 
 def _register_base_e(operator: str) -> None:
@@ -42,11 +37,11 @@ def _register_logical(operator: str) -> None:
 
 
 for _name in ("Sqrt", "Erf", "Sin", "Cos", "Floor", "Ceil", "Reciprocal"):
-    _register_unary(_name)
+    register_unary(_name, _name)
 _register_base_e("Exp")
 _register_base_e("Log")
-_register_unary("Neg", needs_floats=False)
-_register_unary("Sign", needs_floats=False)
+register_unary("Neg", "Neg", needs_floats=False)
+register_unary("Sign", "Sign", needs_floats=False)
 _register_binary("Max", "Maximum")
 _register_binary("Min", "Minimum")
 _register_binary("Less", "Less", "LessScalar")
@@ -128,7 +123,9 @@ def log1p(tape: Builder, x: Value) -> Value:
 
 @converts("Abs", "ComplexAbs")
 def absolute(tape: Builder, x: Any) -> Value:
-    return fourier.magnitude(tape, x) if isinstance(x, Complex) else tape.op("Abs", tape.tensor(x))
+    if isinstance(x, Complex):
+        return tape.op("ReduceL2", x.pairs, ints(-1), keepdims=0)
+    return tape.op("Abs", tape.tensor(x))
 
 
 @converts("Round")
@@ -172,7 +169,7 @@ def masked_fill(tape: Builder, x: Value, mask: Value, value: Value) -> Value:
 def cast(tape: Builder, x: Any, dst_type: DType) -> Value | Complex:
     if dst_type.kind == "c":
         return fourier.as_complex(tape, x)
-    return tape.tensor(fourier.real(tape, x) if isinstance(x, Complex) else x, dst_type)
+    return tape.tensor(fourier.real_part(tape, x) if isinstance(x, Complex) else x, dst_type)
 
 
 @converts("Load", "Identity", "identity", "StopGradient", "stop_gradient", "Contiguous", "Clone")

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from infer_cli.formats.mindir.builder import Builder, require, static_size
+from infer_cli.formats.mindir.builder import Builder, static_size
 from infer_cli.formats.mindir.operators import windows
 from infer_cli.formats.mindir.operators.windows import Sliding, in_layout, onnx_pads, spatial
-from infer_cli.formats.mindir.table import Ints, Layout, PadMode, converts, to_python
+from infer_cli.formats.mindir.table import Ints, Layout, PadMode, converts, require, to_python
 from infer_cli.formats.tape import InvalidGraph, Value
 
-_REDUNDANT = ("kernel_size", "out_channel", "in_channel", "groups", "strides", "dilations", "pads")
+_CHANNELS = ("out_channel", "in_channel", "groups")
+_REDUNDANT = (*_CHANNELS, "kernel_size", "strides", "dilations", "pads", "pad_list")
 
 
 def _convolve(
@@ -36,7 +37,7 @@ def _convolve(
     return tape.op("Conv", x, *weights, strides=stride, dilations=dilation, group=group, **padding)
 
 
-@converts("Conv2D", redundant=(*_REDUNDANT, "pad_list"))
+@converts("Conv2D", redundant=_REDUNDANT)
 def conv2d(
     tape: Builder,
     x: Value,
@@ -52,18 +53,16 @@ def conv2d(
 ) -> Value:
     require("mode", mode, 1)
     require("offset_a", offset_a, 0)
-    kernel = tape.permute(w, [0, 3, 1, 2]) if format == "nhwc" else w
+    w = tape.permute(w, [0, 3, 1, 2]) if format == "nhwc" else w
     stride = spatial("stride", stride, 2, format)
     dilation = spatial("dilation", dilation, 2, format)
     pads = onnx_pads("pad", pad, 2, pad_mode)
     return in_layout(
-        tape, x, format, lambda x: _convolve(tape, x, kernel, None, stride, pads, dilation, group)
+        tape, x, format, lambda x: _convolve(tape, x, w, None, stride, pads, dilation, group)
     )
 
 
-@converts(
-    "DepthwiseConv2dNative", redundant=(*_REDUNDANT, "pad_list", "channel_multiplier", "group")
-)
+@converts("DepthwiseConv2dNative", redundant=(*_REDUNDANT, "channel_multiplier", "group"))
 def depthwise(
     tape: Builder,
     x: Value,
@@ -80,9 +79,8 @@ def depthwise(
     require("mode", mode, 3)
     require("format", format, "nchw")
     kernel = tape.reshape(tape.swap(w, 0, 1), -1, 1, static_size(w, 2), static_size(w, 3))
-    return conv2d(
-        tape, x, kernel, stride, dilation, pad_mode, pad, static_size(w, 1), offset_a=offset_a
-    )
+    channels = static_size(w, 1)
+    return conv2d(tape, x, kernel, stride, dilation, pad_mode, pad, channels, offset_a=offset_a)
 
 
 @converts("Conv1DExt", "Conv2DExt", "Conv3DExt")
@@ -176,7 +174,7 @@ def conv_transpose(
     )
 
 
-@converts("Conv2DTranspose", "Conv2DBackpropInput", redundant=(*_REDUNDANT, "pad_list"))
+@converts("Conv2DTranspose", "Conv2DBackpropInput", redundant=_REDUNDANT)
 def conv2d_transpose(
     tape: Builder,
     x: Value,

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Complex, axis_of, bounded, static_size
-from infer_cli.formats.mindir.table import Ints, converts
+from infer_cli.formats.mindir.builder import Builder, Complex, axis_of, static_size
+from infer_cli.formats.mindir.table import Ints, bounded, converts
 from infer_cli.formats.tape import Value, ints
 
 Norm = Annotated[str, ("backward", "forward", "ortho")]
@@ -27,12 +27,12 @@ def as_complex(tape: Builder, x: Any) -> Complex:
 
 
 @converts("Real", "RealView")
-def real(tape: Builder, x: Any) -> Value:
+def real_part(tape: Builder, x: Any) -> Value:
     return tape.op("Gather", as_complex(tape, x).pairs, np.array(0), axis=-1)
 
 
 @converts("Imag", "ImagView")
-def imaginary(tape: Builder, x: Any) -> Value:
+def imaginary_part(tape: Builder, x: Any) -> Value:
     return tape.op("Gather", as_complex(tape, x).pairs, np.array(1), axis=-1)
 
 
@@ -42,17 +42,13 @@ def conjugate(tape: Builder, x: Any) -> Complex:
     return Complex(tape.op("Mul", pairs, np.array([1, -1], pairs.dtype)))
 
 
-def magnitude(tape: Builder, x: Complex) -> Value:
-    return tape.op("ReduceL2", x.pairs, ints(-1), keepdims=0)
-
-
 def combine(tape: Builder, operator: str, a: Any, b: Any) -> Complex:
     """Apply Add, Sub or Mul to two operands, of which at least one is complex."""
     if operator != "Mul":
-        return Complex(
-            tape.op(operator, *tape.promote(*(as_complex(tape, x).pairs for x in (a, b))))
-        )
-    p, q, r, s = tape.promote(*(part(tape, x) for x in (a, b) for part in (real, imaginary)))
+        pairs = tape.promote(as_complex(tape, a).pairs, as_complex(tape, b).pairs)
+        return Complex(tape.op(operator, *pairs))
+    parts = (part(tape, x) for x in (a, b) for part in (real_part, imaginary_part))
+    p, q, r, s = tape.promote(*parts)
     first = tape.op("Sub", tape.op("Mul", p, r), tape.op("Mul", q, s))
     return make_complex(tape, first, tape.op("Add", tape.op("Mul", p, s), tape.op("Mul", q, r)))
 
@@ -92,7 +88,7 @@ def _transform(
     power = {"backward": 0, "ortho": 0.5, "forward": 1}[norm] * (1 if inverse else -1)
     pairs = tape.op("Mul", pairs, math.prod(lengths) ** power) if power else pairs
     if halved and inverse:
-        return real(tape, Complex(pairs))
+        return real_part(tape, Complex(pairs))
     return Complex(_resized(tape, pairs, axes[-1], lengths[-1] // 2 + 1) if halved else pairs)
 
 
@@ -110,9 +106,7 @@ def fft_with_size(
     axes = tuple(range(-bounded("signal_ndim", signal_ndim), 0))
     sizes = signal_sizes if real and inverse and signal_sizes else None
     result = _transform(tape, x, sizes, axes, norm, inverse, real and onesided)
-    if real and inverse and isinstance(result, Complex):
-        return tape.op("Gather", result.pairs, np.array(0), axis=-1)
-    return result
+    return real_part(tape, result) if real and inverse and isinstance(result, Complex) else result
 
 
 def _register_ffts(prefix: str) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Size, axis_of, require, static_size
-from infer_cli.formats.mindir.table import Ints, converts, size_items, to_python
+from infer_cli.formats.mindir.builder import Builder, Size, axis_of, static_size
+from infer_cli.formats.mindir.table import Ints, converts, require, size_items, to_python
 from infer_cli.formats.tape import InvalidGraph, Value
 
 _END = np.iinfo(np.int64).max

@@ -2,16 +2,9 @@
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import (
-    Builder,
-    Unconverted,
-    axis_of,
-    bounded,
-    require,
-    static_size,
-)
+from infer_cli.formats.mindir.builder import Builder, Unconverted, axis_of, static_size
 from infer_cli.formats.mindir.operators.windows import in_layout
-from infer_cli.formats.mindir.table import Ints, Layout, TrainingMode, converts
+from infer_cli.formats.mindir.table import Ints, Layout, TrainingMode, bounded, converts, require
 from infer_cli.formats.tape import InvalidGraph, Value, ints
 
 _STATISTICS = (Unconverted("the statistics of a normalisation"),) * 4
@@ -58,15 +51,9 @@ def batch_norm_ext(
 ) -> Results:
     if mean is None or variance is None:
         raise TrainingMode("keeps no running statistics")
-    scale, bias = _or_identity(tape, scale, bias, (static_size(x, 1),))
+    ones = np.ones(static_size(x, 1), np.float32)
+    scale, bias = scale or tape.constant(ones), bias or tape.constant(np.zeros_like(ones))
     return batch_norm(tape, x, scale, bias, mean, variance, training, epsilon)
-
-
-def _or_identity(
-    tape: Builder, scale: Value | None, bias: Value | None, shape: Ints
-) -> tuple[Value, Value]:
-    scale = scale or tape.constant(np.ones(shape, np.float32))
-    return scale, bias or tape.constant(np.zeros(shape, np.float32))
 
 
 @converts("LayerNorm", "LayerNormV3")
@@ -100,7 +87,8 @@ def layer_norm_ext(
 ) -> Results:
     axis = -len(normalized_shape)
     require("normalized_shape", normalized_shape, x.dims[axis:])
-    gamma, beta = _or_identity(tape, gamma, beta, normalized_shape)
+    gamma = gamma or tape.constant(np.ones(normalized_shape, np.float32))
+    beta = beta or tape.constant(np.zeros(normalized_shape, np.float32))
     return layer_norm(tape, x, gamma, beta, axis, axis, epsilon)
 
 

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, Unconverted, bounded, require, static_size
+from infer_cli.formats.mindir import table
+from infer_cli.formats.mindir.builder import Builder, Unconverted, static_size
 from infer_cli.formats.mindir.operators import windows
 from infer_cli.formats.mindir.operators.windows import Sliding, onnx_pads, pad_same, spatial
-from infer_cli.formats.mindir.table import Ints, Layout, PadMode, as_tuple, converts, to_python
+from infer_cli.formats.mindir.table import Ints, Layout, PadMode, converts, require
 from infer_cli.formats.tape import Value, ints
 
 VolumeLayout = Annotated[str, ("ncdhw",)]
@@ -242,8 +243,8 @@ _register_padded_average(3, "AvgPool3DExt")
 
 def _bins(output_size: Any, count: int) -> list[int | None]:
     """Return how many bins each of the last axes gets. None leaves an axis as it is."""
-    sizes = as_tuple(to_python(output_size))
-    return [None if n in (None, -1) else bounded("output_size", n) for n in (sizes * count)[:count]]
+    sizes = (table.as_tuple(table.to_python(output_size)) * count)[:count]
+    return [None if n in (None, -1) else table.bounded("output_size", n) for n in sizes]
 
 
 def _register_adaptive_average(count: int, *primitives: str) -> None:

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import Builder, bounded, require, static_size, unsupported
+from infer_cli.formats.mindir import table
+from infer_cli.formats.mindir.builder import Builder, static_size
 from infer_cli.formats.mindir.operators import windows
 from infer_cli.formats.mindir.operators.windows import Sliding, onnx_pads, pad_same, spatial
-from infer_cli.formats.mindir.table import Ints, PadMode, converts, size_items, to_python
+from infer_cli.formats.mindir.table import Ints, PadMode, converts, require, size_items
 from infer_cli.formats.tape import Value
 from infer_cli.support.arrays import Array
 
@@ -48,7 +49,7 @@ def bicubic(
     half_pixel_centers: bool = False,
 ) -> Value:
     grid = _grid(align_corners, half_pixel_centers)
-    for axis, wanted in enumerate(to_python(size_items(tape, size)), 2):
+    for axis, wanted in enumerate(table.to_python(size_items(tape, size)), 2):
         weights = _cubic_weights(static_size(x, axis), wanted, grid)
         x = tape.swap(tape.op("MatMul", tape.swap(x, axis, -1), weights.astype(x.dtype)), axis, -1)
     return x
@@ -56,7 +57,7 @@ def bicubic(
 
 def _positions(old: int, new: int, grid: str) -> Array:
     """Return where each of `new` pixels lies among `old` ones, in float32 as MindSpore has it."""
-    shrink = 1 if bounded("size", new) > 1 and grid == "align_corners" else 0
+    shrink = 1 if table.bounded("size", new) > 1 and grid == "align_corners" else 0
     scale = np.float32(old - shrink) / np.float32(new - shrink)
     return (np.arange(new, dtype=np.float32) + (0.5 if grid == "half_pixel" else 0)) * scale
 
@@ -92,7 +93,7 @@ def nearest(
         rounding = "floor" if grid == "asymmetric" else "round_prefer_ceil"
         return _resize(tape, x, sizes, "nearest", grid, nearest_mode=rounding)
     # MindSpore multiplies where onnxruntime divides, and in float32 that can pick another pixel.
-    for axis, wanted in enumerate(to_python(sizes), 2):
+    for axis, wanted in enumerate(table.to_python(sizes), 2):
         position = _positions(static_size(x, axis), wanted, grid)
         source = np.floor(position + 0.5 if align_corners else position).astype(np.int64)
         x = tape.op("Gather", x, source.clip(max=static_size(x, axis) - 1), axis=axis)
@@ -102,9 +103,9 @@ def nearest(
 def _new_size(x: Value, output_size: Any, scales: Any) -> Any:
     if output_size is not None:
         return output_size
-    sizes = [static_size(x, axis) * scale for axis, scale in enumerate(to_python(scales), 2)]
+    sizes = [static_size(x, axis) * scale for axis, scale in enumerate(table.to_python(scales), 2)]
     if any(size != int(size) for size in sizes):
-        raise unsupported("scales", scales)
+        raise table.unsupported("scales", scales)
     return tuple(map(int, sizes))
 
 
@@ -113,19 +114,13 @@ def upsample_nearest(tape: Builder, x: Value, output_size: Any, scales: Any = No
     return nearest(tape, x, _new_size(x, output_size, scales))
 
 
-@converts("UpsampleLinear1D", "UpsampleBilinear2D")
-def upsample_linear(
-    tape: Builder, x: Value, output_size: Any, scales: Any = None, align_corners: bool = False
-) -> Value:
-    return bilinear(tape, x, _new_size(x, output_size, scales), align_corners, not align_corners)
-
-
-@converts("UpsampleBicubic2D")
-def upsample_bicubic(
-    tape: Builder, x: Value, output_size: Any, scales: Any = None, align_corners: bool = False
-) -> Value:
-    grid = _grid(align_corners, not align_corners)
-    return _resize(tape, x, _new_size(x, output_size, scales), "cubic", grid)
+def _register_upsample(mode: str, *primitives: str) -> None:
+    @converts(*primitives)
+    def convert(
+        tape: Builder, x: Value, output_size: Any, scales: Any = None, align_corners: bool = False
+    ) -> Value:
+        grid = "align_corners" if align_corners else "half_pixel"
+        return _resize(tape, x, _new_size(x, output_size, scales), mode, grid)
 
 
 def _register_block_move(operator: str) -> None:
@@ -135,6 +130,8 @@ def _register_block_move(operator: str) -> None:
         return tape.op(operator, x, blocksize=max(block_size, 1))
 
 
+_register_upsample("linear", "UpsampleLinear1D", "UpsampleBilinear2D")
+_register_upsample("cubic", "UpsampleBicubic2D")
 _register_block_move("SpaceToDepth")
 _register_block_move("DepthToSpace")
 

@@ -4,18 +4,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import (
-    Builder,
-    Complex,
-    Size,
-    axis_of,
-    bounded,
-    require,
-    static_size,
-    unsupported,
-)
-from infer_cli.formats.mindir.table import DType, Ints, converts, size_items, to_python
+from infer_cli.formats.mindir import table
+from infer_cli.formats.mindir.builder import Builder, Complex, Size, axis_of, static_size
+from infer_cli.formats.mindir.table import DType, Ints, bounded, converts, size_items
 from infer_cli.formats.tape import InvalidGraph, Value, ints
+
+MirrorMode = Annotated[str, ("reflect", "symmetric")]
 
 
 @converts("Reshape", "View", redundant=("shape",))
@@ -38,7 +32,7 @@ def flatten(tape: Builder, x: Value) -> Value:
 def flatten_ext(tape: Builder, x: Value, start: int = 0, end: int = -1) -> Value:
     start, end, sizes = axis_of(x, start), axis_of(x, end), tape.sizes(x)
     if (start, end) == (1, x.rank - 1):
-        return flatten(tape, x)
+        return tape.op("Flatten", x)
     return tape.reshape_to(x, (*sizes[:start], -1, *sizes[end + 1 :]))
 
 
@@ -100,7 +94,7 @@ def chunk(tape: Builder, x: Value, chunks: int, axis: int = 0) -> tuple[Value, .
 @converts("Split", redundant=("size_splits", "num_split"))
 def split(tape: Builder, x: Value, axis: int = 0, output_num: int = 1) -> tuple[Value, ...]:
     if (x.dims[axis] or 0) % bounded("output_num", output_num):
-        raise unsupported("output_num", output_num)
+        raise table.unsupported("output_num", output_num)
     return tuple(tape.ops("Split", output_num, x, axis=axis_of(x, axis), num_outputs=output_num))
 
 
@@ -153,11 +147,11 @@ def expand_as(tape: Builder, x: Value, other: Value) -> Value:
 def _pad(tape: Builder, x: Value, pairs: list[Any], mode: str, value: Value | None = None) -> Value:
     """Pad by (before, after) for each axis, from the first. A negative amount crops."""
     if len(pairs) != x.rank or any(len(pair) != 2 for pair in pairs):
-        raise unsupported("paddings", pairs)
+        raise table.unsupported("paddings", pairs)
     if mode == "symmetric":
         for axis, (before, after) in enumerate(pairs):
             if max(before, after) > static_size(x, axis):
-                raise unsupported("paddings", pairs)
+                raise table.unsupported("paddings", pairs)
             order = np.pad(np.arange(static_size(x, axis)), (before, after), "symmetric")
             x = tape.op("Gather", x, order, axis=axis) if before or after else x
         return x
@@ -175,12 +169,7 @@ def pad(tape: Builder, x: Value, paddings: Any) -> Value:
 
 
 @converts("MirrorPad")
-def mirror_pad(
-    tape: Builder,
-    x: Value,
-    paddings: Value,
-    mode: Annotated[str, ("reflect", "symmetric")] = "reflect",
-) -> Value:
+def mirror_pad(tape: Builder, x: Value, paddings: Value, mode: MirrorMode = "reflect") -> Value:
     if paddings.constant is None:
         raise InvalidGraph("its paddings are computed while running, which is not supported")
     return _pad(tape, x, paddings.constant.tolist(), mode)
@@ -244,7 +233,7 @@ _register_fill(1, "Ones")
 
 @converts("Range")
 def range_(tape: Builder, start: Any, end: Any, step: Any, maxlen: int = 0) -> Value:
-    require("step", to_python(step) == 0, False)
+    table.require("step", table.to_python(step) == 0, False)
     return tape.op("Range", *(tape.reshape(x) for x in tape.promote(start, end, step)))
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from infer_cli.formats.mindir.builder import LONGEST_SIDE, Builder, Size, unsupported
-from infer_cli.formats.mindir.table import Ints
+from infer_cli.formats.mindir.builder import Builder, Size
+from infer_cli.formats.mindir.table import LONGEST_SIDE, Ints, unsupported
 from infer_cli.formats.tape import Value, ints
 
 SAME: Ints = ()
