@@ -52,9 +52,9 @@ def _ultralytics(size: Size, gray: bool) -> list[Transform]:
 
 
 def _keras(mode: str, size: Size, gray: bool) -> list[Transform]:
-    bgr_minus_mean = ConvertColor("bgr"), Normalize([103.939, 116.779, 123.68], [1, 1, 1])
+    caffe: list[Transform] = [ConvertColor("bgr"), Normalize([103.939, 116.779, 123.68], [1, 1, 1])]
     values: dict[str, list[Transform]] = {
-        "caffe": [Normalize([103.939], [1])] if gray else [*bgr_minus_mean],
+        "caffe": [Normalize([103.939], [1])] if gray else caffe,
         "tf": [Normalize([127.5], [127.5])],
         "torch": [_imagenet_normalize(gray)],
         "none": [],

@@ -28,9 +28,8 @@ class IdentityCases(Harness):
         expect((kind := self.description.type) in TYPES, f"the type {kind!r} is none of {TYPES}")
 
     def test_status(self) -> None:
-        expect(
-            (status := self.device.status()) in ("available", "busy"), f"its status is {status!r}"
-        )
+        status = self.device.status()
+        expect(status in ("available", "busy"), f"its status is {status!r}")
 
     def test_same_when_opened_again(self) -> None:
         again = registry.open_device(self.info).description

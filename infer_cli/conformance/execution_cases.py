@@ -221,10 +221,8 @@ class ConcurrencyCases(Harness):
 
     def test_builds(self) -> None:
         a = self.random(16, 16)
-        graphs = [bias_graph(a * n) for n in range(24)]
-        _in_threads(
-            lambda n: self.check(self.build(graphs[n]).predict([a]), [a * (n + 1)]), range(24)
-        )
+        jobs = [(bias_graph(a * n), a * (n + 1)) for n in range(24)]
+        _in_threads(lambda job: self.check(self.build(job[0]).predict([a]), [job[1]]), jobs)
 
     def test_same_result_every_time(self) -> None:
         model, inputs = self.build_add("64,65"), [self.random(64, 65), self.random(64, 65)]

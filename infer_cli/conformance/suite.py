@@ -32,7 +32,8 @@ def run(context: Context, only: Sequence[str] = ()) -> Iterator[CaseResult]:
         raise Error("the suite checks one device", hint="infer-cli devices lists them")
     (info,) = registry.candidates(context.devices)
     cases = [*description_cases.cases(), *execution_cases.cases(), *operator_cases.CASES]
-    cases = [c for c in cases if any(fnmatchcase(c.name, f"*{glob}*") for glob in only or [""])]
+    patterns = [f"*{glob}*" for glob in only] or ["*"]
+    cases = [case for case in cases if any(fnmatchcase(case.name, p) for p in patterns)]
     if not cases:
         raise Error(f"no case is named like {', '.join(only)}", hint="try --only operator/Conv")
     device = registry.open_device(info)

@@ -37,7 +37,7 @@ def choose(graph: Graph, context: Context, streams: int, profile: bool = False) 
         try:
             with registry.catching_driver_bugs(str(info)):
                 device = registry.open_device(info)
-                if info.kind not in registry.BUILT_IN:  # Those raise by themselves if offline.
+                if info.kind not in registry.BUILT_IN:  # Built-in ones raise when offline.
                     require_online(device, info)
                 config = configure(device, context, streams, profile)
                 prepared = prepare(device, info, graph, config)

@@ -30,8 +30,9 @@ class PerShapeExecutable(Executable):
         shapes = {name: array.shape for name, array in inputs.items()}
         key = tuple(sorted(shapes.items()))
         with self._lock:
-            executable = self._prepared.pop(key, None) or self._prepare(_fix(self._graph, shapes))
-            self._prepared[key] = executable
+            known = self._prepared.pop(key, None)
+            executable = known or self._prepare(_with_shapes(self._graph, shapes))
+            self._prepared[key] = executable  # The most recently used comes last.
             self._running[key] += 1
             for old in list(self._prepared)[:-_MAX_EXECUTABLES]:
                 if not self._running[old]:
@@ -52,7 +53,7 @@ class PerShapeExecutable(Executable):
         return None if None in lists else [timing for timings in lists for timing in timings or ()]
 
 
-def _fix(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+def _with_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     """Return a copy of the graph whose inputs have these fixed shapes."""
 
     @functools.cache

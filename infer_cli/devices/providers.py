@@ -11,14 +11,7 @@ from typing import Any
 
 from infer_cli.devices import runtime
 from infer_cli.devices.context import DeviceInfo, unavailable
-from infer_cli.devices.interface import (
-    Config,
-    Description,
-    Device,
-    Executable,
-    Refusal,
-    unsupported,
-)
+from infer_cli.devices.interface import Config, Description, Device, Refusal, unsupported
 from infer_cli.devices.runtime import OrtSession, onnxruntime
 from infer_cli.errors import DeviceError, ModelError, suggest
 from infer_cli.formats.graph import Graph
@@ -62,29 +55,28 @@ class Provider(Device):
         self._allow_cpu = self._options.pop(_ALLOW_CPU, "0").lower() in ("1", "true", "yes")
         self._name = _resolve(info, name or info.name.partition(":")[2])
         vendor, kind, _ = _PROVIDERS.get(self._name, ("unknown", "other", None))
-        self._devices = _load_plugins()[0].get(self._name, [])
-        if self._devices:
-            if info.device_id >= len(self._devices):
-                raise unavailable(info, f"its last is number {len(self._devices) - 1}", "use that")
-            chosen = self._devices[info.device_id]
+        self._plugin_devices = _load_plugins()[0].get(self._name, [])
+        if self._plugin_devices:
+            if info.device_id > (last := len(self._plugin_devices) - 1):
+                raise unavailable(info, f"its last is number {last}", "use that")
+            chosen = self._plugin_devices[info.device_id]
             vendor = chosen.ep_vendor or vendor
             kind = {"CPU": "cpu", "GPU": "gpu"}.get(chosen.device.type.name, "accelerator")
         elif info.device_id and kind == "cpu":
             raise unavailable(info, "it has only the one", f"use {info.name}")
         elif info.device_id or self._name == "CANN":
             self._options.setdefault("device_id", str(info.device_id))
-        precisions = tuple(_PRECISION_OPTIONS.get(self._name, ["fp32"]))
         self.description = Description(
             name=info.name,
             vendor=vendor,
             type=kind,
             detail=f"{self._name}{_SUFFIX} in onnxruntime {runtime.VERSION}",
-            precisions=precisions,
+            precisions=tuple(_PRECISION_OPTIONS.get(self._name, ["fp32"])),
             dynamic_shapes=True,
         )
 
     def count(self) -> int:
-        return len(self._devices) or 1
+        return len(self._plugin_devices) or 1
 
     def status(self) -> str:
         """Load a tiny graph, since onnxruntime lists a provider even if it cannot start."""
@@ -94,10 +86,10 @@ class Provider(Device):
         return "available"
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
-        """onnxruntime tells which nodes a provider takes only once it has loaded them."""
-        return [] if self._devices else runtime.refuse_custom_nodes(graph)
+        # Which nodes a provider takes is known only after loading, so `prepare` checks the rest.
+        return [] if self._plugin_devices else runtime.refuse_custom_nodes(graph)
 
-    def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
+    def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> OrtSession:
         session = self._open_session(graph, config)
         if self._name == "CPU":
             return session
@@ -130,8 +122,8 @@ class Provider(Device):
             providers = [(name, settings), (f"CUDA{_SUFFIX}", {"device_id": info.device_id})]
         lock = nullcontext() if self._name in _THREAD_SAFE else _PROVIDER_LOCK
         try:
-            if self._devices:
-                options.add_provider_for_devices([self._devices[info.device_id]], settings)
+            if self._plugin_devices:
+                options.add_provider_for_devices([self._plugin_devices[info.device_id]], settings)
                 providers = None
             with lock:
                 session = OrtSession(graph, graph.onnx_source(), options, providers, lock)

@@ -70,7 +70,7 @@ def refuse_custom_nodes(graph: Graph) -> list[Refusal]:
 
 
 def _buggy_optimizers(operators: Collection[str]) -> list[str]:
-    """Older releases fold a Pad of zeros into a pooling that treats its own padding otherwise."""
+    """List the optimisers to turn off. Old releases wrongly fold a Pad of zeros into a pooling."""
     pools = "MaxPool" in operators or "AveragePool" in operators
     return ["Pad_Fusion"] if IS_OLD and pools else []
 

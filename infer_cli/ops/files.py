@@ -14,9 +14,7 @@ from infer_cli.support.notes import note
 
 _NUMBER = re.compile(r"""(?i)["'\s]*[+-]?([.,]?\d|nan\b|inf\b)""")
 # A header whose first column is a time or an index. pandas leaves its index column without a name.
-_TIME_HEADER = re.compile(
-    r"""(?i)"?"?[,;]|\W*(time|zeit|temps|second|index|sample|[tn](?![a-z]))"""
-)
+_TIME_NAME = re.compile(r"""(?i)"?"?[,;]|\W*(time|zeit|temps|second|index|sample|[tn](?![a-z]))""")
 
 
 def read_npy(path: Path) -> Array:
@@ -79,7 +77,7 @@ def _read_csv(path: Path) -> Array:
                 hint="every line needs one value, or a real and an imaginary part",
             )
     table = np.array(rows).reshape(len(rows), -1 if rows else 1)
-    if table.shape[1] == 1 or (header and _TIME_HEADER.match(header)):
+    if table.shape[1] == 1 or (header and _TIME_NAME.match(header)):
         return table[:, -1]
     steps = np.diff(table[:, 0])
     if len(steps) > 6 and steps.min() > 0 and steps.max() < 1.5 * steps.min():

@@ -82,9 +82,8 @@ class Launch:
     def enqueue(self, workspace: Memory | None, queue: CommandQueue) -> None:
         if self._bound_workspace is not workspace:
             for index, value in enumerate(self._arguments):
-                self._kernel.set_arg(
-                    index, _to_argument(workspace if value is WORKSPACE else value)
-                )
+                value = workspace if value is WORKSPACE else value
+                self._kernel.set_arg(index, _to_argument(value))
             self._bound_workspace = workspace
         queue.enqueue(self.label, self._kernel, *self._sizes)
 
