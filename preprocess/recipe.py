@@ -71,8 +71,8 @@ def from_toml(text: str, origin: str) -> Recipe:
             raise Error(message, hint="upgrade infer-cli")
         tables = document.get("step")
         if not isinstance(tables, list) or not tables:
-            hint = "infer-cli inspect MODEL prints one to start from"
-            raise Error("it has no [[step]]", hint=hint)
+            remedy = "infer-cli inspect MODEL prints one to start from"
+            raise Error("it has no [[step]]", hint=remedy)
         steps = [_parse_step(number, table) for number, table in enumerate(tables, 1)]
         decode = first if isinstance(first := steps[0], Decode) else Decode()
         steps = [step for step in steps if step is not decode]

@@ -1,7 +1,7 @@
 """Loading other packages' drivers, and surviving their bugs."""
 
 import pytest
-from common import PHOTOS, cli, plugin, save_color
+from common import PHOTOS, cli, color_model, plugin, save_color
 
 pytestmark = pytest.mark.usefixtures("color_default")
 
@@ -16,10 +16,9 @@ pytestmark = pytest.mark.usefixtures("color_default")
 )
 def test_a_faulty_driver_is_an_error_or_is_passed_over(tmp_path, fault, complaint):
     source = f"from example_driver import Example\nclass Driver(Example):\n  {fault}"
-    command, env = (
-        ["classify", PHOTOS / "cat.jpg", "-m", "resnet18"],
-        plugin(tmp_path, "bad", source),
-    )
+    env = plugin(tmp_path, "bad", source)
+    model = color_model("m.onnx", then="Relu")  # The example driver has all its operators.
+    command = ["classify", PHOTOS / "cat.jpg", "-m", model]
     assert complaint in cli(*command, "--device", "bad", env=env, code=2).stderr
     assert "running on cpu" in cli(*command, "--device", "bad,cpu", env=env).stderr
 
