@@ -43,9 +43,6 @@ class LoweredGraph:
         except (ValueError, RuntimeError, TypeError, KeyError, ConvertError) as error:
             raise self._invalid(error) from error
         self.outputs = [value.name for value in self.model.graph.output]
-        self.opset = next(
-            (o.version for o in self.model.opset_import if not o.domain), _OLDEST_OPSET
-        )
         self.varying = {tensor.name for tensor in graph.inputs}
         """The values that depend on the inputs' contents."""
         for node in _with_branches(self.nodes):
@@ -79,11 +76,11 @@ class LoweredGraph:
 
     def attributes(self, node: NodeProto) -> dict[str, Any]:
         """Return a node's attributes, with those that its outputs or the opset imply."""
-        if node.op_type == "Resize" and self._original_opset < 11:
+        if node.op_type == "Resize" and self._opset < 11:
             return attributes(node) | _OLD_RESIZE
         if node.op_type == "Split":
             return {"num_outputs": len(node.output)} | attributes(node)
-        if node.op_type == "DFT" and self.opset < 20:
+        if node.op_type == "DFT" and self._opset < 20:
             return {"axis": 1} | attributes(node)
         return attributes(node)
 
@@ -95,8 +92,8 @@ class LoweredGraph:
         inputs = [onnx.ValueInfoProto(name=name) for name in operands]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
         graph = helper.make_graph([node], "fold", inputs, outputs)
-        results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, operands)
-        return [np.asarray(result) for result in results]
+        evaluator = ReferenceEvaluator(graph, opsets={"": max(self._opset, _OLDEST_OPSET)})
+        return [np.asarray(result) for result in evaluator.run(None, operands)]
 
     def _without_weights(self, whole: onnx.ModelProto) -> onnx.ModelProto:
         """Move the large weights to `constants`, and then inline functions and raise the opset."""
@@ -108,9 +105,8 @@ class LoweredGraph:
                 small.append(tensor)
             else:
                 self.constants[tensor.name] = numpy_helper.to_array(tensor)
-                inputs.append(
-                    helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-                )
+                declared = tensor.name, tensor.data_type, tensor.dims
+                inputs.append(helper.make_tensor_value_info(*declared))
         model = helper.make_model(
             helper.make_graph(graph.node, "main", inputs, graph.output, small),
             ir_version=max(4, min(whole.ir_version, onnx.IR_VERSION)),
@@ -122,9 +118,8 @@ class LoweredGraph:
 
             model = inline_local_functions(model)
         versions = (opset.version for opset in model.opset_import if not opset.domain)
-        self._original_opset = min(versions, default=_OLDEST_OPSET)
-        is_old = self._original_opset < _OLDEST_OPSET
-        return convert_version(model, _OLDEST_OPSET) if is_old else model
+        self._opset = min(versions, default=_OLDEST_OPSET)  # As written, before it is raised.
+        return convert_version(model, _OLDEST_OPSET) if self._opset < _OLDEST_OPSET else model
 
     def _lower(self, graph: onnx.GraphProto) -> list[NodeProto]:
         """Return copies of the nodes without unread outputs, and move constants to `constants`."""
@@ -147,6 +142,7 @@ class LoweredGraph:
                 (renamed,) = prefixed([node], f"{outputs[0]}/{side}/", kept=set(reads(node)))
                 branch.CopyFrom(branches(renamed)[side])
                 set_nodes(branch, self._lower(branch))
+                del branch.initializer[:]
         return nodes
 
     def _invalid(self, error: Exception) -> DeviceError:

@@ -10,6 +10,7 @@ BeginStage = Callable[[str, int], Callable[[], object]]
 
 
 class Batch(NamedTuple):
+    """A model's input, whose first `count` samples are images and the rest padding."""
+
     tensor: Array
     count: int  # type: ignore[assignment]
-    """How many of its samples are images rather than padding."""

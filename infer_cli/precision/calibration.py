@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _WIDEST_BLOCK = 1152
 _ROWS_PER_BATCH = 200
 # Below these inputs, the activations give zero or next to it.
 _FLOORS = {("HardSwish",): -3.0, ("HardSigmoid", "Mul"): -3.0, ("Sigmoid", "Mul"): -8.0}
+_finite = partial(np.nan_to_num, posinf=0, neginf=0)
 
 
 class Ranges:
@@ -33,10 +35,9 @@ class Ranges:
 
     def add(self, x: Array) -> None:
         others = tuple(axis for axis in range(x.ndim) if axis != self._axis % x.ndim)
-        low, high = (
-            np.nan_to_num(end, posinf=0, neginf=0) for end in (x.min(others), x.max(others))
-        )
-        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        high = _finite(x.max(others))
+        self.low = np.minimum(self.low, _finite(x.min(others)))
+        self.high = np.maximum(self.high, high)
         if len(self.halves) < 2:
             self.halves.append(np.zeros_like(high))
         np.maximum(half := self.halves[self._batches % 2], high, out=half)
@@ -44,8 +45,7 @@ class Ranges:
 
     @property
     def magnitude(self) -> Array:
-        magnitude: Array = np.maximum(self.high, -self.low)
-        return magnitude
+        return np.asarray(np.maximum(self.high, -self.low))
 
 
 class Moments:
@@ -64,8 +64,7 @@ class Moments:
         self._products = [np.zeros((groups, size, size), np.float32) for size in sizes]
 
     def add(self, x: Array) -> None:
-        rows = self._layer.sample_rows(x, _ROWS_PER_BATCH, self._random)
-        rows = np.nan_to_num(rows, posinf=0, neginf=0)
+        rows = _finite(self._layer.sample_rows(x, _ROWS_PER_BATCH, self._random))
         self._count += rows.shape[1]
         self.multiplications_per_batch = self._layer.multiplications(x)
         self._sums += rows.sum(1)
@@ -79,8 +78,7 @@ class Moments:
 
     def covariance(self, number: int) -> Array:
         mean = self.mean[:, self.blocks[number]]
-        result: Array = self._products[number] / self._count - mean[:, :, None] * mean[:, None]
-        return result
+        return np.asarray(self._products[number] / self._count - mean[:, :, None] * mean[:, None])
 
 
 class Calibration:

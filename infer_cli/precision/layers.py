@@ -1,8 +1,6 @@
 """Convolutions and matrix products, each seen as weights times rows of input values."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from onnx import NodeProto
@@ -12,37 +10,19 @@ from infer_cli.precision.network import Network
 from infer_cli.support.arrays import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Layer:
     """A Conv, Gemm or MatMul node with constant float32 weights, which can be quantised."""
 
-    node: NodeProto
-    weights: Array
-    """Shaped (outputs, inputs in a group), followed for a convolution by (height, width)."""
-    bias: Array
-    settings: dict[str, Any]
-    """The node's attributes."""
-
-    @property
-    def input(self) -> str:
-        return self.node.input[0]
-
-    @property
-    def output(self) -> str:
-        return self.node.output[0]
-
-    @property
-    def is_convolution(self) -> bool:
-        return self.node.op_type == "Conv"
-
-    @property
-    def groups(self) -> int:
-        return int(self.settings.get("group", 1))
-
-    @property
-    def matrix(self) -> Array:
+    def __init__(self, node: NodeProto, weights: Array, bias: Array) -> None:
+        self.node, self.input, self.output = node, node.input[0], node.output[0]
+        self.is_convolution = node.op_type == "Conv"
+        self._settings = attributes(node)
+        self.groups: int = self._settings.get("group", 1)
+        self.bias = np.broadcast_to(bias.ravel(), len(weights))
+        self.weights = weights
+        """Shaped (outputs, inputs in a group), followed for a convolution by (height, width)."""
+        self.matrix = weights.reshape(self.groups, len(weights) // self.groups, -1)
         """The weights shaped (groups, outputs in a group, values in an input row)."""
-        return self.weights.reshape(self.groups, len(self.weights) // self.groups, -1)
 
     def per_row_value(self, per_channel: Array) -> Array:
         """Expand one value for each input channel to (groups, values in an input row)."""
@@ -51,7 +31,7 @@ class Layer:
     def multiplications(self, x: Array) -> float:
         """Estimate how many multiplications the layer does on the input `x`."""
         places = x.size / (self.groups * self.weights.shape[1])
-        return float(self.weights.size * places / math.prod(self.settings.get("strides", [1])))
+        return float(self.weights.size * places / math.prod(self._settings.get("strides", [1])))
 
     def sample_rows(self, x: Array, most: int, random: np.random.Generator) -> Array:
         """Sample the rows (im2col) that the weights multiply, as (groups, rows, values)."""
@@ -59,11 +39,11 @@ class Layer:
             flat = x.reshape(-1, x.shape[-1])
             return flat[None, random.permutation(len(flat))[:most]]
         kernel = np.array(self.weights.shape[2:])
-        strides = self.settings.get("strides", [1, 1])
-        dilations = self.settings.get("dilations", [1, 1])
+        strides = self._settings.get("strides", [1, 1])
+        dilations = self._settings.get("dilations", [1, 1])
         spans = (kernel - 1) * dilations + 1
-        pads = self.settings.get("pads", [0] * 4)
-        if self.settings.get("auto_pad", "").startswith("SAME"):  # Near enough for a sample.
+        pads = self._settings.get("pads", [0] * 4)
+        if self._settings.get("auto_pad", "").startswith("SAME"):  # Near enough for a sample.
             pads = [*spans // 2] * 2
         if any(pads):
             x = np.pad(x, [(0, 0), (0, 0), pads[0::2], pads[1::2]])
@@ -96,4 +76,4 @@ def _layer(node: NodeProto, constants: dict[str, Array]) -> Layer | None:
         return None
     if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
         return None
-    return Layer(node, weights, np.broadcast_to(bias.ravel(), len(weights)), settings)
+    return Layer(node, weights, bias)

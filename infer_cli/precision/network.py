@@ -48,6 +48,7 @@ class Network:
         return consumers
 
     def initializers(self, nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+        """Yield the constants that these nodes read."""
         for name in dict.fromkeys(name for node in nodes for name in reads(node)):
             if name in self.constants:
                 yield numpy_helper.from_array(self.constants[name], name)

@@ -41,5 +41,4 @@ def rounded(weights: Array, covariance: Array) -> Array:
 
 
 def _nearest(weights: Array) -> Array:
-    result: Array = np.rint(weights).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
-    return result
+    return np.clip(np.rint(weights), -LARGEST_WEIGHT, LARGEST_WEIGHT)

@@ -1,4 +1,4 @@
-"""The device, which is unavailable before PyTorch is ever imported if a part is missing."""
+"""The `cuda` device. It checks for a card and its libraries before it imports PyTorch."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from infer_cli.formats.graph import Graph
 
 
 class Cuda(Device):
+    """One NVIDIA card."""
+
     def __init__(self, info: DeviceInfo) -> None:
         if ":" in info.name or info.options:
             raise DeviceError("cuda takes a card's number, and no options", "invalid_config")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators import OPERATORS, aligned
+from infer_cli.devices.cuda.operators import OPERATORS, aligned, elementwise
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.devices.lowering import SHAPE_OPERATORS, LoweredGraph, branches, shape_result
 from infer_cli.errors import DeviceError
@@ -25,8 +26,8 @@ Memo = dict[object, Any]
 nothing from the host, and so can be captured as a CUDA graph."""
 
 _MOST_MEMOS = 8
-_TYPES = "float16 float32 float64 uint8 int8 int16 int32 int64 bool".split()
 _LAUNCHING = threading.RLock()
+_Event: Any = torch.cuda.Event  # Untyped in some releases.
 
 
 class Compiler:
@@ -43,7 +44,7 @@ class Compiler:
         return lowered.refusals(lambda node: _objection(node, lowered.varying)) or [
             Refusal("tensor", tensor.name, f"{tensor.dtype}")
             for tensor in (*graph.inputs, *graph.outputs)
-            if tensor.dtype.name not in _TYPES
+            if tensor.dtype.name not in elementwise.DTYPE_NAMES
         ]
 
     def prepare(self, graph: Graph, config: Config) -> "Program":
@@ -106,7 +107,7 @@ class Program(Executable):
         self._lowered = lowered
         self._steps = self._schedule(lowered.nodes, lowered.outputs)
         self._weights: dict[object, Tensor] = {}
-        self._memos: dict[object, Memo] = {}
+        self._memo_for = lru_cache(_MOST_MEMOS)(lambda shapes: Memo())
         self._events: list[tuple[str, Any, Any]] = []
         # The last layer stays in float32: in float16 the best two classes would often tie.
         layers = [step for step in self._steps if step.node.op_type in ("Conv", "Gemm", "MatMul")]
@@ -126,11 +127,9 @@ class Program(Executable):
         return steps[::-1]
 
     def run(self, inputs: Tensors) -> Tensors:
-        key = tuple(sorted((name, array.shape) for name, array in inputs.items()))
+        shapes = frozenset((name, array.shape) for name, array in inputs.items())
         with typed_errors(), self.launching():
-            self._memos[key] = memo = self._memos.pop(key, {})
-            for old in list(self._memos)[:-_MOST_MEMOS]:
-                del self._memos[old]
+            memo = self._memo_for(shapes)
             stacks = {name: self.narrowed(self._upload(array)) for name, array in inputs.items()}
             results = zip(self.graph.outputs, self.evaluate(stacks, memo, self.config.profile))
             return {t.name: np.array(y[0].cpu().numpy(), t.dtype, order="C") for t, y in results}
@@ -206,7 +205,8 @@ class Program(Executable):
             elif x is not None:
                 operands[position] = self._stack(name, values, dtype, memo, force=bool(precision))
         if timed:
-            self._events.append((op_type, start := _event(), end := _event()))
+            start, end = (_Event(enable_timing=True) for _ in range(2))
+            self._events.append((op_type, start, end))
             start.record()
         result = operator.function(*operands, **step.attributes)
         if timed:
@@ -247,11 +247,7 @@ class Program(Executable):
     def close(self) -> None:
         with _LAUNCHING:
             self._weights.clear()
-            self._memos.clear()
-
-
-def _event() -> Any:
-    return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call,unused-ignore]
+            self._memo_for.cache_clear()
 
 
 def _fits(constant: Array, dtype: torch.dtype) -> bool:

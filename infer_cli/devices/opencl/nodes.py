@@ -1,10 +1,11 @@
-"""ONNX's nodes as operators and views. The parameters mirror their inputs and attributes."""
+"""Building ONNX nodes from kernels and views. Parameters mirror a node's inputs and attributes."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,30 +18,31 @@ from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
 from infer_cli.support.arrays import Array
 
 
-class Builder(NamedTuple):
+class NodeBuilder(NamedTuple):
+    """Adds a node to a plan. The node's inputs from `constant_from` on have to be constants."""
+
     build: Callable[..., Tensor | list[Tensor]]
     constant_from: int
-    """Its inputs from this one on have to be constants."""
 
 
-BUILDERS: dict[str, Builder] = {}
-_ANY = 1 << 30
+BUILDERS: dict[str, NodeBuilder] = {}
+_NO_CONSTANTS = 1 << 30
+_Build = TypeVar("_Build", bound=Callable[..., Any])
 
 
-def builds(
-    names: str, constant_from: int = 1
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(build: Callable[..., Any]) -> Callable[..., Any]:
-        BUILDERS.update(dict.fromkeys(names.split(), Builder(build, constant_from)))
+def builds(names: str, constant_from: int = 1) -> Callable[[_Build], _Build]:
+    """Return a decorator that registers a function for these space-separated operators."""
+
+    def register(build: _Build) -> _Build:
+        BUILDERS.update(dict.fromkeys(names.split(), NodeBuilder(build, constant_from)))
         return build
 
     return register
 
 
 def _clip(low: Array | None = None, high: Array | None = None) -> Function:
-    return Function(
-        "CLIP", -math.inf if low is None else low.item(), math.inf if high is None else high.item()
-    )
+    least = -math.inf if low is None else low.item()
+    return Function("CLIP", least, math.inf if high is None else high.item())
 
 
 ACTIVATIONS: dict[str, Callable[..., Function]] = {
@@ -53,27 +55,25 @@ ACTIVATIONS: dict[str, Callable[..., Function]] = {
     "Gelu": lambda approximate="none": Function("GELU_TANH" if approximate == "tanh" else "GELU"),
     "Neg": lambda: Function("AFFINE", -1),
     **{
-        name: functools.partial(Function, name.upper())
+        name: partial(Function, name.upper())
         for name in "Sigmoid Tanh Erf Softplus Mish Exp Log Sqrt Abs Reciprocal".split()
     },
 }
 
 
-def _activating(name: str, plan: MemoryPlan, x: Tensor, *bounds: Array, **settings: Any) -> Tensor:
+def _activation(name: str, plan: MemoryPlan, x: Tensor, *bounds: Array, **settings: Any) -> Tensor:
     return plan.apply(ACTIVATIONS[name](*bounds, **settings), x)
 
 
-def _joining(name: str, plan: MemoryPlan, first: Operand, *others: Operand) -> Tensor:
-    return functools.reduce(
-        functools.partial(plan.apply, Function(name)), others, plan.tensor(first)
-    )
+def _arithmetic(name: str, plan: MemoryPlan, first: Operand, *others: Operand) -> Tensor:
+    return functools.reduce(partial(plan.apply, Function(name)), others, plan.tensor(first))
 
 
 for _name in ACTIVATIONS:
-    builds(_name)(functools.partial(_activating, _name))
+    builds(_name)(partial(_activation, _name))
 for _name in ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu"):
-    builds(_name, _ANY)(functools.partial(_joining, _name.upper()))
-builds("Sum", _ANY)(functools.partial(_joining, "ADD"))
+    builds(_name, _NO_CONSTANTS)(partial(_arithmetic, _name.upper()))
+builds("Sum", _NO_CONSTANTS)(partial(_arithmetic, "ADD"))
 builds("Identity Dropout Cast")(lambda plan, x, *unused, **settings: x)  # Every float is float32.
 
 
@@ -104,14 +104,14 @@ def conv(
 
 
 def _linear(plan: MemoryPlan, x: Tensor, matrix: Array, bias: Array | None = None) -> Tensor:
-    """A product with weights is a convolution of one pixel."""
+    """Multiply by constant weights, as a 1x1 convolution of one-pixel images."""
     require(x.shape[-1] == len(matrix), f"cannot multiply {list(x.shape)} by {list(matrix.shape)}")
     pixels = plan.reshape(x, (x.size // len(matrix), len(matrix), 1, 1))
-    y: Tensor = conv(plan, pixels, matrix.T[:, :, None, None], bias)
+    y = conv(plan, pixels, matrix.T[:, :, None, None], bias)
     return plan.reshape(y, (*x.shape[:-1], matrix.shape[1]))
 
 
-@builds("MatMul", _ANY)
+@builds("MatMul", _NO_CONSTANTS)
 def matmul(plan: MemoryPlan, first: Operand, second: Operand) -> Tensor:
     if isinstance(first, Tensor) and isinstance(second, np.ndarray) and second.ndim == 2:
         return _linear(plan, first, second)
@@ -123,23 +123,19 @@ def matmul(plan: MemoryPlan, first: Operand, second: Operand) -> Tensor:
     return plan.reshape(plan.add(elementwise.matmul(a, b, out), out), shape)
 
 
-@builds("Gemm", _ANY)
+@builds("Gemm", _NO_CONSTANTS)
 def gemm(
     plan: MemoryPlan, a: Operand, b: Operand, c: Operand | None = None, **settings: Any
 ) -> Tensor:
-    a, b = (
-        x if not settings.get(flag) else x.transposed((1, 0)) if isinstance(x, Tensor) else x.T
-        for x, flag in ((a, "transA"), (b, "transB"))
-    )
+    if settings.get("transA"):
+        a = a.transposed((1, 0)) if isinstance(a, Tensor) else a.T
+    if settings.get("transB"):
+        b = b.transposed((1, 0)) if isinstance(b, Tensor) else b.T
     alpha, beta = settings.get("alpha", 1.0), settings.get("beta", 1.0)
-    if (
-        isinstance(a, Tensor)
-        and isinstance(b, np.ndarray)
-        and isinstance(c, np.ndarray)
-        and c.shape == b.shape[1:]
-    ):
-        return _linear(plan, a, b * alpha, c * beta)
-    y: Tensor = matmul(plan, a, b)
+    has_bias = isinstance(c, np.ndarray) and c.shape == b.shape[1:]
+    if isinstance(a, Tensor) and isinstance(b, np.ndarray) and has_bias:
+        return _linear(plan, a, b * alpha, np.asarray(c) * beta)
+    y = matmul(plan, a, b)
     y = y if alpha == 1 else plan.apply(Function("AFFINE", alpha), y)
     return y if c is None else plan.apply(Function("MULTIPLY_ADD"), c, beta, y)
 
@@ -148,31 +144,24 @@ def gemm(
 def batch_norm(
     plan: MemoryPlan, x: Tensor, *weights: Array, epsilon: float = 1e-5, **unused: Any
 ) -> Tensor:
-    gamma, beta, mean, variance = (
-        w.astype(float).reshape(-1, *[1] * len(x.shape[2:])) for w in weights
-    )
+    per_channel = (-1, *[1] * len(x.shape[2:]))
+    gamma, beta, mean, variance = (w.astype(float).reshape(per_channel) for w in weights)
     scale = gamma / np.sqrt(variance + epsilon)
     return plan.apply(Function("MULTIPLY_ADD"), x, scale, beta - mean * scale)
 
 
-def _pooling(
-    how: str, plan: MemoryPlan, x: Tensor, kernel_shape: list[int], **settings: Any
-) -> Tensor:
-    moves, counts_padding = (
-        window(settings, x.shape[2:], kernel_shape),
-        settings.get("count_include_pad"),
-    )
+def _pool(how: str, plan: MemoryPlan, x: Tensor, **settings: Any) -> Tensor:
+    moves = window(settings, x.shape[2:], settings["kernel_shape"])
     out = plan.empty((*x.shape[:2], *moves.outputs), CHANNELS_LAST)
-    return plan.add(
-        convolution.pool(how, plan.dense(x, CHANNELS_LAST), out, moves, bool(counts_padding)), out
-    )
+    x, counts_padding = plan.dense(x, CHANNELS_LAST), bool(settings.get("count_include_pad"))
+    return plan.add(convolution.pool(how, x, out, moves, counts_padding), out)
 
 
-builds("MaxPool")(functools.partial(_pooling, "MAX"))
-builds("AveragePool")(functools.partial(_pooling, "ADD"))
+builds("MaxPool")(partial(_pool, "MAX"))
+builds("AveragePool")(partial(_pool, "ADD"))
 
 
-def reducing(
+def _reduce(
     how: str,
     plan: MemoryPlan,
     x: Tensor,
@@ -184,12 +173,10 @@ def reducing(
     if not listed and noop_with_empty_axes:
         return x
     over = {axis % rank for axis in listed or range(rank)}
-    shape = [
-        1 if axis in over else x.shape[axis] for axis in range(rank) if keepdims or axis not in over
-    ]
+    shape = [1 if n in over else x.shape[n] for n in range(rank) if keepdims or n not in over]
     if how == "L2":
         squares = plan.apply(Function("MUL"), x, x)
-        return plan.apply(Function("SQRT"), reducing("ADD", plan, squares, over, keepdims))
+        return plan.apply(Function("SQRT"), _reduce("ADD", plan, squares, over, keepdims))
     if how == "MIN" and len(over) == rank:
         out = Tensor.empty(plan.hardware, (), x.dtype)
         return plan.reshape(plan.add(reduce_min.reduce_min(x, out), out), shape)
@@ -199,21 +186,26 @@ def reducing(
 
 
 for _name, _how in (("Mean", "MEAN"), ("Sum", "ADD"), ("Max", "MAX"), ("Min", "MIN"), ("L2", "L2")):
-    builds(f"Reduce{_name}")(functools.partial(reducing, _how))
-builds("GlobalAveragePool")(lambda plan, x: reducing("MEAN", plan, x, range(2, len(x.shape))))
-builds("GlobalMaxPool")(lambda plan, x: reducing("MAX", plan, x, range(2, len(x.shape))))
+    builds(f"Reduce{_name}")(partial(_reduce, _how))
+builds("GlobalAveragePool")(lambda plan, x: _reduce("MEAN", plan, x, range(2, len(x.shape))))
+builds("GlobalMaxPool")(lambda plan, x: _reduce("MAX", plan, x, range(2, len(x.shape))))
 
 
 def _softmax(logarithm: bool, plan: MemoryPlan, x: Tensor, axis: int = -1) -> Tensor:
-    shifted = plan.apply(Function("SUB"), x, reducing("MAX", plan, x, [axis]))
-    total = reducing("ADD", plan, powers := plan.apply(Function("EXP"), shifted), [axis])
+    shifted = plan.apply(Function("SUB"), x, _reduce("MAX", plan, x, [axis]))
+    total = _reduce("ADD", plan, powers := plan.apply(Function("EXP"), shifted), [axis])
     if logarithm:
         return plan.apply(Function("SUB"), shifted, plan.apply(Function("LOG"), total))
     return plan.apply(Function("DIV"), powers, total)
 
 
-builds("Softmax")(functools.partial(_softmax, False))
-builds("LogSoftmax")(functools.partial(_softmax, True))
+builds("Softmax")(partial(_softmax, False))
+builds("LogSoftmax")(partial(_softmax, True))
+
+
+def _as_complex(pairs: Tensor) -> Tensor:
+    strides = tuple(stride // 2 for stride in pairs.strides[:-1])
+    return replace(pairs, dtype=np.dtype(np.complex64), shape=pairs.shape[:-1], strides=strides)
 
 
 @builds("DFT")
@@ -225,19 +217,11 @@ def dft(
     x = x.transposed(order)
     count = x.shape[-2] if length is None else int(length)
     x = x.sliced(-2, slice(count))
-    more = [0] * (2 * rank - 2) + [count - x.shape[-2], 2 - x.shape[-1]]
-    pairs = plan.dense(pad(plan, x, np.array(more)) if any(more) else x)
+    padding = [0] * (2 * rank - 2) + [count - x.shape[-2], 2 - x.shape[-1]]
+    pairs = plan.dense(pad(plan, x, np.array(padding)) if any(padding) else x)
     out = plan.empty(pairs.shape)
-    signals, spectra = (
-        replace(
-            t,
-            dtype=np.dtype(np.complex64),
-            shape=t.shape[:-1],
-            strides=tuple(s // 2 for s in t.strides[:-1]),
-        )
-        for t in (pairs, out)
-    )
-    plan.add(fft.fft(signals, spectra, inverse=bool(settings.get("inverse"))), out)
+    inverse = bool(settings.get("inverse"))
+    plan.add(fft.fft(_as_complex(pairs), _as_complex(out), inverse=inverse), out)
     out = out.sliced(-2, slice(count // 2 + 1)) if settings.get("onesided") else out
     return out.transposed(np.argsort(order).tolist())
 
@@ -252,19 +236,15 @@ def flatten(plan: MemoryPlan, x: Tensor, axis: int = 1) -> Tensor:
     return plan.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-def _like(x: Tensor) -> Array:
-    """An array of its shape that takes no memory, for NumPy to work out other shapes from."""
-    return np.broadcast_to(0, x.shape)
-
-
 @builds("Squeeze")
 def squeeze(plan: MemoryPlan, x: Tensor, axes: Array | None = None) -> Tensor:
-    return plan.reshape(x, _like(x).squeeze(None if axes is None else tuple(axes)).shape)
+    like = np.broadcast_to(0, x.shape)  # It takes no memory, and NumPy works out the new shape.
+    return plan.reshape(x, like.squeeze(None if axes is None else tuple(axes)).shape)
 
 
 @builds("Unsqueeze")
 def unsqueeze(plan: MemoryPlan, x: Tensor, axes: Array) -> Tensor:
-    return plan.reshape(x, np.expand_dims(_like(x), tuple(axes.ravel())).shape)
+    return plan.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), tuple(axes.ravel())).shape)
 
 
 @builds("Transpose")
@@ -296,7 +276,7 @@ def split(
     return [x.sliced(axis, slice(end - length, end)) for end, length in zip(ends, lengths)]
 
 
-@builds("Concat", _ANY)
+@builds("Concat", _NO_CONSTANTS)
 def concat(plan: MemoryPlan, *values: Operand, axis: int) -> Tensor:
     parts = [plan.tensor(value) for value in values]
     shape = [*parts[0].shape]
@@ -304,9 +284,8 @@ def concat(plan: MemoryPlan, *values: Operand, axis: int) -> Tensor:
     out, start = plan.empty(shape, parts[0].order), 0
     for part in (part for part in parts if part.size):
         place = out.sliced(axis, slice(start, start := start + part.shape[axis]))
-        require(
-            place.shape == part.shape, f"cannot join {list(part.shape)} to {list(parts[0].shape)}"
-        )
+        problem = f"cannot join {list(part.shape)} to {list(parts[0].shape)}"
+        require(place.shape == part.shape, problem)
         plan.apply(Function(), part, out=place)
     return out
 

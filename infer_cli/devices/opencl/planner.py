@@ -1,4 +1,4 @@
-"""Collecting a graph's configured operators, and sharing memory among their tensors."""
+"""`MemoryPlan`: a graph's kernel launches, and the buffers that their tensors share."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,10 +11,12 @@ from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.support.arrays import Array
 
 Operand = Tensor | Array
-"""On the device, or a constant."""
+"""A tensor on the device, or a constant on the host."""
 
 
 class MemoryPlan:
+    """Collects kernel launches in order, and then lets short-lived tensors share buffers."""
+
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
         self._launches: list[Launch] = []
@@ -36,6 +38,7 @@ class MemoryPlan:
     def apply(
         self, function: Function, *operands: Operand | float, out: Tensor | None = None
     ) -> Tensor:
+        """Add an elementwise function. Its result has the layout of a full-sized operand."""
         tensors = [self.tensor(operand) for operand in operands]
         shape = np.broadcast_shapes(*(x.shape for x in tensors))
         out = out or self.empty(shape, next((x.order for x in tensors if x.shape == shape), None))
@@ -46,25 +49,24 @@ class MemoryPlan:
         return x if x.is_dense(order) else self.apply(Function(), x, out=self.empty(x.shape, order))
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        result = x.reshaped(shape) or self.dense(x).reshaped(shape)
+        result = x.reshaped(shape) or self.dense(x).reshaped(shape)  # A view, or else a copy.
         assert result
         return result
 
-    def finish(self, ends: Iterable[Tensor]) -> tuple[Executor, Memory]:
-        """Give every tensor but `ends` a home, which passes on when its last reader is done."""
-        own = {tensor.memory for tensor in ends}
-        last = {memory: launch for launch in self._launches for memory in launch.memories}
+    def finish(self, pinned: Iterable[Tensor]) -> tuple[Executor, Memory]:
+        """Return the executor and its workspace. A buffer is reused after its last reader."""
+        unshared = {tensor.memory for tensor in pinned}
+        last_use = {memory: launch for launch in self._launches for memory in launch.memories}
         free: list[Memory] = []
         for launch in self._launches:
-            passing = [
-                m for m in dict.fromkeys(launch.memories) if not m.is_constant and m not in own
-            ]
-            for memory in passing:
+            memories = dict.fromkeys(launch.memories)
+            temporary = [m for m in memories if not m.is_constant and m not in unshared]
+            for memory in temporary:
                 if memory.backing is memory:
-                    fitting = [home for home in free if home.size >= memory.size]
-                    home = min(fitting, key=lambda m: m.size, default=None)
-                    free = [other for other in free if other is not home]
-                    memory.backing = home or Memory(self.hardware, memory.size)
-            free += [memory.backing for memory in passing if last[memory] is launch]
+                    fitting = [buffer for buffer in free if buffer.size >= memory.size]
+                    smallest = min(fitting, key=lambda m: m.size, default=None)
+                    free = [buffer for buffer in free if buffer is not smallest]
+                    memory.backing = smallest or Memory(self.hardware, memory.size)
+            free += [memory.backing for memory in temporary if last_use[memory] is launch]
         size = self._workspace_size
         return Executor(*self._launches, workspace_size=size), Memory(self.hardware, size)

@@ -1,8 +1,8 @@
 """ONNX's operators in PyTorch, on stacks.
 
-A stack is a tensor with one more axis in front than the graph knows of: it runs the graph on many
-inputs at once, each as if alone. So an export with a batch of 1 in its Reshapes, or a mean over
-its whole batch, gets large batches and keeps its meaning. A constant's first axis has length 1.
+A stack is a tensor with one more leading axis than the graph knows of, so that the graph runs on
+many inputs at once, each as if alone. An export with a batch of 1 in its Reshapes, or a mean over
+its whole batch, thus gets large batches and keeps its meaning. A constant is a stack of length 1.
 """
 
 from infer_cli.devices.cuda.operators import elementwise, layers, moving, reducing, resampling

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from infer_cli.devices.cuda.operators.stacks import aligned, dim, only, operator
+from infer_cli.formats.tape import type_code
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": torch.abs, "Ceil": torch.ceil, "Cos": torch.cos, "Erf": torch.erf, "Floor": torch.floor,
@@ -27,14 +28,14 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }  # fmt: skip
 
 
-def _joining(function: Callable[[Tensor, Tensor], Tensor], *stacks: Tensor) -> Tensor:
+def _fold_left(function: Callable[[Tensor, Tensor], Tensor], *stacks: Tensor) -> Tensor:
     return functools.reduce(function, aligned(*stacks))
 
 
 for _name, _unary in _UNARY.items():
     operator(_name)(_unary)
 for _name, _binary in _BINARY.items():
-    operator(_name)(functools.partial(_joining, _binary))
+    operator(_name)(functools.partial(_fold_left, _binary))
 operator("Exp", precision="wide")(torch.exp)
 operator("Reciprocal", precision="wide")(torch.reciprocal)
 operator("Pow", precision="wide")(lambda x, y: torch.pow(*aligned(x, y)).to(x.dtype))
@@ -49,23 +50,21 @@ operator("Dropout", (1, 2), objection=only())(lambda x, *unused, seed=0: x)
 operator("Softmax")(lambda x, axis=-1: torch.softmax(x, dim(axis)))
 operator("LogSoftmax")(lambda x, axis=-1: torch.log_softmax(x, dim(axis)))
 
-TYPES = {
-    1: torch.float32, 2: torch.uint8, 3: torch.int8, 5: torch.int16, 6: torch.int32, 7: torch.int64,
-    9: torch.bool, 10: torch.float16, 11: torch.float64,
-}  # fmt: skip
+DTYPE_NAMES = "float16 float32 float64 uint8 int8 int16 int32 int64 bool".split()
+_TYPES: dict[int, torch.dtype] = {type_code(name): getattr(torch, name) for name in DTYPE_NAMES}
 
 
-@operator("Cast", objection=only(to=list(TYPES)))
+@operator("Cast", objection=only(to=list(_TYPES)))
 def cast(x: Tensor, to: int, narrow: torch.dtype, **unused: Any) -> Tensor:
-    widens = to == 1 and x.dtype == narrow
-    return x if widens else x.to(TYPES[to])
+    """Cast, except that a value in the narrow type stands for float32 and so stays as it is."""
+    return x if _TYPES[to] == torch.float32 and x.dtype == narrow else x.to(_TYPES[to])
 
 
 @operator("Clip", (1, 2))
 def clip(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     low, high = (end[0] if isinstance(end, list) else end for end in (low, high))
     if x.dtype == torch.float16 and any(end and abs(end) < 1e-4 for end in (low, high)):
-        x = x.float()  # Such a bound is there to keep a zero away.
-    most = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf
-    low, high = (None if end is None or abs(end) > most else end for end in (low, high))
+        x = x.float()  # Float16 would round the bound to the zero that it is there to avoid.
+    largest = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf
+    low, high = (None if end is None or abs(end) > largest else end for end in (low, high))
     return x if low is None and high is None else x.clamp(low, high)

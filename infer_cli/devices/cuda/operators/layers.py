@@ -1,4 +1,4 @@
-"""Layers with weights."""
+"""Convolutions, matrix products, attention and normalisation."""
 
 from typing import Any
 
@@ -7,15 +7,7 @@ import torch.nn.functional as F
 from onnx import NodeProto
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.stacks import (
-    aligned,
-    as_images,
-    dim,
-    only,
-    operator,
-    padded,
-    repeated,
-)
+from infer_cli.devices.cuda.operators.stacks import aligned, as_images, dim, only, operator, padded
 from infer_cli.devices.lowering import window
 
 
@@ -29,20 +21,21 @@ def conv(
     activation: str | None = None,
     **settings: Any,
 ) -> Tensor:
+    """Convolve, with any residual and Relu that `fuse_convolutions` has merged in."""
     images, kernel, shift = as_images(x), w[0], None if bias is None else bias[0]
     moves = window(settings, images.shape[2:], kernel.shape[2:])
     pads = moves.before
     if moves.before != moves.after:
         images, pads = padded(images, moves.before, moves.after), [0] * len(pads)
-    how: Any = moves.strides, pads, moves.dilations, group
+    geometry: Any = moves.strides, pads, moves.dilations, group
     shape = (*x.shape[:2], len(kernel), *moves.outputs)
     if activation and x.is_cuda and kernel.ndim == 4 and group == 1 and shift is not None:
         if residual is None:
-            return torch.cudnn_convolution_relu(images, kernel, shift, *how).view(shape)
+            return torch.cudnn_convolution_relu(images, kernel, shift, *geometry).view(shape)
         if residual.shape == shape:
-            more: Any = as_images(residual), 1.0, shift
-            return torch.cudnn_convolution_add_relu(images, kernel, *more, *how).view(shape)
-    y: Tensor = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *how).view(shape)
+            addends: Any = as_images(residual), 1.0, shift
+            return torch.cudnn_convolution_add_relu(images, kernel, *addends, *geometry).view(shape)
+    y: Tensor = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *geometry).view(shape)
     y = y if residual is None else torch.add(*aligned(y, residual))
     return y.relu_() if activation else y
 
@@ -50,12 +43,11 @@ def conv(
 @operator("ConvTranspose", precision="narrow", objection=only(auto_pad=["NOTSET"], output_shape=[]))
 def conv_transpose(x: Tensor, w: Tensor, bias: Tensor | None = None, **settings: Any) -> Tensor:
     rank = w.ndim - 3
-    how = {"stride": settings.get("strides", 1), "dilation": settings.get("dilations", 1)}
-    y = getattr(F, f"conv_transpose{rank}d")(
-        as_images(x), w[0], groups=settings.get("group", 1), **how
-    )
-    pads, more = settings.get("pads", [0] * 2 * rank), settings.get("output_padding", [0] * rank)
-    y = padded(y, [-pad for pad in pads[:rank]], [n - pad for n, pad in zip(more, pads[rank:])])
+    spacing = {"stride": settings.get("strides", 1), "dilation": settings.get("dilations", 1)}
+    function = getattr(F, f"conv_transpose{rank}d")
+    y = function(as_images(x), w[0], groups=settings.get("group", 1), **spacing)
+    pads, extra = settings.get("pads", [0] * 2 * rank), settings.get("output_padding", [0] * rank)
+    y = padded(y, [-pad for pad in pads[:rank]], [n - pad for n, pad in zip(extra, pads[rank:])])
     result: Tensor = y if bias is None else y + bias.view(1, -1, *[1] * rank)
     return result.reshape(*x.shape[:2], *result.shape[1:])
 
@@ -84,7 +76,7 @@ def einsum(*stacks: Tensor, equation: str) -> Tensor:
     terms, arrow, result = equation.replace(" ", "").partition("->")
     if not arrow:
         once = sorted(letter for letter in terms if letter.isalpha() and terms.count(letter) == 1)
-        result = "..." * ("..." in terms) + "".join(once)
+        result = "".join(["...", *once] if "..." in terms else once)
     spare = next(letter for letter in "ZYXWVUTSRQzyxwvutsrq" if letter not in equation)
     return torch.einsum(f"{spare}{terms.replace(',', ',' + spare)}->{spare}{result}", *stacks)
 
@@ -104,9 +96,9 @@ def attention(
         q, k, v = (torch.unflatten(x, 3, (n, -1)).transpose(2, 3) for x, n in zip((q, k, v), heads))
     if mask is not None:
         mask = aligned(mask, q)[0].expand(count, q.shape[1], -1, -1, -1).flatten(0, 1)
-    q, k, v = (repeated(x, count).flatten(0, 1) for x in (q, k, v))
-    how: Any = {"scale": settings.get("scale"), "enable_gqa": q.shape[1] != k.shape[1]}
-    y = F.scaled_dot_product_attention(q, k, v, mask, **how)
+    q, k, v = (x.expand(count, *x.shape[1:]).flatten(0, 1) for x in (q, k, v))
+    scale, grouped = settings.get("scale"), q.shape[1] != k.shape[1]
+    y = F.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=grouped)
     return torch.unflatten(y.transpose(1, 2).flatten(2) if joined else y, 0, (count, -1))
 
 
@@ -144,9 +136,8 @@ def layer_norm(
     x: Tensor, gamma: Tensor, beta: Tensor | None = None, axis: int = -1, **settings: Any
 ) -> Tensor:
     shape, epsilon = x.shape[dim(axis) :], settings.get("epsilon", 1e-5)
-    if beta is not None and all(
-        w.shape == (1, *shape) and w.dtype == x.dtype for w in (gamma, beta)
-    ):
+    fits = (w is not None and w.shape == (1, *shape) and w.dtype == x.dtype for w in (gamma, beta))
+    if beta is not None and all(fits):
         return F.layer_norm(x, shape, gamma[0], beta[0], epsilon)
     y = torch.mul(*aligned(F.layer_norm(x, shape, eps=epsilon), gamma))
     return y if beta is None else torch.add(*aligned(y, beta))

@@ -1,4 +1,4 @@
-"""Operators that only move values about."""
+"""Operators that rearrange values without computing new ones."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.stacks import Ints, dim, operator, padded, repeated
+from infer_cli.devices.cuda.operators.stacks import Ints, dim, operator, padded
 from infer_cli.devices.lowering import reshaped
 
 
@@ -42,10 +42,11 @@ def transpose(x: Tensor, perm: Ints = None) -> Tensor:
 @operator("Concat")
 def concat(*stacks: Tensor, axis: int) -> Tensor:
     count = max(map(len, stacks))
+    parts = [x.expand(count, *x.shape[1:]) for x in stacks]
     if stacks[0].ndim == 5 and axis in (1, -3):  # This way, feature maps keep their layout.
-        joined = torch.cat([repeated(x, count).flatten(0, 1) for x in stacks], 1)
+        joined = torch.cat([x.flatten(0, 1) for x in parts], 1)
         return joined.view(count, -1, *joined.shape[1:])
-    return torch.cat([repeated(x, count) for x in stacks], dim(axis))
+    return torch.cat(parts, dim(axis))
 
 
 @operator("Split", (1,))
@@ -58,7 +59,8 @@ def split(x: Tensor, sizes: Ints = None, axis: int = 0, num_outputs: int = 1) ->
 def slice_(
     x: Tensor, starts: list[int], ends: list[int], axes: Ints = None, steps: Ints = None
 ) -> Tensor:
-    for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps or [1] * 99):
+    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, steps):
         place = dim(axis) % x.ndim
         first, stop, _ = slice(start, end, step).indices(size := x.shape[place])
         if step < 0:
@@ -76,7 +78,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if len(indices) == 1:
         return x.index_select(place, indices.flatten()).reshape(len(x), *shape)
     spread = indices.reshape(len(indices), *[1] * (place - 1), -1, *[1] * (x.ndim - place - 1))
-    picked = torch.take_along_dim(repeated(x, len(indices)), spread.long(), place)
+    picked = torch.take_along_dim(x.expand(len(indices), *x.shape[1:]), spread.long(), place)
     return picked.reshape(len(indices), *shape)
 
 
@@ -102,7 +104,7 @@ def pad(
 def expand(x: Tensor, shape: list[int]) -> Tensor:
     x = x[(slice(None), *[None] * (len(shape) + 1 - x.ndim))]
     wanted = [1] * (x.ndim - len(shape)) + shape
-    return x.expand([own if size == 1 else size for own, size in zip(x.shape, wanted)])
+    return x.expand([old if new == 1 else new for old, new in zip(x.shape, wanted)])
 
 
 operator("Tile", (1,))(lambda x, repeats: x.repeat(1, *repeats))

@@ -13,10 +13,9 @@ from infer_cli.devices.cuda.operators.stacks import Ints, as_images, dim, only, 
 from infer_cli.devices.lowering import Window, window
 
 
-def _pooled(name: str, images: Tensor, moves: Window, **more: Any) -> Tensor:
-    y: Tensor = getattr(F, f"{name}_pool{images.ndim - 2}d")(
-        images, moves.kernel, moves.strides, **more
-    )
+def _pooled(name: str, images: Tensor, moves: Window, **options: Any) -> Tensor:
+    pool: Callable[..., Tensor] = getattr(F, f"{name}_pool{images.ndim - 2}d")
+    y = pool(images, moves.kernel, moves.strides, **options)
     return y[(slice(None), slice(None), *(slice(size) for size in moves.outputs))]
 
 
@@ -33,12 +32,12 @@ def max_pool(x: Tensor, kernel_shape: list[int], **settings: Any) -> Tensor:
 @operator("AveragePool", objection=only(dilations=[[1], [1, 1], [1, 1, 1]]))
 def average_pool(x: Tensor, kernel_shape: list[int], **settings: Any) -> Tensor:
     moves = window(settings, x.shape[3:], kernel_shape)
-    after, none = [a + b for a, b in zip(moves.after, moves.overhang)], [0] * len(kernel_shape)
+    after, zeros = [a + b for a, b in zip(moves.after, moves.overhang)], [0] * len(kernel_shape)
     y = _pooled("avg", padded(as_images(x), moves.before, after), moves)
     if any(moves.before + after):  # Divide by the share of each window that counts.
         counted = float(settings.get("count_include_pad", 0))
         mask = padded(x.new_ones(1, 1, *x.shape[3:]), moves.before, moves.after, value=counted)
-        y = y / _pooled("avg", padded(mask, none, moves.overhang), moves)
+        y = y / _pooled("avg", padded(mask, zeros, moves.overhang), moves)
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 

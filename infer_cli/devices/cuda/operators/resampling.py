@@ -12,8 +12,8 @@ from infer_cli.devices.cuda.operators.stacks import Ints, dim, only, operator
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": torch.floor,
     "ceil": torch.ceil,
-    "round_prefer_floor": lambda at: torch.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: torch.floor(at + 0.5),
+    "round_prefer_floor": lambda positions: torch.ceil(positions - 0.5),
+    "round_prefer_ceil": lambda positions: torch.floor(positions + 0.5),
 }
 _SUPPORTED = only(
     antialias=[0],
@@ -32,32 +32,34 @@ def resize(
     axes: Ints = None,
     **settings: Any,
 ) -> Tensor:
-    y, how = x, settings.get("coordinate_transformation_mode", "half_pixel")
+    y, transform = x, settings.get("coordinate_transformation_mode", "half_pixel")
     for number, axis in enumerate(axes or range(x.ndim - 1)):
         place = dim(axis) % x.ndim
         size = x.shape[place]
         scale = np.float32(scales[number] if scales else (sizes or ())[number] / size)
-        wanted = sizes[number] if sizes else int(scale * np.float32(size))
+        new_size = sizes[number] if sizes else int(scale * np.float32(size))
         if scale != 1:
-            y = _sampled(y, place, _sources(how, size, wanted, scale, x.device), settings)
+            positions = _positions(transform, size, new_size, float(scale), x.device)
+            y = _interpolated(y, place, positions, settings)
     return y.to(x.dtype)
 
 
-def _sources(how: str, size: int, wanted: int, scale: np.float32, device: torch.device) -> Tensor:
-    """Where each output lies in the input. Rounding picks the nearest, so it is onnxruntime's."""
-    at = torch.arange(wanted, dtype=torch.float32, device=device)
+def _positions(mode: str, size: int, new_size: int, scale: float, device: torch.device) -> Tensor:
+    """Return where each output lies in the input, with the same float32 rounding as onnxruntime."""
+    positions = torch.arange(new_size, dtype=torch.float32, device=device)
 
-    def over(values: Tensor, divisor: float) -> Tensor:
+    def divided(values: Tensor, divisor: float) -> Tensor:
         return values / torch.full_like(values, divisor)  # A card divides by a number inexactly.
 
-    if wanted == 1 and how != "half_pixel":
-        return at
-    if how == "align_corners":
-        return over(at * (size - 1), wanted - 1)
-    return over(at, float(scale)) if how == "asymmetric" else over(at + 0.5, float(scale)) - 0.5
+    if new_size == 1 and mode != "half_pixel":
+        return positions
+    if mode == "align_corners":
+        return divided(positions * (size - 1), new_size - 1)
+    offset = 0 if mode == "asymmetric" else 0.5
+    return divided(positions + offset, scale) - offset
 
 
-def _sampled(x: Tensor, place: int, at: Tensor, settings: dict[str, Any]) -> Tensor:
+def _interpolated(x: Tensor, place: int, positions: Tensor, settings: dict[str, Any]) -> Tensor:
     def picked(indices: Tensor) -> Tensor:
         return x.index_select(place, indices.long().clamp_(0, x.shape[place] - 1))
 
@@ -65,17 +67,18 @@ def _sampled(x: Tensor, place: int, at: Tensor, settings: dict[str, Any]) -> Ten
     if mode == "nearest":
         rounding = settings.get("nearest_mode", "round_prefer_floor")
         if rounding == "simple":  # onnxruntime's name for the way of opset 10.
-            rounding = "ceil" if len(at) < x.shape[place] else "floor"
-        return picked(_ROUNDINGS[rounding](at))
+            rounding = "ceil" if len(positions) < x.shape[place] else "floor"
+        return picked(_ROUNDINGS[rounding](positions))
 
     def term(tap: int) -> Tensor:
-        away = (at - (source := at.floor() + tap)).abs().view(-1, *[1] * (x.ndim - 1 - place))
+        source = positions.floor() + tap
+        distance = (positions - source).abs().view(-1, *[1] * (x.ndim - 1 - place))
         if mode == "linear":
-            weight = 1 - away
+            weight = 1 - distance
         elif tap in (0, 1):
-            weight = ((a + 2) * away - (a + 3)) * away * away + 1
+            weight = ((a + 2) * distance - (a + 3)) * distance * distance + 1
         else:
-            weight = (((away - 5) * away + 8) * away - 4) * a
+            weight = (((distance - 5) * distance + 8) * distance - 4) * a
         return picked(source) * weight
 
     return sum(map(term, (1,) if mode == "linear" else (-1, 1, 2)), term(0))

@@ -72,10 +72,6 @@ def aligned(*stacks: Tensor) -> list[Tensor]:
     return [x[(slice(None), *[None] * (rank - x.ndim))] for x in stacks]
 
 
-def repeated(x: Tensor, count: int) -> Tensor:
-    return x.expand(count, *x.shape[1:])
-
-
 def as_images(x: Tensor) -> Tensor:
     """Merge the stack's axis with the graph's batch axis, in the layout of the tensor cores."""
     merged = x.flatten(0, 1)
