@@ -40,7 +40,7 @@ def direct(backend):
 
     def call():
         addresses = pixels.data_ptr() + sizes.cumsum() - sizes
-        assert decoder.decode(nvjpeg.places(files), addresses, pitches, stream.cuda_stream)
+        assert decoder.decode(nvjpeg.spans(files), addresses, pitches, stream.cuda_stream)
         stream.synchronize()
 
     return call

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from infer_cli.devices.model import Model
     from infer_cli.formats.graph import Graph, TensorInfo
     from infer_cli.jobs.api import classify
+    from infer_cli.jobs.classifier import Classifier
     from infer_cli.models.loading import load
     from infer_cli.spec.results import Prediction, Result
 
 __all__ = [
+    "Classifier",
     "Context",
     "DeviceError",
     "DeviceInfo",
@@ -31,7 +33,8 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that `--help` never pays for NumPy.
-_HOMES = {
+_MODULE_OF = {
+    "Classifier": "jobs.classifier",
     "Context": "devices.context",
     "DeviceInfo": "devices.context",
     "Graph": "formats.graph",
@@ -46,9 +49,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'infer_cli' has no attribute {name!r}")
-        return getattr(import_module(f"infer_cli.{_HOMES[name]}"), name)
+        return getattr(import_module(f"infer_cli.{_MODULE_OF[name]}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

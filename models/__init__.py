@@ -1,1 +1,3 @@
 """The named models: cards, labels, hub downloads, and graphs built from checkpoints."""
+
+DEFAULT_MODEL = "resnet50"

@@ -7,14 +7,15 @@ from infer_cli.errors import ModelError
 from infer_cli.formats.caching import ModelFiles, converted_graph
 from infer_cli.formats.graph import Graph
 from infer_cli.formats.table import load_file
-from infer_cli.models.locating import CONFIG_FILES, DEFAULT, Checkpoint, locate
+from infer_cli.models import DEFAULT_MODEL
+from infer_cli.models.locating import CONFIG_FILES, Checkpoint, locate
 from infer_cli.support import cache
 
 if TYPE_CHECKING:
     from infer_cli.formats.draft import Draft
 
 
-def load(model: str | os.PathLike[str] = DEFAULT, *, key: bytes | None = None) -> Graph:
+def load(model: str | os.PathLike[str] = DEFAULT_MODEL, *, key: bytes | None = None) -> Graph:
     """Load an ONNX or MindIR file, a model folder, a named model, or `hf:ORG/REPO[/FILE]`.
 
     `key` opens an encrypted MindIR export.

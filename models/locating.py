@@ -11,7 +11,6 @@ from infer_cli.errors import ModelError
 from infer_cli.formats.table import ONNX, SUFFIXES, detect
 from infer_cli.support import cache
 
-DEFAULT = "resnet50"
 CONFIG_FILES = ("config.json", "preprocessor_config.json")
 
 _USUAL_GRAPHS = ["model.onnx", "onnx/model.onnx"]

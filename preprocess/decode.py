@@ -70,16 +70,22 @@ class Decode:
         whole("max_pixels", self.max_pixels, 1, 2**63)
         whole("max_bytes", self.max_bytes, 1, 2**63)
 
-    def __call__(self, data: Encoded) -> Array:
+    def __call__(self, data: Encoded | Image.Image) -> Array:
         with self._picture(data, None) as picture:
             return np.array(picture.pixels(picture.image))
 
     @contextmanager
-    def _picture(self, data: Encoded, target: Callable[[Size], Size] | None) -> Iterator[Picture]:
+    def _picture(
+        self, data: Encoded | Image.Image, target: Callable[[Size], Size] | None
+    ) -> Iterator[Picture]:
         """Decode, holding the picture's share of the memory budget until the caller is done.
 
         `target` gives the size that the picture is about to be resized to, and allows shortcuts.
         """
+        if isinstance(data, Image.Image):
+            with ExitStack() as held:
+                yield _Decoding(self, io.BytesIO(), 0, "", target, held).from_image(data)
+            return
         file = _as_file(data)
         if (file_size := file.seek(0, io.SEEK_END)) > self.max_bytes:
             raise sniff.over_the_limit(self.max_bytes)
@@ -99,6 +105,23 @@ class Decode:
                 yield picture
             finally:
                 picture.image.im = None  # type: ignore[assignment]  # Free it within the budget.
+
+
+def loaded_copy(image: Image.Image) -> Image.Image:
+    """Copy a caller's PIL image, with its colour profile and orientation, for `Decode`."""
+    if not image.width or not image.height:
+        raise ImageError("the image has no pixels", "empty")
+    try:
+        is_png = image.format == "PNG" and isinstance(image, ImageFile.ImageFile)
+        rawmode = image.tile[0].args if is_png and image.tile else None  # type: ignore[attr-defined]
+        image.load()
+        copy = color.narrowed(image).copy()  # Narrowing needs a TIFF's tags, which a copy lacks.
+        copy.info = dict(image.info)
+        copy.getexif()[_ORIENTATION] = _orientation(image)
+        _rescale_png_key(copy, rawmode)
+    except Exception as error:  # Decoders raise all sorts of things on damaged data.
+        raise _explain(error, image.format or "image", io.BytesIO(), 1) from error
+    return copy
 
 
 def _as_file(data: Encoded) -> IO[bytes]:
@@ -150,13 +173,18 @@ class _Decoding:
         deep = image.mode[0] in "IF"
         self._admit(*image.size, _BYTES_PER_PIXEL.get(self.name, 20 if deep else 14))
         if self.name == "PNG":
-            _rescale_png_key(image)
+            _rescale_png_key(image, image.tile[0].args if image.tile else None)
         stored = _orientation(image) if self.name == "TIFF" else 1
         image.load()
         if self.name != "TIFF":
             return self._finish(image, _orientation(image))
         # Pillow has turned the TIFF already, so the stored pixels need the opposite turn.
         return self._finish(image, 1, undo={6: 8, 8: 6}.get(stored, stored))
+
+    def from_image(self, image: Image.Image) -> Picture:
+        """Treat an image that is decoded already as a viewer would treat its file."""
+        self._admit(*image.size, 14)
+        return self._finish(image, _orientation(image))
 
     def _from_header(self, header: readers.OpenedImage) -> Picture:
         self._admit(header.width, header.height, header.bytes_per_pixel)
@@ -257,13 +285,13 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and value in _TURNS else 1
 
 
-def _rescale_png_key(image: ImageFile.ImageFile) -> None:
+def _rescale_png_key(image: Image.Image, rawmode: object) -> None:
     """Put a PNG's transparent colour on the 8-bit scale that Pillow gives its pixels."""
-    key, stored = image.info.get("transparency"), image.tile[0].args if image.tile else None
-    if stored == "RGB;16B" and isinstance(key, tuple):
+    key = image.info.get("transparency")
+    if rawmode == "RGB;16B" and isinstance(key, tuple):
         image.info["transparency"] = tuple(level >> 8 for level in key)
-    elif stored in ("L;2", "L;4") and isinstance(key, int) and key < 16:
-        image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+    elif rawmode in ("L;2", "L;4") and isinstance(key, int) and key < 16:
+        image.info["transparency"] = key * (85 if rawmode == "L;2" else 17)
 
 
 def _explain(error: Exception, name: str, file: IO[bytes], file_size: int) -> ImageError:

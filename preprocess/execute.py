@@ -13,6 +13,9 @@ from infer_cli.preprocess.picture import Picture, Window
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 from infer_cli.support.arrays import Array
 
+OnStage = Callable[[str], object]
+"""Called with the name of each stage of the work as that stage ends, for timing."""
+
 _PER_VALUE = (Normalize, Rescale, TypeCast)
 
 
@@ -39,27 +42,34 @@ class Execute:
         self._table = Table.of([step for step in self._tail if step is not self._crop])
 
     def __call__(self, data: Any) -> Array:
-        return self._run(data, str)
+        return self.run(data)
 
-    def _run(self, data: Any, lap: Callable[[str], object]) -> Array:
-        """`lap` is told of each stage as it ends."""
+    def resize_crop_table(self) -> "tuple[Resize, CenterCrop | None, Table] | None":
+        """Return the fused steps, if the whole chain is a Decode followed by just these."""
+        decodes = len(self._head) == 1 and isinstance(self._head[0], Decode)
+        if decodes and self._resize and self._table:
+            return self._resize, self._crop, self._table
+        return None
+
+    def run(self, data: Any, on_stage: OnStage | None = None) -> Array:
+        on_stage = on_stage or ignore_stage
         if self._resize is None:
             return _apply(self._head, data)
         resize = self._resize
         if len(self._head) == 1 and isinstance(decode := self._head[0], Decode):
             shortcuts = self._shortcuts and resize._antialiased and not decode.exact
             with decode._picture(data, resize._size_for if shortcuts else None) as picture:
-                lap("decode")
+                on_stage("decode")
                 pixels = self._resized(resize, picture, picture.size)
         else:
             image = _apply(self._head, data)
-            lap("decode")
+            on_stage("decode")
             if hwc(resize, image) is not image:  # Each step has its own way with a 2-D array.
                 return _apply([resize, *self._tail], image)
             pixels = self._resized(resize, image, (image.shape[0], image.shape[1]))
-        lap("resize")
+        on_stage("resize")
         tensor = self._finished(pixels)
-        lap("normalize")
+        on_stage("normalize")
         return tensor
 
     def _finished(self, pixels: Array) -> Array:
@@ -72,6 +82,10 @@ class Execute:
         size = resize._size_for(source_size)
         window = self._crop._window_in(size).within(size) if self._crop else Window(0, 0, *size)
         return resize._window(source, size, window)
+
+
+def ignore_stage(stage: str) -> None:
+    """The `OnStage` of a run that is not being timed."""
 
 
 def _apply(steps: Sequence[Step], data: Any) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from infer_cli.support.tables import align
 from infer_cli.support.text import plural, printable
 
 Run = dict[str, Any]
@@ -10,8 +11,8 @@ Run = dict[str, Any]
 _MOST_OPERATORS = 15
 
 
-def to_text(found: dict[str, Any]) -> str:
-    runs: list[Run] = found["runs"]
+def to_text(figures: dict[str, Any]) -> str:
+    runs: list[Run] = figures["runs"]
     rows: list[list[str]] = []
 
     def row(title: str, cell: Callable[[Run], str]) -> None:
@@ -25,7 +26,7 @@ def to_text(found: dict[str, Any]) -> str:
     row("threads", lambda run: str(run["threads"]))
     row("batch size", lambda run: str(run["batch_size"]))
     heading("Starting, s")
-    row("  load the model", lambda run: f"{found['load_seconds']:.3f}")
+    row("  load the model", lambda run: f"{figures['load_seconds']:.3f}")
     row("  prepare it", lambda run: f"{run['prepare_seconds']:.3f}")
     row("  first call", lambda run: f"{run['first_call_seconds']:.3f}")
     heading("Images a second")
@@ -35,24 +36,21 @@ def to_text(found: dict[str, Any]) -> str:
     row("  model only", lambda run: _percentiles(run["model_latency_ms"]))
     row("  file to label", lambda run: _percentiles(run["latency_ms"]))
 
-    def split(title: str, parts: list[dict[str, float]]) -> None:
+    def breakdown(title: str, parts: list[dict[str, float]]) -> None:
         heading(title)
         for name in list(dict.fromkeys(name for part in parts for name in part))[:_MOST_OPERATORS]:
             rows.append([f"  {name}", *(_share(part, name) for part in parts)])
 
-    split("Stages, ms an image", [run.get("stages_ms", {}) for run in runs])
+    breakdown("Stages, ms an image", [run.get("stages_ms", {}) for run in runs])
     operators = [{o["operator"]: o["ms"] for o in run.get("operators") or ()} for run in runs]
     if any(operators):
-        split("Operators, ms an image", operators)
+        breakdown("Operators, ms an image", operators)
 
-    cells = [[printable(cell) for cell in line] for line in rows]
-    widths = [max(len(line[n]) for line in cells if len(line) > 1) for n in range(len(runs) + 1)]
-    lines = (
-        "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
-        for line in cells
+    lines = align(rows, gap=3, numbers=True)
+    images = plural(figures["images"], "made-up image" if figures["made_up"] else "image")
+    return f"{printable(figures['model'])}, on {images}\n\n" + "".join(
+        f"{line}\n" for line in lines
     )
-    images = plural(found["images"], "made-up image" if found["made_up"] else "image")
-    return f"{printable(found['model'])}, on {images}\n\n" + "".join(f"{line}\n" for line in lines)
 
 
 def _percentiles(times: dict[str, float]) -> str:

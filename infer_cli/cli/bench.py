@@ -1,13 +1,22 @@
+"""`infer-cli bench`"""
+
 import itertools
 import re
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
 from infer_cli.cli import console, options
+from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.devices.context import Context
 from infer_cli.errors import DeviceError
+from infer_cli.spec.options import ModelOptions
+
+Setting = tuple[str, Context, int | None]
+"""A device as it was named, its context, and a batch size."""
 
 
 def _counts(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
@@ -15,6 +24,23 @@ def _counts(context: click.Context, option: click.Parameter, values: tuple[str, 
     if wrong := [word for word in words if not re.fullmatch(r" *[1-9][0-9]{0,3} *", word)]:
         raise click.BadParameter(f"{wrong[0]!r} is not a number from 1 to 9999")
     return list(dict.fromkeys(map(int, words))) or [None]
+
+
+def _settings(
+    device: tuple[str, ...],
+    threads: list[int | None],
+    batch_size: list[int | None],
+    device_option: dict[str, str],
+    precision: str | None,
+    performance_mode: str | None,
+) -> list[Setting]:
+    """Combine each device with each count. `--device-option` is for the first device alone."""
+    names, settings = device or (None,), []
+    for name, count, size in itertools.product(names, threads, batch_size):
+        own_options = device_option if name == names[0] else {}
+        context = make_context(name, own_options, count, precision, None, performance_mode)
+        settings.append((name or "auto", context, size))
+    return settings
 
 
 @click.command()
@@ -56,7 +82,15 @@ def _counts(context: click.Context, option: click.Parameter, values: tuple[str, 
 @options.recipe
 @options.limits
 @options.classes
-def bench(paths: tuple[str, ...], **given: Any) -> None:
+@grouped(model=ModelOptions, settings=_settings)
+def bench(
+    paths: tuple[str, ...],
+    model: ModelOptions,
+    settings: list[Setting],
+    seconds: float,
+    profile: bool,
+    as_json: bool,
+) -> None:
     """Show where the time goes: loading, latency, rates and stages.
 
     It uses the first 256 images of PATH..., or else some made-up JPEGs.
@@ -64,40 +98,32 @@ def bench(paths: tuple[str, ...], **given: Any) -> None:
     import tempfile
 
     from infer_cli.bench import samples, table
-    from infer_cli.bench.measuring import Measuring
-    from infer_cli.cli.stages import Stages
-    from infer_cli.jobs.writers import to_json
+    from infer_cli.bench.measure import Benchmark
+    from infer_cli.cli.progress import StageBars
     from infer_cli.sources.finder import Finder
-    from infer_cli.spec.spec import Spec
+    from infer_cli.spec.resolver import resolve
 
-    settings = list(
-        itertools.product(given["device"] or [None], given["threads"], given["batch_size"])
-    )
-    own = {settings[0][0]: given["device_option"]}
-    contexts = [
-        options.context_from(given | {"device": d, "threads": t, "device_option": own.get(d)})
-        for d, t, _ in settings
-    ]
     runs, failures = [], list[DeviceError]()
-    with tempfile.TemporaryDirectory() as folder, Stages() as stages:
-        sources = Finder(paths).start() if paths else samples.made_up(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, closing(StageBars()) as bars:
+        sources = Finder(paths).start() if paths else samples.synthetic_jpegs(Path(folder))
         start = time.perf_counter()
-        spec = Spec(options.graph_from(given), options.choices_from(given))
-        _ = spec.files_beside
-        found = {"model": given["model"], "load_seconds": time.perf_counter() - start}
-        images = samples.readable(spec, sources, stages.failure)
-        measuring = Measuring(spec, images, given["seconds"])
-        tick = stages.begin("measuring", len(settings))
-        for context, (device, _, batch_size) in zip(contexts, settings):
+        spec = resolve(model)
+        figures: dict[str, Any] = {
+            "model": model.model,
+            "load_seconds": time.perf_counter() - start,
+        }
+        images = samples.readable(spec, sources, bars.failure)
+        benchmark, tick = Benchmark(spec, images, seconds), bars.begin("measuring", len(settings))
+        for device, context, batch_size in settings:
             try:
-                runs.append(measuring.measure(context, batch_size, given["profile"]))
+                runs.append(benchmark.measure(context, batch_size, profile))
             except DeviceError as error:  # The other settings' figures are still of use.
                 failures.append(error)
-                runs.append({"device": device or "auto", "error": str(error)})
+                runs.append({"device": device, "error": str(error)})
             tick()
     if len(failures) < len(runs):
-        found |= {"images": len(images), "made_up": not paths, "runs": runs}
-        console.out(to_json(found, indent=2) + "\n" if given["as_json"] else table.to_text(found))
+        figures |= {"images": len(images), "made_up": not paths, "runs": runs}
+        console.show(figures, as_json, table.to_text)
     if failures:
         raise DeviceError("; ".join(dict.fromkeys(map(str, failures))), hint=failures[-1].hint)
-    raise click.exceptions.Exit(1 if stages.failures else 0)
+    raise click.exceptions.Exit(1 if bars.failures else 0)

@@ -1,12 +1,26 @@
-import os
+"""`infer-cli classify`"""
+
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from infer_cli.cli import options
+from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.cli.progress import run_with_progress
+from infer_cli.devices.context import Context
 from infer_cli.errors import Error
+from infer_cli.jobs.classifier import Classifier
+from infer_cli.jobs.job import Job
+from infer_cli.jobs.options import JobOptions
+from infer_cli.runners.runner import RunOptions
+from infer_cli.sources.file import STDIN
+from infer_cli.sources.finder import Finder
+from infer_cli.sources.lists import PathList
+from infer_cli.sources.selection import Selection
+from infer_cli.spec.options import ModelOptions
 
 
 def _shard(context: click.Context, option: click.Parameter, value: str | None) -> Any:
@@ -15,6 +29,26 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
     if not (match := re.fullmatch(r"(\d+)/(\d+)", value)) or not 0 < int(match[1]) <= int(match[2]):
         raise click.BadParameter(f"{value!r} is not I/N with I from 1 to N")
     return int(match[1]), int(match[2])
+
+
+def _finder(
+    paths: tuple[str, ...],
+    files_from: str | None,
+    null: bool,
+    sort_into: Path | None,
+    selection: Selection,
+) -> Finder:
+    if not paths and not files_from:
+        raise click.UsageError("Missing argument 'PATH...'.")
+    if null and not files_from:
+        raise click.UsageError("-0 describes the list of --files-from.")
+    if STDIN in paths and (files_from == STDIN or sort_into or paths.count(STDIN) > 1):
+        raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
+    if any(map(selection.is_sorting_folder, paths)):
+        hint = f"try --sort-into {sort_into}/sorted"
+        raise Error(f"cannot sort {sort_into} into itself", hint=hint)
+    path_list = PathList(files_from, "\0" if null else "\n") if files_from else None
+    return Finder(paths, selection, path_list)
 
 
 @click.command()
@@ -53,25 +87,31 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
 @options.device
 @options.priority
 @options.batch_size
-def classify(paths: tuple[str, ...], **given: Any) -> None:
+@grouped(
+    selection=Selection,
+    finder=_finder,
+    model=ModelOptions,
+    run=RunOptions,
+    context=make_context,
+    job=JobOptions,
+)
+def classify(
+    finder: Finder,
+    model: ModelOptions,
+    run: RunOptions,
+    context: Context,
+    job: JobOptions,
+    ray: str | None,
+) -> None:
     """Classify image files and folders.
 
     Folders are searched recursively, and - reads one image from stdin.
     """
-    listing, folder = given["files_from"], given["sort_into"]
-    if not paths and not listing:
-        raise click.UsageError("Missing argument 'PATH...'.")
-    if given["null"] and not listing:
-        raise click.UsageError("-0 describes the list of --files-from.")
-    if given["sort_mode"] and not folder:
+    if job.sort_mode and not job.sort_into:
         raise click.UsageError("--sort-mode needs --sort-into.")
-    if "-" in paths and (listing == "-" or folder or paths.count("-") > 1):
-        raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
-    if not listing and not any(path == "-" or os.path.lexists(path) for path in paths):
-        raise Error(f"no images found: there is no {paths[0]}")
-    if folder and any(os.path.realpath(path) == os.path.realpath(folder) for path in paths):
-        raise Error(f"cannot sort {folder} into itself", hint=f"try --sort-into {folder}/sorted")
-
-    from infer_cli.cli.jobs import run_classify
-
-    raise click.exceptions.Exit(run_classify(paths, given))
+    finder.require_an_input()
+    job = job if job.output or job.format else replace(job, format="text")
+    with Classifier.from_options(model, run, context, delegate=True, ray=ray) as classifier:
+        results = run_with_progress(Job(classifier, finder.start(), job, finder))
+        failures = sum(result.error is not None for _, result in results)
+    raise click.exceptions.Exit(1 if failures else 0)

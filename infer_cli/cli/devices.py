@@ -1,9 +1,12 @@
+"""`infer-cli devices` and `infer-cli devices check`"""
+
 from pathlib import Path
-from typing import Any
 
 import click
 
 from infer_cli.cli import console, options
+from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.devices.context import Context
 
 
 @click.group(invoke_without_command=True)
@@ -13,10 +16,8 @@ def devices(as_json: bool) -> None:
     if click.get_current_context().invoked_subcommand:
         return
     from infer_cli.devices import listing
-    from infer_cli.jobs.writers import to_json
 
-    found = listing.survey()
-    console.out(to_json(found, indent=2) + "\n" if as_json else listing.to_text(found))
+    console.show(listing.survey(), as_json, listing.to_text)
 
 
 @devices.command()
@@ -26,22 +27,24 @@ def devices(as_json: bool) -> None:
 @options.as_json
 @options.device_option
 @options.threads
-def check(junit: Path | None, only: tuple[str, ...], as_json: bool, **given: Any) -> None:
+@grouped(context=make_context)
+def check(
+    device: str, context: Context, junit: Path | None, only: tuple[str, ...], as_json: bool
+) -> None:
     """Run the conformance suite on one device. A failure gives exit code 3."""
     from infer_cli.conformance import reports, suite
     from infer_cli.jobs.destinations import check_destinations
-    from infer_cli.jobs.writers import to_json
     from infer_cli.support import files
 
     check_destinations([junit] if junit else [], [])
     outcomes = []
-    for outcome in suite.run(options.context_from(given), only):
+    for outcome in suite.run(context, only):
         outcomes.append(outcome)
         if not as_json:
             console.out(reports.line(outcome))
-    summary = reports.summary(given["device"], outcomes)
+    summary = reports.summary(device, outcomes)
     if junit:
         with files.replacing(junit) as file:
             file.write(reports.junit(summary).encode())
-    console.out(to_json(summary, indent=2) + "\n" if as_json else reports.totals(summary))
+    console.show(summary, as_json, reports.totals)
     raise click.exceptions.Exit(3 if summary["failed"] else 0)

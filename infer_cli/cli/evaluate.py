@@ -1,9 +1,20 @@
+"""`infer-cli eval`"""
+
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from infer_cli.cli import options
+from infer_cli.cli import console, options
+from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.devices.context import Context
+from infer_cli.evaluation.options import EvalOptions
+from infer_cli.jobs.options import JobOptions
+from infer_cli.runners.runner import RunOptions
+from infer_cli.sources.selection import Selection
+from infer_cli.spec.options import ModelOptions
 
+_NOT_WITH_FIND_RECIPE = ("min_top1", "min_top5", "baseline", "output", "junit", "summary", "report")
 _SHARE: dict[str, Any] = {
     "type": click.FloatRange(0, 1),
     "callback": options.finite,
@@ -38,16 +49,45 @@ _SHARE: dict[str, Any] = {
 @options.device
 @options.priority
 @options.batch_size
-def evaluate(path: str, **given: Any) -> None:
+@grouped(
+    selection=Selection,
+    model=ModelOptions,
+    run=RunOptions,
+    context=make_context,
+    job=JobOptions,
+    checks=EvalOptions,
+)
+def evaluate(
+    path: str,
+    selection: Selection,
+    model: ModelOptions,
+    run: RunOptions,
+    context: Context,
+    job: JobOptions,
+    checks: EvalOptions,
+    find_recipe: bool,
+    as_json: bool,
+) -> None:
     """Score a model against known classes or a baseline run, and gate CI."""
-    if given["max_changed"] is not None and not given["baseline"]:
+    if checks.max_changed is not None and not checks.baseline:
         raise click.UsageError("--max-changed needs --baseline.")
-    if given["format"] and not given["output"]:
+    if job.format and not job.output:
         raise click.UsageError("--format describes the records of -o.")
-    others = ("min_top1", "min_top5", "baseline", "output", "junit", "summary", "report")
-    if given["find_recipe"] and (named := [name for name in others if given[name] is not None]):
-        raise click.UsageError(f"--find-recipe cannot go with --{named[0].replace('_', '-')}.")
+    values = vars(checks) | vars(job)
+    if find_recipe and (
+        clash := [name for name in _NOT_WITH_FIND_RECIPE if values[name] is not None]
+    ):
+        raise click.UsageError(f"--find-recipe cannot go with --{clash[0].replace('_', '-')}.")
 
-    from infer_cli.cli.evaluating import run_eval
+    from infer_cli.cli.progress import run_with_progress
+    from infer_cli.evaluation import summaries
+    from infer_cli.evaluation.evaluate import Evaluation
+    from infer_cli.jobs.classifier import Classifier
 
-    raise click.exceptions.Exit(run_eval(path, given))
+    job, run = replace(job, recorded_top_k=run.top_k), run._replace(top_k=max(5, run.top_k))
+    with Classifier.from_options(model, run, context) as classifier:
+        evaluation = Evaluation(path, selection, classifier, checks, job, run_with_progress)
+        summary = evaluation.rank_recipes() if find_recipe else evaluation.run()
+    console.show(summary, as_json, summaries.ranking if find_recipe else summaries.text)
+    passed = find_recipe or summary["passed"]
+    raise click.exceptions.Exit(int(evaluation.any_failed) if passed else 3)

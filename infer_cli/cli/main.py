@@ -17,7 +17,7 @@ _COMMANDS = "bench classify convert devices eval inspect op optimize preprocess 
 
 
 class _Commands(click.Group):
-    """Each is a module and a function of its name, imported when it is asked for."""
+    """Each command is a function in the module of its name, imported when it is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS

@@ -1,10 +1,15 @@
+"""`infer-cli optimize`"""
+
 import warnings
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
 
 from infer_cli.cli import console, options
+from infer_cli.cli.arguments import grouped
+from infer_cli.sources.selection import Selection
+from infer_cli.spec.options import ModelOptions
 
 
 @click.command()
@@ -41,41 +46,50 @@ from infer_cli.cli import console, options
 @options.limits
 @options.classes
 @options.threads
-def optimize(paths: tuple[str, ...], output: Path, no_guard: bool, **given: Any) -> None:
+@grouped(selection=Selection, model=ModelOptions)
+def optimize(
+    model: ModelOptions,
+    paths: tuple[str, ...],
+    selection: Selection,
+    output: Path,
+    agreement: float | None,
+    no_guard: bool,
+    max_images: int,
+    threads: int | None,
+    as_json: bool,
+) -> None:
     """Write a faster model, calibrated and checked on these images.
 
     It computes in int8, and again in float for the images whose best two classes are close. If it
     misses the agreement or is no faster, nothing is written and the exit code is 3.
     """
-    from infer_cli.cli.stages import Stages
-    from infer_cli.jobs.destinations import check_ending
-    from infer_cli.jobs.writers import to_json
+    from infer_cli.cli.progress import StageBars
+    from infer_cli.jobs.destinations import check_destinations, check_ending
     from infer_cli.optimizing import verdict
     from infer_cli.optimizing.images import Images
     from infer_cli.optimizing.optimizer import DEFAULT_GOAL, Optimizer
-    from infer_cli.runners.local import Local
     from infer_cli.sources.finder import Finder
-    from infer_cli.spec.spec import Spec
+    from infer_cli.spec.resolver import resolve
     from infer_cli.support import files
     from infer_cli.support.cpus import usable_cpus
 
     check_ending(output, ".onnx")
-    sources = Finder(paths, (), options.selection_from(given)).start()
-    spec = Spec(options.graph_from(given), options.choices_from(given))
-    options.check_outputs(given | {"output": output}, Local(spec).facts, paths)
-    threads = given["threads"] or usable_cpus()
-    goal = given["agreement"] or (None if no_guard else DEFAULT_GOAL)
+    sources, spec = Finder(paths, selection).start(), resolve(model)
+    check_destinations([output], [*paths, *model.files, *spec.files])
+    threads, goal = threads or usable_cpus(), agreement or (None if no_guard else DEFAULT_GOAL)
     optimizer = Optimizer(spec, threads)
-    with Stages() as stages, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        images = Images(spec, sources, given["max_images"], threads, stages.begin, stages.failure)
-        model, summary = optimizer.run(images, goal, not no_guard, stages.begin)
+    with (
+        closing(StageBars()) as bars,
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+    ):
+        images = Images(spec, sources, max_images, threads, bars.begin, bars.failure)
+        optimized, summary = optimizer.run(images, goal, not no_guard, bars.begin)
     summary["output"] = None if summary["missed"] else str(output)
     if summary["output"]:
         with files.replacing(output) as file:
-            file.write(model)
-        if spec.graph.secret:
-            console.say("warning", f"{output} holds the decrypted model, which anyone can now read")
-    console.out(to_json(summary, indent=2) + "\n" if given["as_json"] else verdict.to_text(summary))
+            file.write(optimized)
+        console.warn_if_decrypted(spec.graph, output)
+    console.show(summary, as_json, verdict.to_text)
     for complaint, hint in verdict.complaints(summary):
         console.say("error", complaint)
         console.say("hint", hint)

@@ -1,27 +1,21 @@
 """Options that mean the same in every command that has them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from infer_cli.cli import console
-
-if TYPE_CHECKING:
-    from infer_cli.devices.context import Context
-    from infer_cli.formats.graph import Graph
-    from infer_cli.runners.runner import Facts
-    from infer_cli.sources.selection import Selection
-    from infer_cli.spec.options import Choices
+from infer_cli.jobs.writers import FORMATS
+from infer_cli.models import DEFAULT_MODEL
+from infer_cli.spec.heads import HEADS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Given = dict[str, Any]
 
 
 class _File(click.Path):
-    """With `allow_dash`, - is as if no file were named. It is never a file's name."""
+    """A file's name, which `-` never is. With `allow_dash`, `-` is the same as naming no file."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "-" and not self.allow_dash:
@@ -41,6 +35,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "
 
 
 def amount(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+    """Parse a number of bytes or pixels, which may have a unit."""
     if value is None:
         return None
     match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d\d?)?) ?([kmg]i?)?[bp]?", value.lower())
@@ -57,14 +52,13 @@ def _color(context: click.Context, option: click.Parameter, value: str | None) -
     try:
         if re.fullmatch(r"[\d ]+,[\d ]+,[\d ]+", value):
             return tuple(map(int, value.split(",")))
-        return ImageColor.getrgb(f"#{value}" if re.fullmatch("[0-9a-fA-F]{6}", value) else value)[
-            :3
-        ]
+        name = f"#{value}" if re.fullmatch("[0-9a-fA-F]{6}", value) else value
+        return ImageColor.getrgb(name)[:3]
     except ValueError:
         raise click.BadParameter(f"{value!r} is not a colour such as black or '#808080'") from None
 
 
-def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+def _key_values(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
     if wrong := [value for value in values if "=" not in value[1:]]:
         raise click.BadParameter(f"{wrong[0]!r} is not KEY=VALUE")
     return dict(value.split("=", 1) for value in values)
@@ -77,6 +71,8 @@ def finite(context: click.Context, option: click.Parameter, value: float | None)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Combine several options into one decorator."""
+
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -91,7 +87,7 @@ model = together(
     click.option(
         "-m",
         "--model",
-        default="resnet50",
+        default=DEFAULT_MODEL,
         envvar="INFER_CLI_MODEL",
         metavar="MODEL",
         help="A file, a folder, hf:ORG/REPO[/FILE], or resnet50 (the default), resnet18, vit-base.",
@@ -138,7 +134,7 @@ classes = together(
     ),
     click.option(
         "--scores",
-        type=click.Choice(["auto", "softmax", "sigmoid", "raw"]),
+        type=click.Choice(["auto", *HEADS]),
         default="auto",
         help="What to apply to the model's output. auto decides from the graph.",
     ),
@@ -156,7 +152,7 @@ threads = click.option(
 device_option = click.option(
     "--device-option",
     multiple=True,
-    callback=_pairs,
+    callback=_key_values,
     metavar="KEY=VALUE",
     help="A setting of the first device's own. Repeat it for more.",
 )
@@ -197,7 +193,7 @@ def records(output: click.Path) -> Callable[[Command], Command]:
         click.option("-k", "--top-k", type=COUNT, default=1, metavar="N", help="How many classes."),
         click.option(
             "--format",
-            type=click.Choice(["text", "jsonl", "csv", "mindspore"]),
+            type=click.Choice([*FORMATS]),
             help="How records are written. By default the ending of -o decides, or else text.",
         ),
         click.option("-o", "--output", type=output, help="Write the records to this file."),
@@ -220,64 +216,3 @@ globs = together(
 batch_size = click.option("--batch-size", type=COUNT, metavar="N", help="Images in each call.")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-
-
-def graph_from(given: Given) -> "Graph":
-    from infer_cli.models.loading import load
-
-    console.quieten_libraries()
-    return load(given["model"], key=key_from(given))
-
-
-def key_from(given: Given) -> bytes | None:
-    from infer_cli.support.text import read_file
-
-    return read_file(given["key_file"], "key file") if given["key_file"] else None
-
-
-def context_from(given: Given) -> "Context":
-    from infer_cli.devices.context import Context, DeviceInfo
-
-    devices: Any = given["device"]
-    if settings := given["device_option"]:
-        first, *others = Context(devices).devices
-        devices = [DeviceInfo(first.name, first.device_id, settings), *others]
-    names = ("threads", "precision", "priority", "performance_mode")
-    return Context(devices, **{name: given.get(name) for name in names})
-
-
-def choices_from(given: Given) -> "Choices":
-    from infer_cli.spec.options import Choices
-
-    return Choices(**{name: given[name] for name in Choices._fields if name in given})
-
-
-def files_read(given: Given, graph: "Graph") -> list[Path]:
-    """The files behind these options, which no output may replace."""
-    return [*graph.files, *_named_files(given)]
-
-
-def _named_files(given: Given) -> list[Path]:
-    names = ("key_file", "labels", "recipe", "files_from", "truth", "baseline")
-    return [Path(given[name]) for name in names if given.get(name)]
-
-
-def check_outputs(given: Given, facts: "Facts", inputs: Iterable[str]) -> None:
-    """Refuse an output that cannot be written, or that would replace anything that is read."""
-    from infer_cli.jobs.destinations import check_destinations
-
-    names = ("output", "report", "junit", "summary")
-    read: list[str | Path] = [*inputs, *_named_files(given), *facts.files]
-    check_destinations([given[name] for name in names if given.get(name)], read)
-
-
-def selection_from(given: Given) -> "Selection":
-    from infer_cli.sources.selection import Selection
-
-    return Selection(
-        given["include"],
-        given["exclude"],
-        recursive=not given.get("no_recursive"),
-        left_out=given.get("sort_into"),
-        shard=given.get("shard"),
-    )

@@ -1,9 +1,13 @@
+"""`infer-cli run`"""
+
 from pathlib import Path
-from typing import Any
 
 import click
 
 from infer_cli.cli import options
+from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.devices.context import Context
+from infer_cli.spec.options import ModelOptions
 
 
 @click.command()
@@ -15,7 +19,8 @@ from infer_cli.cli import options
 @options.key_file
 @options.device
 @options.priority
-def run(inputs: Path, output: Path, **given: Any) -> None:
+@grouped(model=ModelOptions, context=make_context)
+def run(model: ModelOptions, context: Context, inputs: Path, output: Path) -> None:
     """Run any graph on raw tensors.
 
     The keys of INPUTS.npz are input names, or input_0, input_1, ... and other keys are ignored.
@@ -26,8 +31,7 @@ def run(inputs: Path, output: Path, **given: Any) -> None:
     from infer_cli.jobs.destinations import check_destinations, check_ending
 
     check_ending(output, ".npz")
-    graph = options.graph_from(given)
-    check_destinations([output], [inputs, *options.files_read(given, graph)])
-    arrays = tensor_files.read_inputs(inputs, graph.inputs)
-    with Model.build(graph, options.context_from(given)) as model:
-        tensor_files.write_outputs(output, model.predict(arrays))
+    check_destinations([output], [inputs, *model.graph.files, *model.files])
+    arrays = tensor_files.read_inputs(inputs, model.graph.inputs)
+    with Model.build(model.graph, context) as built:
+        tensor_files.write_outputs(output, built.predict(arrays))

@@ -1,11 +1,22 @@
+"""`infer-cli serve`"""
+
 import os
 import signal
 from contextlib import suppress
-from typing import Any
 
 import click
 
 from infer_cli.cli import console, options
+from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.devices.context import Context
+from infer_cli.support.notes import set_up_logging
+
+
+def _hosted_device(device: str | None) -> str | None:
+    """Ignore INFER_CLI_DEVICE=service, which is meant for the clients."""
+    source = click.get_current_context().get_parameter_source("device")
+    from_environment = source is click.core.ParameterSource.ENVIRONMENT
+    return None if from_environment and "service" in str(device) else device
 
 
 @click.command()
@@ -31,7 +42,8 @@ from infer_cli.cli import console, options
     help="How long clients may go on after SIGTERM. By default 30.",
 )
 @options.device
-def serve(path: str | None, max_memory: int, drain: float, **given: Any) -> None:
+@grouped(device=_hosted_device, context=make_context)
+def serve(path: str | None, max_memory: int, drain: float, context: Context) -> None:
     """Run a device in its own process, keeping models warm.
 
     Other commands use it with --device service, or service:PATH.
@@ -44,11 +56,8 @@ def serve(path: str | None, max_memory: int, drain: float, **given: Any) -> None
     from infer_cli.server.host import Host
     from infer_cli.server.server import Server, listening
 
-    source = click.get_current_context().get_parameter_source("device")
-    if source is click.core.ParameterSource.ENVIRONMENT and "service" in given["device"]:
-        given["device"] = None  # That is meant for the clients.
-    console.quieten_libraries()
-    host = Host(options.context_from(given), max_memory)
+    set_up_logging()
+    host = Host(context, max_memory)
     with suppress(OSError, ValueError):  # Each connection takes two descriptors.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from infer_cli.errors import Error
 from infer_cli.evaluation.moved import old_root
 from infer_cli.jobs.state import is_unfinished
-from infer_cli.jobs.writers import from_cell
-from infer_cli.sources.finder import Source
+from infer_cli.jobs.writers.csv import from_cell
 from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
 from infer_cli.support import text
 
@@ -33,7 +33,7 @@ def read(path: Path, root: str, found: Sequence[Source], selection: Selection) -
         raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
     records = {_parts(record.path): record for record in _records(path)}
     answered = (parts for parts, record in records.items() if record.answer is not None)
-    here = {tuple(source.relative.split("/")) for source in found}
+    here = {tuple(source.key.split("/")) for source in found}
     if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
         first = f"; its first is {next(iter(records.values())).path}" if records else ""
         raise Error(
@@ -79,7 +79,7 @@ def _records(path: Path) -> Iterator[Record]:
 
 
 def compare(before: Mapping[str, Record], results: Mapping[Source, Result]) -> dict[str, Any]:
-    now = {source.relative: result for source, result in results.items()}
+    now = {source.key: result for source, result in results.items()}
     changes = [
         {
             "path": result.path if result else record.path,

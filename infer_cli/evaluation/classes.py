@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 from infer_cli.errors import Error
 from infer_cli.jobs.sorting import folder_names
-from infer_cli.spec.labels.labels import IMAGENET_CLASSES, Labels, imagenet_synsets
+from infer_cli.spec.labels import IMAGENET_CLASSES, Labels, imagenet_synsets
 
 _MOST_LISTED = 10
 

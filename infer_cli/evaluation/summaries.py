@@ -1,22 +1,17 @@
 """An evaluation for people and for CI: as text, Markdown and JUnit XML."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from collections.abc import Mapping
+from typing import Any
 
 from infer_cli.evaluation.gates import describe
+from infer_cli.support.junit import TestCase, to_junit
+from infer_cli.support.tables import Table, align
 from infer_cli.support.text import plural, printable
 
 Summary = Mapping[str, Any]
 
 _MOST_CLASSES, _MOST_CONFUSIONS, _MOST_CHANGES_IN_MARKDOWN = 20, 10, 200
-
-
-class Table(NamedTuple):
-    title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
 
 
 def percent(share: float | None) -> str:
@@ -87,9 +82,7 @@ def tables(summary: Summary, most_changes: int | None = None) -> list[Table]:
 
 
 def _aligned(table: Table) -> str:
-    rows = [[printable(cell) for cell in row] for row in (table.columns, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = align([table.columns, *table.rows])
     return "".join([f"{table.title}\n", *(f"  {line}\n" for line in lines), "\n"])
 
 
@@ -132,25 +125,14 @@ def markdown(summary: Summary) -> str:
 
 
 def junit(summary: Summary) -> str:
-    """One test case for each gate, and one for every image having been read."""
-    unread = f"{plural(summary['failed'], 'image')} of {summary['images']:,} failed"
-    cases = [(gate["name"], gate["passed"], describe(gate)) for gate in summary["gates"]]
-    cases.append(("every-image-classified", not summary["failed"], unread))
-    counts = {"tests": str(len(cases)), "failures": str(sum(not case[1] for case in cases))}
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name="infer-cli eval", errors="0")
-    for name, passed, message in cases:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=printable(summary["model"]), name=name
-        )
-        if not passed:
-            changes = _changes(summary) if name == "max-changed" else []
-            details = [
-                printable(f"{path}: was {before}, now {now}") for path, before, now in changes
-            ]
-            ElementTree.SubElement(case, "failure", message=message).text = "\n".join(
-                [message, *details]
-            )
-    ElementTree.SubElement(suite, "system-out").text = text(summary)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+    """Make a test case for each gate, and one for every image having been classified."""
+
+    def case(name: str, passed: bool, message: str) -> TestCase:
+        changes = _changes(summary) if name == "max-changed" else []
+        details = [message, *(f"{path}: was {before}, now {now}" for path, before, now in changes)]
+        return TestCase(summary["model"], name, "passed" if passed else "failed", message, details)
+
+    failures = f"{plural(summary['failed'], 'image')} of {summary['images']:,} failed"
+    cases = [case(gate["name"], gate["passed"], describe(gate)) for gate in summary["gates"]]
+    cases.append(case("every-image-classified", not summary["failed"], failures))
+    return to_junit("infer-cli eval", cases, text(summary))

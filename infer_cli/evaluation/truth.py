@@ -10,8 +10,10 @@ from infer_cli.errors import Error
 from infer_cli.evaluation.classes import Classes
 from infer_cli.evaluation.moved import Parts, old_root
 from infer_cli.evaluation.truth_files import Row, read_rows
-from infer_cli.sources.finder import Source
+from infer_cli.sources import folder
+from infer_cli.sources.file import FileSource, is_present
 from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import Source
 from infer_cli.spec.spec import Spec
 from infer_cli.support.notes import note
 from infer_cli.support.text import plural
@@ -19,7 +21,7 @@ from infer_cli.support.text import plural
 
 def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Source, int]:
     """Where no truth is `needed`, the folders may be named anything."""
-    names = {s: s.relative.partition("/")[0] for s in found if "/" in s.relative.lstrip("/")}
+    names = {s: s.key.partition("/")[0] for s in found if "/" in s.key.lstrip("/")}
     classes = Classes(spec.labels, spec.output.classes)
     if not needed:
         unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
@@ -46,11 +48,11 @@ def from_file(
     images, known, elsewhere = _Images(root, found, path, rows), dict[Source, int](), 0
     for row in rows:
         source = images.named_by(row)
-        if source is None or not selection.takes_file(source.relative, source.path):
+        if source is None or not selection.takes_file(source.key, source.name):
             elsewhere += 1
         elif known.setdefault(source, indices[row.name]) != indices[row.name]:
             raise Error(f"line {row.line} of {path} gives {row.path} a second, different class")
-    if not any(os.path.lexists(source.path) for source in known):
+    if not any(is_present(source.name) for source in known):
         raise Error(
             f"none of the images in {path} is under {root}; the first is {rows[0].path}",
             hint="write the paths relative to that folder, or to the truth file",
@@ -75,13 +77,13 @@ class _Images:
     def __init__(
         self, root: str, found: Sequence[Source], truth_file: Path, rows: Sequence[Row]
     ) -> None:
-        self._root = root if os.path.isdir(root) else os.path.dirname(root)
+        self._root = root if folder.claims(root) else os.path.dirname(root)
         self._file = truth_file
-        self._by_path = {os.path.abspath(source.path): source for source in found}
+        self._by_path = {os.path.abspath(source.name): source for source in found}
         self._by_relative: defaultdict[Parts, list[Source]] = defaultdict(list)
         self._by_ending: defaultdict[Parts, list[Source]] = defaultdict(list)
         for source in found:
-            parts = _folded(source.relative.split("/"))
+            parts = _folded(source.key.split("/"))
             self._by_relative[parts].append(source)
             for start in range(len(parts)):
                 self._by_ending[parts[start:]].append(source)
@@ -99,7 +101,8 @@ class _Images:
             for base in (self._root, self._file.parent, "")
             for spelling in dict.fromkeys([row.path, written.as_posix()])
         ]
-        for place in filter(os.path.isfile, places):
+        existing = [place for place in places if FileSource(place).can_reopen()]
+        for place in existing:
             if place.startswith(inside):
                 return self._by_path.get(place) or self._source(place.removeprefix(inside))
         parts = _folded(written.parts)
@@ -107,15 +110,15 @@ class _Images:
         matches = self._by_relative.get(parts[start:]) or self._by_ending.get(parts)
         if matches and len(matches) > 1:
             raise Error(
-                f"line {row.line} of {self._file} could mean {matches[0].path} "
-                f"or {matches[1].path}",
+                f"line {row.line} of {self._file} could mean {matches[0].name} "
+                f"or {matches[1].name}",
                 hint="write enough of the path to tell them apart",
             )
-        if any(map(os.path.isfile, places)) and not written.anchor:
+        if existing and not written.anchor:
             return None
-        if matches or any(map(os.path.isfile, places)):
+        if matches or existing:
             return matches[0] if matches else None
         return self._source("/".join(written.parts[start or bool(written.anchor) :]))
 
     def _source(self, relative: str) -> Source:
-        return Source(os.path.join(self._root, relative), relative.replace(os.sep, "/"))
+        return FileSource(os.path.join(self._root, relative), relative.replace(os.sep, "/"))

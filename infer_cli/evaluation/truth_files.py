@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.errors import Error
-from infer_cli.sources.finder import IMAGE_SUFFIXES
+from infer_cli.sources.folder import IMAGE_SUFFIXES
 from infer_cli.support import text
 
 _PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img")

@@ -1,28 +1,23 @@
-"""`infer_cli.classify`."""
+"""`infer_cli.classify`: a `Classifier` for one job."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 
-from infer_cli.devices.context import Context, or_default
+from infer_cli.devices.context import Context
 from infer_cli.errors import Error
 from infer_cli.formats.graph import Graph
-from infer_cli.models.loading import load
-from infer_cli.models.locating import DEFAULT
-from infer_cli.preprocess.checks import number, whole
-from infer_cli.runners.local import Local
-from infer_cli.runners.loop import begin
-from infer_cli.runners.runner import Asked
+from infer_cli.jobs.classifier import Classifier, PathLike, options_from_keywords
+from infer_cli.jobs.job import Job
+from infer_cli.models import DEFAULT_MODEL
 from infer_cli.sources.finder import Finder
-from infer_cli.spec.options import Choices
 from infer_cli.spec.results import Result
-from infer_cli.spec.spec import Spec
-
-PathLike = str | os.PathLike[str]
+from infer_cli.support.generators import eager
 
 
 def classify(
     paths: Iterable[PathLike] | PathLike,
-    model: PathLike | Graph = DEFAULT,
+    model: PathLike | Graph = DEFAULT_MODEL,
     *,
     top_k: int = 1,
     min_score: float | None = None,
@@ -43,42 +38,26 @@ def classify(
     An image that fails gives a result with an `error`. Anything that stops the whole run raises
     `infer_cli.Error`. The keywords mean what the command's options do.
     """
-    context = or_default(context)
-    asked = Asked(
-        whole("top_k", top_k, 1, 2**63),
-        None if min_score is None else number("min_score", min_score),
-        None if batch_size is None else whole("batch_size", batch_size, 1, 2**63),
-    )
-    if not isinstance(recipe, str | os.PathLike | None):
-        raise Error(f"recipe is a built-in name or a TOML file, not {type(recipe).__name__}")
-    sources = Finder(_checked(paths)).start()
-    choices = Choices(
-        recipe=recipe,
-        exact=exact,
-        background=background,
-        max_pixels=max_pixels,
-        max_bytes=max_bytes,
-        labels=labels,
-        label_offset=label_offset,
-        scores=scores,
-        output_name=output_name,
-    )
-    spec = Spec(model if isinstance(model, Graph) else load(model), choices)
-    loop, _, sources = begin(Local(spec), context, asked, sources)
-    return (result for batch in loop.run(sources) for _, result in batch)
+    classifier = Classifier.from_options(*options_from_keywords(locals()))
+    return _run_and_close(classifier, Finder(_as_names(paths)))
 
 
-def _checked(paths: Iterable[PathLike] | PathLike) -> Iterable[PathLike]:
-    """A sequence stays one, since relative paths start from its common folder."""
+@eager
+def _run_and_close(classifier: Classifier, finder: Finder) -> Generator[Result | None, None, None]:
+    with classifier, closing(Job(classifier, finder.start()).run()) as results:
+        yield None
+        yield from (result for _, result in results)
+
+
+def _as_names(paths: Iterable[PathLike] | PathLike) -> Iterable[str]:
+    """A sequence stays one, since keys start from its common folder."""
     if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable):
-        return [_path(paths)]
-    return [*map(_path, paths)] if isinstance(paths, Sequence) else map(_path, paths)
+        return [_as_name(paths)]
+    return [*map(_as_name, paths)] if isinstance(paths, Sequence) else map(_as_name, paths)
 
 
-def _path(path: object) -> PathLike:
+def _as_name(path: object) -> str:
     if isinstance(path, str | os.PathLike) or (isinstance(path, bytes) and b"\0" not in path):
         return os.fsdecode(path)
-    raise Error(
-        f"classify takes paths, not {type(path).__name__}",
-        hint="for images in memory, use infer_cli.preprocess and Model.predict",
-    )
+    hint = "for images in memory, use infer_cli.Classifier"
+    raise Error(f"classify takes paths, not {type(path).__name__}", hint=hint)

@@ -6,14 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from infer_cli.errors import Error, ImageError
-from infer_cli.sources.finder import IMAGE_SUFFIXES
+from infer_cli.sources.file import is_same_file
+from infer_cli.sources.folder import IMAGE_SUFFIXES
 from infer_cli.support import files
 
 _MODELS_AND_TENSORS = (".onnx", ".mindir", ".safetensors", ".ckpt", ".pt", ".pth", ".npy", ".npz")
 
 
 def check_ending(path: Path, wanted: str) -> None:
-    """Any name will do, unless it promises another kind of model or tensor file, or an image."""
+    """Refuse a name whose ending is that of an image, or of another kind of model or tensor."""
     ending = path.suffix.lower()
     if ending != wanted and (
         ending in _MODELS_AND_TENSORS or os.fsencode(ending) in IMAGE_SUFFIXES
@@ -21,11 +22,17 @@ def check_ending(path: Path, wanted: str) -> None:
         raise Error(f"this command writes {wanted}, not {ending}", hint=f"end the name in {wanted}")
 
 
+def refuse_to_overwrite(output: Path, inputs: Sequence[str | Path]) -> None:
+    if output.is_file() and any(is_same_file(name, output) for name in inputs):
+        raise Error(f"writing {output} would overwrite an input", hint="choose another name")
+
+
 def check_destinations(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> None:
+    """Refuse an output that cannot be written, or that would replace an input or another output."""
     real = [os.path.realpath(path) for path in outputs if not files.is_special(path)]
     for path in outputs:
-        files.refuse_to_overwrite(path, inputs)
-        if path.is_file() and _is_image(path):  # Folders and lists are read lazily, so any image.
+        refuse_to_overwrite(path, inputs)
+        if path.is_file() and _is_image(path):  # Any image may turn out to be an input.
             raise Error(f"writing {path} would overwrite an image", hint="choose another name")
         if real.count(os.path.realpath(path)) > 1:
             raise Error(f"{path} is named as two different outputs")

@@ -1,89 +1,185 @@
-"""A whole run of `classify` or `eval`: from sources to an output, resumably."""
+"""`Job`: one run from sources to results. The Python API, `classify` and `eval` all use it."""
 
+import itertools
+import pkgutil
+import time
 from collections import Counter
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol
 
 from infer_cli.devices.context import Context
+from infer_cli.jobs.destinations import check_destinations
+from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.output import Output
-from infer_cli.jobs.writers import Format
-from infer_cli.runners.loop import Done, begin
-from infer_cli.runners.runner import Asked, Classifier, Facts
-from infer_cli.sources.finder import Finder, Source, Sources
+from infer_cli.jobs.resumable_output import open_output
+from infer_cli.jobs.writers import FORMATS
+from infer_cli.jobs.writers.writer import Writer
+from infer_cli.runners.runner import FinishedBatch, Runner, RunOptions, SpecInfo
+from infer_cli.sources.finder import Finder
+from infer_cli.sources.source import Source, Sources
+from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Result
+from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.generators import eager
 
 if TYPE_CHECKING:
-    from infer_cli.jobs.sorting import Sorter
+    from infer_cli.spec.spec import Spec
 
-Around = Callable[[Done], AbstractContextManager[None]]
+_BATCHES_OF_A_LONG_JOB = 8
+"""For each thread. A job with fewer gets a runner that is sized for just its images."""
+
+Results = Generator[tuple[Source, Result], None, None]
+AroundWriting = Callable[[FinishedBatch], AbstractContextManager[object]]
 
 
-@dataclass
-class Job:
-    classifier: Classifier
+class JobClassifier(Protocol):
+    """The part of `Classifier` that a job uses."""
+
+    model_options: ModelOptions
+    run_options: RunOptions
     context: Context
-    asked: Asked
-    finder: Finder
-    output: Output | None
-    format: Callable[[Facts, list[Source]], Format]
-    """Chooses the format, given the sources if there are only a few."""
-    recorded: int | None = None
-    """How many of the classes that were asked for go into a record, if not all."""
-    shard: tuple[int, int] | None = None
-    sorter: Callable[[], "Sorter"] | None = None
-    ray: str | None = None
-    key: bytes | None = None
-    fail_fast: bool = False
-    counts: Counter[str] = field(default_factory=Counter)
-    """Of this run's results: `classified`, `unsure` and `failed`."""
 
-    def run(self, sources: Sources, around_output: Around) -> Generator[Done, None, None]:
-        """Yield each batch once it is safely written. `around_output` may clear a progress bar."""
-        context, output = self.context, self.output
-        if output:
-            asked = self.asked._replace(top_k=self.recorded or self.asked.top_k)
-            context, sources = output.prepare(self.classifier, context, asked, self.shard, sources)
-        loop, few, sources = begin(self.classifier, context, self.asked, sources)
-        self.plan = loop.plan
-        with ExitStack() as held:
-            window, batches = loop.window, loop.run(sources)
-            if self.ray:
-                from infer_cli.runners.ray import Cluster
+    @property
+    def spec(self) -> "Spec": ...
 
-                cluster = held.enter_context(Cluster(self.ray))
-                window = cluster.share_out(loop.plan, context.threads).window
-                batches = cluster.run(self.classifier.spec(), loop, context, self.key, sources)
-            sorter = self.sorter() if self.sorter else None
-            if output:
-                output.begin(self.format(self.classifier.facts, few or []), loop.plan, window)
-            for done in held.enter_context(closing(batches)):
-                if failures := [n for n, (_, result) in enumerate(done) if result.error]:
-                    self.finder.check_roots()
-                    done = done[: failures[0] + 1] if self.fail_fast else done
-                self._record(done, sorter, around_output)
-                yield done
-                if failures and self.fail_fast:
-                    if output:
-                        output.stop()
-                    return
-        self.finder.check_roots()
-        if output:
-            output.finish()
-        if sorter and output and output.earlier:  # The first run may not have been asked to sort.
-            for source, result in output.earlier.in_order():
-                sorter.place(source, result, trust_times=True)
+    @property
+    def info(self) -> SpecInfo: ...
 
-    def _record(self, done: Done, sorter: "Sorter | None", around_output: Around) -> None:
-        for source, result in done:
-            self.counts["failed" if result.error else "classified"] += 1
-            self.counts["unsure"] += result.unsure
-            if sorter:
-                sorter.place(source, result)
-        with around_output(done):
-            if self.output:
-                self.output.add([(source, self._shortened(result)) for source, result in done])
+    def runner_for(self, count: int | None, context: Context) -> Runner: ...
 
-    def _shortened(self, result: Result) -> Result:
-        return replace(result, top=result.top[: self.recorded]) if self.recorded else result
+
+class Job:
+    """With the `finder` that found the sources, the job stops if one of their folders vanishes."""
+
+    def __init__(
+        self,
+        classifier: JobClassifier,
+        sources: Sources,
+        options: JobOptions | None = None,
+        finder: Finder | None = None,
+    ) -> None:
+        self._classifier, self._sources, self.finder = classifier, sources, finder
+        self.options = options or JobOptions()
+        self.counts: Counter[str] = Counter()
+        """How many of this run's results were `classified`, `unsure` and `failed`."""
+
+    @eager
+    def run(
+        self, around_writing: AroundWriting = nullcontext
+    ) -> Generator[tuple[Source, Result] | None, None, None]:
+        """Start the job, raising whatever prevents that, and return its results.
+
+        Each result is yielded once it is safely written. `around_writing` is entered while a batch
+        is written, so that a progress bar can make way.
+        """
+        with open_output(self.options) as self.output:
+            sources = self._start(self.output)
+            yield None
+            with closing(self.runner.run(sources)) as batches:
+                complete = yield from self._write_all(batches, around_writing)
+            self.output.end(complete)
+            self._finish(complete)
+
+    @property
+    def reused(self) -> int:
+        """How many sources have been skipped so far, because an earlier run did them."""
+        return self.output.previous.reused if self.output.previous else 0
+
+    def count_sources(self) -> int | None:
+        """Count all the sources, which may mean a second search. None means it cannot be done."""
+        if isinstance(self._sources, list):
+            return len(self._sources)
+        return self.finder.count() if self.finder else None
+
+    def _start(self, output: Output) -> Sources:
+        """Load the model, start a runner and begin the output. Return the sources to classify."""
+        classifier, options, info = self._classifier, self.options, self._classifier.info
+        self.start_time = time.monotonic()
+        if outputs := [path for path in (options.output, options.report) if path]:
+            names = self.finder.names if self.finder else []
+            check_destinations(outputs, [*names, *classifier.model_options.files, *info.files])
+        top_k, min_score, batch_size = classifier.run_options
+        top_k = info.limit_top_k(options.recorded_top_k or top_k)
+        context = output.check_settings(info, top_k, min_score, classifier.context)
+        sources = output.pending(self._sources, lambda: classifier.spec)
+
+        threads = context.threads or usable_cpus()
+        sources = _look_ahead(
+            sources, _BATCHES_OF_A_LONG_JOB * threads * (batch_size or info.batch_size)
+        )
+        few = sources if isinstance(sources, list) else None
+        self.runner = classifier.runner_for(None if few is None else len(few), context)
+
+        self._sorter = self._report = None
+        if options.sort_into:
+            from infer_cli.jobs.sorting import Sorter
+
+            self._sorter = Sorter(options.sort_into, options.sort_mode or "copy", info.labels)
+        if options.report:
+            from infer_cli.jobs.report import Report
+
+            self._report = Report(classifier.spec)
+        if output.format:
+            writer: Writer = pkgutil.resolve_name(FORMATS[output.format].writer)(
+                top_k=top_k,
+                marks_unsure=min_score is not None,
+                on_terminal=output.on_terminal,
+                labels=info.labels,
+                classes=info.classes or 1,
+                names=[source.name for source in few or ()],
+            )
+            output.begin(writer, self.runner)
+        return sources
+
+    def _write_all(
+        self, batches: Iterable[FinishedBatch], around_writing: AroundWriting
+    ) -> Generator[tuple[Source, Result], None, bool]:
+        """Write and yield every result. Return False if `--fail-fast` ends the job early."""
+        for batch in batches:
+            failures = [n for n, (_, result) in enumerate(batch) if result.error]
+            if failures and self.finder:
+                self.finder.check_roots()
+            stop = bool(failures) and self.options.fail_fast
+            batch = batch[: failures[0] + 1] if stop else batch
+            for source, result in batch:
+                self.counts["failed" if result.error else "classified"] += 1
+                self.counts["unsure"] += result.unsure
+                if self._sorter:
+                    self._sorter.place(source, result)
+                if self._report and not self.output.previous:
+                    self._report.add(result)
+            with around_writing(batch):
+                self.output.add(_shortened(batch, self.options.recorded_top_k))
+            yield from batch
+            if stop:
+                return False
+        if self.finder:
+            self.finder.check_roots()
+        return True
+
+    def _finish(self, complete: bool) -> None:
+        """Write the report. After a resume, it and the sorting cover the earlier results too."""
+        if self.output.previous and (self._sorter or self._report):
+            for source, result in self.output.previous.all_results():
+                if self._sorter and complete:
+                    self._sorter.place(source, result, trust_version=True)
+                if self._report:
+                    self._report.add(result)
+        if self._report and self.options.report:
+            self._report.write(self.options.report)
+
+
+def _look_ahead(sources: Sources, limit: int) -> Sources:
+    """Return the sources as a list if they end before `limit`, and otherwise as an iterator."""
+    rest, seen = iter(sources), []
+    for source in rest:
+        seen.append(source)
+        if source is None or len(seen) >= limit:
+            return itertools.chain(seen, rest)
+    return seen
+
+
+def _shortened(batch: FinishedBatch, top_k: int | None) -> FinishedBatch:
+    return [(s, replace(result, top=result.top[:top_k])) for s, result in batch] if top_k else batch

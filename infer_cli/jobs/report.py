@@ -1,10 +1,9 @@
-"""One self-contained page of results. Rows wait on disk, and thumbnails are bounded in number."""
+"""`--report`: one self-contained HTML page of results."""
 
 import base64
 import io
-import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,14 @@ import jinja2
 from PIL import Image
 
 from infer_cli.errors import ImageError
-from infer_cli.evaluation import summaries
 from infer_cli.preprocess.execute import Execute
 from infer_cli.preprocess.geometry import Resize
+from infer_cli.sources.kinds import source_named
 from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
 from infer_cli.support import files
 from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.tables import Table
 from infer_cli.support.text import as_bytes, printable
 
 MOST_THUMBNAILS = 1000
@@ -28,11 +28,15 @@ _THUMBNAIL_SIDE = 128
 
 
 class Report:
+    """Memory stays flat: the rows are kept on disk, and only so many get a thumbnail."""
+
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._rows = sqlite3.connect("")  # A private temporary file.
         self._rows.row_factory = sqlite3.Row
-        self._rows.execute("create table image (raw, path, class, score, unsure, error, truth)")
+        self._rows.execute(
+            "create table image (path_bytes, path, class, score, unsure, error, truth)"
+        )
 
     def add(self, result: Result, truth: int | None = None) -> None:
         names = as_bytes(result.path), printable(result.path)
@@ -40,13 +44,18 @@ class Report:
         row = (*names, result.index, result.score, result.unsure, error, truth)
         self._rows.execute("insert into image values (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def write(self, path: Path, summary: Mapping[str, Any] | None = None) -> None:
+    def write(
+        self, path: Path, facts: Sequence[tuple[str, str]] = (), tables: Sequence[Table] = ()
+    ) -> None:
+        """Write the page. An evaluation gives its own `facts` for the top, and its `tables`."""
         self._rows.execute("create index by_class on image (class, score)")
         mistakes = self._section("class != truth", "score desc", _MOST_MISTAKES)
         few = min(_MOST_LEAST_SURE, max(8, self._count("1") // 4))
         least_sure = self._section("score is not null", "score", few)
         classes = self._classes(MOST_THUMBNAILS - len(mistakes["rows"]) - len(least_sure["rows"]))
-        shown = {r["id"]: r["raw"] for s in (mistakes, least_sure, *classes) for r in s["rows"]}
+        shown = {
+            r["id"]: r["path_bytes"] for s in (mistakes, least_sure, *classes) for r in s["rows"]
+        }
         with ThreadPoolExecutor(usable_cpus()) as pool:
             thumbnails = dict(zip(shown, pool.map(self._thumbnail, shown.values())))
         present = self._rows.execute("select class from image union select truth from image")
@@ -57,8 +66,8 @@ class Report:
         )
         page = template.generate(
             model=self._spec.graph.name,
-            facts=summaries.headline(summary) if summary else self._facts(),
-            tables=summaries.tables(summary, _MOST_FAILURES) if summary else [],
+            facts=facts or self._facts(),
+            tables=tables,
             failed=self._section("error is not null", "id", _MOST_FAILURES),
             mistakes=mistakes,
             least_sure=least_sure,
@@ -86,7 +95,7 @@ class Report:
         return {"total": self._count(condition), "rows": self._rows.execute(query).fetchall()}
 
     def _classes(self, room: int) -> list[dict[str, Any]]:
-        """The commonest classes first. The small ones leave their unused share to the large."""
+        """Share `room` thumbnails among the classes. Small ones leave their share to large ones."""
         sizes = self._rows.execute(
             "select class, count(*) from image where class is not null group by class"
             f" order by count(*) desc, class limit {_MOST_CLASSES}"
@@ -105,12 +114,16 @@ class Report:
 
     def _thumbnail(self, path: bytes) -> str | None:
         resize = Resize(_THUMBNAIL_SIDE, "pillow-bilinear", fit="contain")
+        decode, source = (
+            self._spec.recipe.decode,
+            source_named(path.decode(errors="surrogateescape")),
+        )
+        if not source.can_reopen():
+            return None
         try:
-            if path == b"-" or not os.path.isfile(path):
-                return None
-            with open(path, "rb") as file:
-                pixels = Execute([self._spec.recipe.decode, resize], shortcuts=True)(file)
-        except (OSError, ImageError):
+            with source.open(decode.max_bytes) as content:
+                pixels = Execute([decode, resize], shortcuts=True)(content)
+        except ImageError:
             return None
         Image.fromarray(pixels).save(data := io.BytesIO(), "JPEG", quality=70, optimize=True)
         return base64.b64encode(data.getvalue()).decode()

@@ -1,18 +1,17 @@
 """Putting each image at DIR/label/relative/path, without overwriting or moving anything."""
 
 import errno
-import filecmp
 import itertools
 import os
 import re
-import shutil
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.sources.finder import Source
+from infer_cli.sources.file import FileSource
+from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
 from infer_cli.support.text import UNSAFE
 
@@ -25,7 +24,7 @@ _NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EOPNOTSUPP, errno.EMLINK, errno.ENO
 
 
 def folder_names(labels: Sequence[str]) -> list[str]:
-    """A name for each class that is one safe path component, and differs on any file system."""
+    """Name each class's folder: one safe path component, distinct even if case is ignored."""
     names = []
     for index, label in enumerate(labels):
         name = _FORBIDDEN.sub("_", label).encode()[:_LONGEST_BYTES].decode(errors="ignore")
@@ -40,6 +39,8 @@ def folder_names(labels: Sequence[str]) -> list[str]:
 
 
 class Sorter:
+    """`mode` is `copy`, `link` or `symlink`. Whatever cannot be linked is copied."""
+
     def __init__(self, folder: Path, mode: str, labels: Sequence[str]) -> None:
         self._folder, self._mode, self._names = folder, mode, folder_names(labels)
         try:
@@ -47,39 +48,43 @@ class Sorter:
         except OSError as error:
             raise Error(f"cannot sort into {folder}: {error.strerror}") from error
 
-    def place(self, source: Source, result: Result, trust_times: bool = False) -> None:
-        """Skip an image that is there already. Another of the same name gets a number."""
-        if (index := result.index) is None or not os.path.isfile(source.path):
+    def place(self, source: Source, result: Result, trust_version: bool = False) -> None:
+        """Put an image in its folder, unless it is there. A different namesake gets a number."""
+        if (index := result.index) is None or not source.can_reopen():
             return
         name = self._names[index] if 0 <= index < len(self._names) else str(index)
-        first = self._folder / (UNSURE if result.unsure else name) / source.relative
+        first = self._folder / (UNSURE if result.unsure else name) / source.key
         try:
             first.parent.mkdir(parents=True, exist_ok=True)
             for number in itertools.count(1):
                 target = first.with_stem(f"{first.stem}-{number}") if number > 1 else first
-                if not os.path.lexists(target) and self._created(source.path, target):
+                if not os.path.lexists(target) and self._create(source, target):
                     return
-                if target.is_file() and (
-                    target.samefile(source.path) or filecmp.cmp(source.path, target, trust_times)
-                ):
+                if target.is_file() and source.equals_file(target, trust_version):
                     return
         except OSError as error:
-            raise Error(f"cannot put {source.path} at {first}: {error.strerror}") from error
+            raise Error(f"cannot put {source.name} at {first}: {error.strerror}") from error
 
-    def _created(self, original: str, target: Path) -> bool:
+    def _create(self, source: Source, target: Path) -> bool:
+        """Return False if another shard has just taken the name."""
         try:
-            if self._mode == "symlink":
-                target.symlink_to(os.path.abspath(original))
-            elif self._mode == "copy" or not _linked(os.path.realpath(original), target):
-                _copy(original, target)
-        except FileExistsError:  # Another shard has just taken the name.
+            if self._mode == "symlink" and isinstance(source, FileSource):
+                source.symlink_as(target)
+            elif not (
+                self._mode == "link"
+                and isinstance(source, FileSource)
+                and _try_link(source.hardlink_as, target)
+            ):
+                _copy(source, target)
+        except FileExistsError:
             return False
         return True
 
 
-def _linked(original: str | Path, target: Path) -> bool:
+def _try_link(link: Callable[[Path], None], path: Path) -> bool:
+    """Call `link(path)`, and return False if the file system cannot make that hard link."""
     try:
-        os.link(original, target)
+        link(path)
     except OSError as error:
         if error.errno not in _NO_LINKS:
             raise
@@ -87,12 +92,12 @@ def _linked(original: str | Path, target: Path) -> bool:
     return True
 
 
-def _copy(original: str, target: Path) -> None:
+def _copy(source: Source, target: Path) -> None:
     """The copy gets its name only when whole, so an interrupted one is never taken as done."""
     part = target.with_name(f".infer-cli-{os.getpid()}.part")
     try:
-        shutil.copy2(original, part)
-        if not _linked(part, target):  # Linking cannot overwrite, but FAT has no links.
+        source.save_as(part)
+        if not _try_link(target.hardlink_to, part):  # A link cannot overwrite, but FAT has none.
             part.rename(target)
     finally:
         part.unlink(missing_ok=True)

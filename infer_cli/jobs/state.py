@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from infer_cli.errors import Error
-from infer_cli.sources.finder import Source
+from infer_cli.sources.source import Source
 from infer_cli.spec.results import Prediction, Result
 from infer_cli.support import files
 
@@ -22,7 +22,7 @@ Line = dict[str, Any]
 
 
 def to_line(source: Source, result: Result) -> Line:
-    line: Line = {"input": source.relative, "stamp": source.stamp, "path": result.path}
+    line: Line = {"input": source.key, "stamp": source.version(), "path": result.path}
     if result.error is None:
         return line | {"top": result.top, "unsure": result.unsure}
     return line | {"error": result.error, "error_kind": result.error_kind}
@@ -53,11 +53,11 @@ def _is_unfinished(file: IO[bytes]) -> bool:
 
 
 class StateFile:
-    """Open, and locked against any other writer until it is closed or the process ends."""
+    """The open file, locked against any other writer until it is closed or the process ends."""
 
     def __init__(self, output: Path) -> None:
         self.path = state_path(output)
-        self._whole = 0
+        self._bytes_read = 0
         try:
             self._file = open(self.path, "a+b")  # noqa: SIM115
         except OSError as error:
@@ -72,16 +72,13 @@ class StateFile:
         except OSError:  # Some network file systems have no locks.
             pass
 
-    def is_empty(self) -> bool:
-        return os.fstat(self._file.fileno()).st_size == 0
-
     def is_unfinished(self) -> bool:
         return _is_unfinished(self._file)
 
     def read(self) -> Iterator[Line]:
-        """Every whole line. What follows the last is dropped before the next is written."""
+        """Yield the lines, up to the first that is torn or damaged."""
         self._file.seek(0)
-        self._whole = 0
+        self._bytes_read = 0
         for data in self._file:
             try:
                 line = json.loads(data) if data.endswith(b"\n") else None
@@ -89,19 +86,19 @@ class StateFile:
                 line = None
             if not isinstance(line, dict):
                 return
-            self._whole += len(data)
+            self._bytes_read += len(data)
             yield line
 
-    def continue_after_read(self) -> None:
-        """Drop whatever `read` has not given out: everything, if it was never called."""
-        self._file.truncate(self._whole)
+    def drop_unread(self) -> None:
+        """Cut off what `read` has not yielded: a torn line, or everything if it was not called."""
+        self._file.truncate(self._bytes_read)
 
     def append(self, *lines: Line) -> None:
         data = "".join(json.dumps(line) + "\n" for line in lines).encode()
         files.write_whole(self._file.fileno(), data, self.path)
 
     def close(self) -> None:
-        if self.is_empty():  # The run never started.
+        if os.fstat(self._file.fileno()).st_size == 0:  # The run never started.
             self.path.unlink(missing_ok=True)
         self._file.close()
 

@@ -12,10 +12,11 @@ from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.devices.interface import Timing
 from infer_cli.devices.opencl import reference
 from infer_cli.errors import DeviceError, Error
+from infer_cli.jobs.destinations import refuse_to_overwrite
 from infer_cli.ops import files, spectrum
 from infer_cli.ops.operators import Configured, Queue, fft, reduce_min
 from infer_cli.support.arrays import Array
-from infer_cli.support.files import refuse_to_overwrite, replacing
+from infer_cli.support.files import replacing
 
 
 class OperatorReport(NamedTuple):

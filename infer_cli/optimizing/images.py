@@ -1,4 +1,4 @@
-"""The user's images: sampled, cleared of copies and bad files, and split three ways."""
+"""The user's images: sampled, rid of copies and bad files, and split into three sets."""
 
 import itertools
 import random
@@ -8,8 +8,7 @@ from functools import partial
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.precision.batches import Batch, BeginStage
-from infer_cli.sources import reading
-from infer_cli.sources.finder import Source, Sources
+from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
 from infer_cli.support.arrays import Array
@@ -21,7 +20,7 @@ _CHUNK = 32
 
 
 class Images:
-    """Only names are kept, so each stage decodes its images again."""
+    """The `calibration`, `tuning` and `check` sets. Each stage decodes its images again."""
 
     def __init__(
         self,
@@ -29,18 +28,18 @@ class Images:
         sources: Sources,
         most: int,
         threads: int,
-        steps: BeginStage,
+        begin_stage: BeginStage,
         on_failure: Callable[[str, str], None],
     ) -> None:
         self._spec, self._threads = spec, threads
         self.failed = self.copies = 0
         candidates = _sample(filter(None, sources), 2 * most)
-        tick = steps("reading", min(most, len(candidates)))
+        tick = begin_stage("reading", min(most, len(candidates)))
         usable: dict[str, Source] = {}
         for source, outcome in zip(candidates, self._decoded(candidates)):
             if isinstance(outcome, ImageError):
                 self.failed += 1
-                on_failure(source.path, str(outcome))
+                on_failure(source.name, str(outcome))
             elif usable.setdefault(cache.digest(outcome.tobytes()), source) is not source:
                 self.copies += 1  # A copy of an image that was calibrated on would check nothing.
             else:
@@ -54,11 +53,8 @@ class Images:
             )
         first = min(_MOST_TO_CALIBRATE, -(-len(found) // 4))
         second = first + max(1, min(_MOST_TO_TUNE, (len(found) - first) * 2 // 5))
-        self.calibration, self.tuning, self.check = (
-            found[:first],
-            found[first:second],
-            found[second:],
-        )
+        self.calibration, self.tuning = found[:first], found[first:second]
+        self.check = found[second:]
 
     def batches(
         self, sources: Sequence[Source], size: int, tick: Callable[[], object] = lambda: None
@@ -68,27 +64,27 @@ class Images:
             samples = []
             for source, outcome in pairs:
                 if isinstance(outcome, ImageError):
-                    raise Error(f"{source.path} could be read at first, but now: {outcome}")
+                    raise Error(f"{source.name} could be read at first, but now: {outcome}")
                 samples.append(outcome)
-            yield Batch(self._spec.stack(samples, size), len(samples))
+            yield Batch(self._spec.preprocessor.stack(samples, size), len(samples))
             for _ in samples:
                 tick()
 
     def _decoded(self, sources: Sequence[Source]) -> Iterator[Array | ImageError]:
-        """In chunks, with nothing going on in between, so that the caller can time its own work."""
-        decode = partial(reading.tensor_of_file, self._spec)
+        """Decode in chunks, and nothing in between, so that the caller can time its own work."""
+        decode = partial(Source.to_repeatable_sample, preprocessor=self._spec.preprocessor)
         with ThreadPoolExecutor(self._threads) as pool:
             for start in range(0, len(sources), _CHUNK):
                 yield from list(pool.map(decode, sources[start : start + _CHUNK]))
 
 
 def _sample(sources: Iterable[Source], most: int) -> list[Source]:
-    """An even, repeatable sample in shuffled order: folders are often sorted by class."""
-    chance, kept = random.Random(0), []
+    """Draw a seeded reservoir sample, and shuffle it, since folders are often sorted by class."""
+    rng, kept = random.Random(0), []
     for number, source in enumerate(sources):
         if number < most:
             kept.append(source)
-        elif (place := chance.randrange(number + 1)) < most:
+        elif (place := rng.randrange(number + 1)) < most:
             kept[place] = source
-    chance.shuffle(kept)
+    rng.shuffle(kept)
     return kept

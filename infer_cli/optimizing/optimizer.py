@@ -21,9 +21,9 @@ from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.margins import Comparison
 from infer_cli.precision.network import Network, network_of
-from infer_cli.runners.local import LocalEngine
-from infer_cli.runners.runner import Asked
-from infer_cli.spec.families import own
+from infer_cli.runners.runner import RunOptions
+from infer_cli.runners.starting import start_runner
+from infer_cli.spec.families import stored
 from infer_cli.spec.spec import Spec
 from infer_cli.support.notes import note
 
@@ -44,9 +44,7 @@ class Optimizer:
 
     def __init__(self, spec: Spec, threads: int) -> None:
         self._spec, self._threads = spec, threads
-        self._metadata = own.to_metadata(
-            spec.recipe, spec.labels, spec.scores, spec.output.tensor.name
-        )
+        self._metadata = stored.to_metadata(spec)
         self._network = network_of(spec)
         self._layers = layers_of(self._network)
         if not self._layers:
@@ -58,7 +56,7 @@ class Optimizer:
         if others := [output.name for output in spec.graph.outputs if output.name not in kept]:
             note(f"only the classes can be checked, so these outputs go: {', '.join(others)}")
         self._context = Context("cpu", threads=threads)
-        with closing(LocalEngine(spec, self._context, Asked())) as original:
+        with closing(start_runner(spec, self._context, RunOptions(), None)) as original:
             self._batch_size = original.plan.batch_size
 
     def run(
@@ -82,9 +80,9 @@ class Optimizer:
             "int8_layers": layers,
             "layers": total,
         }
-        metadata = own.passed_on(self._spec.graph) | self._metadata
+        metadata = stored.other_metadata(self._spec.graph) | self._metadata
         addition = onnx.ModelProto()
-        onnx.helper.set_model_props(addition, metadata | {own.OPTIMIZED: json.dumps(facts)})
+        onnx.helper.set_model_props(addition, metadata | {stored.OPTIMIZED: json.dumps(facts)})
         missed = {"agreement": goal and agreement < goal, "speed": checked.speedup < LEAST_SPEEDUP}
         summary = {
             "model": self._spec.graph.name,

@@ -1,93 +1,113 @@
-"""The one streaming loop: read ahead, classify, and hand back results in input order.
-
-Readers only wait on the disk. Each worker takes a batch from bytes to results. A fixed number of
-batches is under way at any time.
-"""
+"""The streaming loop: read ahead, classify on several threads, and yield results in input order."""
 
 import itertools
+import threading
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from infer_cli.devices.context import Context
-from infer_cli.runners.runner import Asked, Classifier, Engine
-from infer_cli.sources import reading
-from infer_cli.sources.finder import Source, Sources
+from infer_cli.errors import DeviceError
+from infer_cli.runners.runner import BatchPlan, FinishedBatch, Runner, RunOptions
+from infer_cli.sources.source import BytesSource, Source, Sources
 from infer_cli.spec.results import Result
-from infer_cli.support.cpus import usable_cpus
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _BATCHES_AHEAD_PER_WORKER = 4
 _MOST_READERS = 8
-
-Done = list[tuple[Source, Result]]
-"""One batch, finished."""
-
-
-def begin(
-    classifier: Classifier, context: Context, asked: Asked, sources: Sources
-) -> tuple["Loop", list[Source] | None, Sources]:
-    """A loop planned for these sources; all of them if they are few; and the sources again."""
-    usual = classifier.facts.batch_size
-    horizon = 8 * (context.threads or usable_cpus()) * (asked.batch_size or usual)
-    seen: list[Source | None] = []
-    for source in sources:
-        seen.append(source)
-        if source is None or len(seen) >= horizon:
-            loop = Loop(classifier.start(context, asked, None), asked)
-            return loop, None, itertools.chain(seen, sources)
-    few = [source for source in seen if source]
-    return Loop(classifier.start(context, asked, len(few)), asked, len(few)), few, iter(seen)
+_SECONDS_TO_FINISH = 1
+# A batch is read ahead up to the larger of these. The decoder reads bigger files as it goes.
+_PREFETCH_BYTES_PER_BATCH, _PREFETCH_BYTES_PER_IMAGE = 8 << 20, 256 << 10
 
 
-class Loop:
-    def __init__(self, engine: Engine, asked: Asked, few: int | None = None) -> None:
-        self.engine, self.asked, self.plan = engine, asked, engine.plan
-        self._alone = few is not None and few <= self.plan.batch_size
+class LoopRunner(Runner):
+    """A runner that classifies one batch at a time on each of its worker threads."""
 
-    @property
-    def window(self) -> int:
-        """The most inputs that are under way at once."""
-        return _BATCHES_AHEAD_PER_WORKER * self.plan.workers * self.plan.batch_size
+    def __init__(self, plan: BatchPlan, options: RunOptions) -> None:
+        self.plan, self.options = plan, options
+        self.window = _BATCHES_AHEAD_PER_WORKER * plan.workers * plan.batch_size
+        self._changed = threading.Condition()
+        self._busy_workers, self._closed = 0, False
 
-    def run(self, sources: Sources) -> Generator[Done, None, None]:
-        if self._alone:  # For one batch, threads would only take time to start.
-            for batch, _ in self._batches(sources):
-                yield from [self._classify(batch, self.read_ahead(batch))] if batch else ()
+    @abstractmethod
+    def classify(self, batch: Sequence[Source], options: RunOptions) -> list[Result]:
+        """Return a result for each source of one batch. Several threads call this at once."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free the device. This is called once, when no batch is being classified."""
+
+    def prefetch(self, batch: Sequence[Source]) -> list[Source]:
+        """Read a batch's small files into memory, so that its worker never waits for the disk."""
+        room = max(_PREFETCH_BYTES_PER_BATCH, _PREFETCH_BYTES_PER_IMAGE * len(batch))
+        fetched = []
+        for source in batch:
+            fetched.append(source := source.prefetched(room))
+            room -= len(source.data) if isinstance(source, BytesSource) else 0
+        return fetched
+
+    def run(self, sources: Sources) -> Generator[FinishedBatch, None, None]:
+        if isinstance(sources, list) and len(sources) <= self.plan.batch_size:
+            if batch := [source for source in sources if source]:  # Not worth starting threads.
+                yield self._finish(batch, self.prefetch(batch))
             return
         from concurrent.futures import ThreadPoolExecutor
 
-        def work(batch: list[Source], contents: "Future[list[bytes | None]]") -> Done:
-            return self._classify(batch, contents.result())
+        def work(batch: list[Source], fetched: "Future[list[Source]]") -> FinishedBatch:
+            return self._finish(batch, fetched.result())
 
         readers = ThreadPoolExecutor(min(self.plan.workers, _MOST_READERS), "infer-cli-read")
         workers = ThreadPoolExecutor(self.plan.workers, "infer-cli-work")
-        under_way: deque[Future[Done]] = deque()
+        under_way: deque[Future[FinishedBatch]] = deque()
         try:
-            for batch, pause in self._batches(sources):
+            for batch, pause in _batches(sources, self.plan.batch_size):
                 if batch:
-                    contents = readers.submit(self.read_ahead, batch)
-                    under_way.append(workers.submit(work, batch, contents))
-                room = 0 if pause else self.window // self.plan.batch_size - 1
-                while under_way and (len(under_way) > room or under_way[0].done()):
+                    fetched = readers.submit(self.prefetch, batch)
+                    under_way.append(workers.submit(work, batch, fetched))
+                most = 0 if pause else self.window // self.plan.batch_size - 1
+                while under_way and (len(under_way) > most or under_way[0].done()):
                     yield under_way.popleft().result()
         finally:
             workers.shutdown(wait=False, cancel_futures=True)
             readers.shutdown(wait=False, cancel_futures=True)
 
-    def read_ahead(self, batch: Sequence[Source]) -> list[bytes | None]:
-        return [None] * len(batch) if self.engine.reads_files else reading.read_ahead(batch)
+    def close(self) -> None:
+        """The last worker to finish frees the device. The wait is short, as one may be stuck."""
+        with self._changed:
+            was_open, self._closed = not self._closed, True
+            if was_open and not self._busy_workers:
+                self.release()
+            self._changed.wait_for(lambda: not self._busy_workers, _SECONDS_TO_FINISH)
 
-    def _batches(self, sources: Sources) -> Iterator[tuple[list[Source], bool]]:
-        """Each batch, and whether to finish all that is under way before asking for more."""
-        batch: list[Source] = []
-        for source in itertools.chain(sources, [None]):
-            batch += [source] if source else []
-            if source is None or len(batch) == self.plan.batch_size:
-                yield batch, source is None
-                batch = []
+    def _finish(self, batch: Sequence[Source], fetched: Sequence[Source]) -> FinishedBatch:
+        with self._kept_open():
+            return list(zip(batch, self.classify(fetched, self.options), strict=True))
 
-    def _classify(self, batch: Sequence[Source], contents: Sequence[bytes | None]) -> Done:
-        return list(zip(batch, self.engine.classify(batch, contents, self.asked), strict=True))
+    @contextmanager
+    def _kept_open(self) -> Iterator[None]:
+        with self._changed:
+            if self._closed:
+                raise DeviceError("the classifier is closed", "closed")
+            self._busy_workers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._busy_workers -= 1
+                if self._closed and not self._busy_workers:
+                    self.release()
+                    self._changed.notify_all()
+
+
+def _batches(sources: Sources, size: int) -> Iterator[tuple[list[Source], bool]]:
+    """Yield each batch, and whether a pause follows it. The end counts as a pause."""
+    batch: list[Source] = []
+    for source in itertools.chain(sources, [None]):
+        if source:
+            batch.append(source)
+        if source is None or len(batch) == size:
+            yield batch, source is None
+            batch = []

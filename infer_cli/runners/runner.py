@@ -1,31 +1,31 @@
-"""All that a job needs of a model, so that it can be in this process or in a service.
+"""The `Runner` interface, and the plain values that cross it.
 
-Nothing on a job's side of this imports NumPy.
+A client of the service uses these too, so nothing here imports NumPy.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Generator
+from typing import Any, NamedTuple
 
-from infer_cli.devices.context import Context
-from infer_cli.sources.finder import Source
+from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.results import Result
 
-if TYPE_CHECKING:
-    from infer_cli.spec.spec import Spec
+FinishedBatch = list[tuple[Source, Result]]
 
 
-class Asked(NamedTuple):
+class RunOptions(NamedTuple):
+    """Each field is the option of that name."""
+
     top_k: int = 1
     min_score: float | None = None
     batch_size: int | None = None
 
 
-class Facts(NamedTuple):
-    """What is known before a device is opened, as JSON values."""
+class SpecInfo(NamedTuple):
+    """What a job needs to know of a Spec, as JSON values, since the Spec may be in the service."""
 
     model: str
-    """Its digest."""
+    """The graph's digest."""
     recipe: list[dict[str, Any]]
     max_bytes: int
     labels: list[str]
@@ -33,51 +33,41 @@ class Facts(NamedTuple):
     output_name: str
     classes: int | None
     batch_size: int
-    """The usual one."""
+    """The batch size on a CPU, unless another is asked for."""
     files: list[str]
-    """The model's own, and those beside it that were read."""
+    """The model's own files, and its sidecar files."""
 
-    def top_k(self, asked: Asked) -> int:
-        return min(asked.top_k, self.classes or asked.top_k)
+    def limit_top_k(self, top_k: int) -> int:
+        return min(top_k, self.classes or top_k)
 
 
-class Plan(NamedTuple):
-    """How an engine works."""
+class BatchPlan(NamedTuple):
+    """Where a runner works, and how it divides the work."""
 
     device: str
     runs_on: str
-    """The same, or the device behind a service."""
+    """The same as `device`, unless that is a service: then the device that it hosts."""
     precision: str
     workers: int
-    """How many threads should be inside `classify` at once."""
+    """How many batches are worked on at once."""
     batch_size: int
 
 
-class Engine(ABC):
-    plan: Plan
-    reads_files = False
-    """Whether it has a faster way than to be given them."""
+class Runner(ABC):
+    """Sources in, results out, in order."""
+
+    plan: BatchPlan
+    window: int
+    """The most sources that are under way at once."""
 
     @abstractmethod
-    def classify(
-        self, batch: Sequence[Source], contents: Sequence[bytes | None], asked: Asked
-    ) -> list[Result]:
-        """One result for each source. `contents` has the bytes of those that were read ahead."""
+    def run(self, sources: Sources) -> Generator[FinishedBatch, None, None]:
+        """Yield a result for every source, a batch at a time. A bad input gives a failed result."""
 
     @abstractmethod
     def close(self) -> None:
-        """Free the device."""
+        """Free the device. Calling this again does nothing."""
 
-
-class Classifier(ABC):
-    @property
-    @abstractmethod
-    def facts(self) -> Facts: ...
-
-    @abstractmethod
-    def spec(self) -> "Spec":
-        """The model as loaded in this process, for the work that cannot be done elsewhere."""
-
-    @abstractmethod
-    def start(self, context: Context, asked: Asked, few: int | None) -> Engine:
-        """Prepare for this many images, or for None many."""
+    def suits(self, count: int | None) -> bool:
+        """Whether it would be about as quick on `count` images as a runner started for them."""
+        return True

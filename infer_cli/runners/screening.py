@@ -1,5 +1,6 @@
-"""After a run has died, trying the files that it was working on in a process that can be spared."""
+"""Finding the file that crashed a run, by decoding the suspects in a process that can be spared."""
 
+import itertools
 import multiprocessing
 import os
 from collections.abc import Callable, Sequence
@@ -7,55 +8,51 @@ from contextlib import suppress
 from typing import Any
 
 from infer_cli.errors import ImageError
-from infer_cli.jobs.resuming import CRASHED
-from infer_cli.preprocess.execute import Execute
-from infer_cli.preprocess.recipe import Recipe
-from infer_cli.sources.finder import Source, Sources
+from infer_cli.sources.source import FailedSource, Source, Sources
+from infer_cli.spec.preprocessor import Preprocessor
 
 
 def screened(
-    sources: Sources, recipe: Recipe, count: int, cleared: Callable[[Source], bool]
+    sources: Sources,
+    preprocessor: Preprocessor,
+    count: int,
+    is_safe: Callable[[Source], bool] = lambda source: False,
 ) -> Sources:
-    """Mark those of the first `count` uncleared sources that crash the decoder.
+    """Try the first `count` sources that are not known to be safe, and fail those that crash.
 
-    This is done at once, so call it before any thread is started.
+    The trial forks at once, so call this before any thread is started.
     """
-    first: list[Source | None] = []
-    suspects: list[Source] = []
-    for source in sources:
-        first.append(source)
-        if source and not source.error and os.path.isfile(source.path) and not cleared(source):
+    rest, seen, suspects = iter(sources), [], []
+    for source in rest:
+        seen.append(source)
+        if source and source.can_reopen() and not is_safe(source):
             suspects.append(source)
         if source is None or len(suspects) >= count:
             break
-    culprits = _culprits([source.path for source in suspects], recipe)
-    error = ImageError("it crashed the decoder, and is left alone until it changes", CRASHED)
-
-    def marked() -> Sources:
-        yield from (s._replace(error=error) if s and s.path in culprits else s for s in first)
-        yield from sources
-
-    return marked()
+    culprits = _culprits(suspects, preprocessor)
+    error = ImageError("it crashed the decoder, and is left alone until it changes", "crashed")
+    marked = [FailedSource(s, error) if s and s.name in culprits else s for s in seen]
+    return itertools.chain(marked, rest)
 
 
-def _culprits(paths: list[str], recipe: Recipe) -> set[str]:
+def _culprits(suspects: list[Source], preprocessor: Preprocessor) -> set[str]:
     context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
-    culprits = set()
-    while paths:
-        done = context.RawValue("q", 0)
-        child = context.Process(target=_decode_all, args=(paths, recipe, done), daemon=True)
+    culprits: set[str] = set()
+    while suspects:
+        survived = context.RawValue("q", 0)
+        arguments = suspects, preprocessor, survived
+        child = context.Process(target=_decode_all, args=arguments, daemon=True)
         child.start()
         child.join()
-        culprits.update(paths[done.value : done.value + 1])
-        paths = paths[done.value + 1 :]
+        culprits.update(source.name for source in suspects[survived.value : survived.value + 1])
+        suspects = suspects[survived.value + 1 :]
     return culprits
 
 
-def _decode_all(paths: Sequence[str], recipe: Recipe, done: Any) -> None:
-    chain = Execute([recipe.decode, *recipe.steps], shortcuts=True)
+def _decode_all(sources: Sequence[Source], preprocessor: Preprocessor, survived: Any) -> None:
     with suppress(BaseException):  # A signal is for the parent to report.
-        for path in paths:
-            with suppress(Exception), open(path, "rb") as file:
-                chain(file)
-            done.value += 1
-    done.value = len(paths)
+        for source in sources:
+            with suppress(Exception):
+                source.to_sample(preprocessor)
+            survived.value += 1
+    survived.value = len(sources)

@@ -1,136 +1,96 @@
-"""Classifying with the service doing all but the reading and writing of files."""
+"""The runner that only reads files, and has the service decode and classify them."""
 
 import json
 import os
-from collections.abc import Callable, Sequence
-from functools import cache as once
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import fields
 
 from infer_cli.devices import registry
 from infer_cli.devices.context import Context
 from infer_cli.devices.service.client import Client
-from infer_cli.errors import DeviceError, ImageError
-from infer_cli.runners.runner import Asked, Classifier, Engine, Facts, Plan
-from infer_cli.sources import reading
-from infer_cli.sources.finder import Source
-from infer_cli.spec.options import Choices
+from infer_cli.errors import DeviceError
+from infer_cli.runners.loop import LoopRunner
+from infer_cli.runners.runner import BatchPlan, RunOptions, SpecInfo
+from infer_cli.sources.source import BytesSource, FailedSource, Source
+from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Prediction, Result
 from infer_cli.support.notes import note
-
-if TYPE_CHECKING:
-    from infer_cli.spec.spec import Spec
 
 _MOST_BYTES_A_CALL = 256 << 20
 
 
-def served(
-    context: Context,
-    model: str,
-    key: bytes | None,
-    choices: Choices,
-    here: Callable[[], Classifier],
-) -> Classifier:
-    """Use the service that comes first in `context`. `here` loads the model in this process."""
-    registry.candidates(context.devices)
-    named = (
-        os.path.abspath(name)
-        for name in (model, choices.recipe, choices.labels)
-        if isinstance(name, str | os.PathLike)
-    )
-    if any(name.startswith(("/dev/fd/", "/dev/std", "/proc/")) for name in named):
-        return here()  # Only this process can open those. The service then gets tensors.
+class RemoteSpec:
+    """A Spec that the service has resolved, and keeps for this client."""
+
+    def __init__(self, client: Client, options: ModelOptions) -> None:
+        values = {field.name: getattr(options, field.name) for field in fields(options)}
+        values = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
+        del values["key_file"]
+        request = {"model": values.pop("model"), "folder": os.getcwd(), "choices": values}
+        reply, (info,) = client.call("open", request, [] if options.key is None else [options.key])
+        self.client, self.handle, self.info = client, reply["handle"], SpecInfo(**json.loads(info))
+
+
+def resolve_in_service(options: ModelOptions, context: Context) -> RemoteSpec | None:
+    """Have the first device, a service, load the model. None means to load it in this process."""
+    registry.candidates(context.devices)  # This refuses a misspelt device.
+    names = (options.model, options.recipe, options.labels)
+    paths = (os.path.abspath(name) for name in names if isinstance(name, str | os.PathLike))
+    if any(path.startswith(("/dev/fd/", "/dev/std", "/proc/")) for path in paths):
+        return None  # Only this process can open those. The service then gets tensors.
     try:
-        return _Served(Client(context.devices[0]), model, key, choices, here)
+        return RemoteSpec(Client(context.devices[0]), options)
     except DeviceError:
         if len(context.devices) == 1:
             raise
-        return here()  # Which goes down the list, and says why.
+        return None  # Starting a local runner goes down the list of devices, and says why.
 
 
-class _Served(Classifier):
+class ServiceRunner(LoopRunner):
     def __init__(
-        self,
-        client: Client,
-        model: str,
-        key: bytes | None,
-        choices: Choices,
-        here: Callable[[], Classifier],
+        self, spec: RemoteSpec, context: Context, options: RunOptions, count: int | None
     ) -> None:
-        self._client, self._here = client, once(here)
-        given = choices._asdict()
-        given |= {name: os.fspath(given[name]) for name in ("recipe", "labels") if given[name]}
-        request = {"model": model, "folder": os.getcwd(), "choices": given}
-        reply, (facts,) = client.call("open", request, [] if key is None else [key])
-        self._handle, self._facts = reply["handle"], Facts(**json.loads(facts))
-
-    @property
-    def facts(self) -> Facts:
-        return self._facts
-
-    def spec(self) -> "Spec":
-        return self._here().spec()
-
-    def start(self, context: Context, asked: Asked, few: int | None) -> Engine:
-        request = {
-            "handle": self._handle,
-            "asked": asked,
-            "few": few,
-            "precision": context.precision,
-            "performance_mode": context.performance_mode,
-        }
+        request = {"handle": spec.handle, "asked": options, "few": count}
+        request |= {"precision": context.precision, "performance_mode": context.performance_mode}
         try:
-            reply, _ = self._client.call("start", request)
+            reply, _ = spec.client.call("start", request)
         except DeviceError as error:
             if error.kind == "unsupported":
                 error.hint = f"--device {context.devices[0]},cpu falls back to the CPU"
-            if len(context.devices) == 1:
-                raise
-            return self._here().start(context, asked, few)
-        if context.threads not in (None, self._client.hello["threads"]):
+            raise
+        if context.threads not in (None, spec.client.hello["threads"]):
             note("--threads has no effect: the service has its own")
-        # With twice its workers' worth of batches sent, it never waits for the next.
-        plan = Plan(*reply["plan"])
+        # With two batches sent for each of its workers, the service never waits for the next.
+        plan = BatchPlan(*reply["plan"])
         plan = plan._replace(device=str(context.devices[0]), workers=2 * plan.workers)
         registry.announce(context, plan.device, plan.runs_on, [])
-        return _Remote(self._client, reply["handle"], plan, self._facts, context.priority)
+        super().__init__(plan, options)
+        self._spec = spec
+        self._request = {"handle": reply["handle"], "priority": context.priority}
 
-
-class _Remote(Engine):
-    def __init__(
-        self, client: Client, handle: int, plan: Plan, facts: Facts, priority: str | None
-    ) -> None:
-        self.plan = plan
-        self._client, self._facts = client, facts
-        self._request = {"handle": handle, "priority": priority}
-
-    def classify(
-        self, batch: Sequence[Source], contents: Sequence[bytes | None], asked: Asked
-    ) -> list[Result]:
+    def classify(self, batch: Sequence[Source], options: RunOptions) -> list[Result]:
         results: dict[int, Result] = {}
-        waiting: dict[int, bytes] = {}
+        unsent: dict[int, bytes] = {}
 
         def send() -> None:
-            request = {**self._request, "asked": asked}
-            _, (answers,) = self._client.call("classify", request, list(waiting.values()))
-            for number, (top, *rest) in zip(waiting, json.loads(answers), strict=True):
-                results[number] = Result(
-                    batch[number].path, tuple(Prediction(*p) for p in top), *rest
-                )
-            waiting.clear()
+            request = {**self._request, "asked": options}
+            _, (answers,) = self._spec.client.call("classify", request, list(unsent.values()))
+            for number, (top, *rest) in zip(unsent, json.loads(answers), strict=True):
+                ranking = tuple(Prediction(*prediction) for prediction in top)
+                results[number] = Result(batch[number].name, ranking, *rest)
+            unsent.clear()
 
-        size = 0
-        for number, (source, data) in enumerate(zip(batch, contents)):
-            try:
-                waiting[number] = data = reading.whole(source, data, self._facts.max_bytes)
-            except ImageError as error:
-                results[number] = Result(source.path, (), str(error), error.kind)
-                continue
-            if (size := size + len(data)) > _MOST_BYTES_A_CALL:
+        for number, source in enumerate(batch):
+            match source.loaded(self._spec.info.max_bytes):
+                case FailedSource(error=error):
+                    results[number] = Result(source.name, (), str(error), error.kind)
+                case BytesSource(data=data):
+                    unsent[number] = data
+            if sum(map(len, unsent.values())) > _MOST_BYTES_A_CALL:
                 send()
-                size = 0
-        if waiting:
+        if unsent:
             send()
         return [results[number] for number in range(len(batch))]
 
-    def close(self) -> None:
-        self._client.close()
+    def release(self) -> None:
+        self._spec.client.close()

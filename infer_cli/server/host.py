@@ -1,4 +1,4 @@
-"""What the service does for each request."""
+"""What the service does for each request. docs/service.md lists them."""
 
 import itertools
 import json
@@ -18,13 +18,14 @@ from infer_cli.errors import DeviceError
 from infer_cli.formats.graph import Graph
 from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.models.loading import load
-from infer_cli.runners import planning
-from infer_cli.runners.local import LocalEngine, check_asked, streams_for
-from infer_cli.runners.runner import Asked
-from infer_cli.server.model_cache import Opened, Shelf
-from infer_cli.server.pool import Order, Pool, Turns
-from infer_cli.sources.finder import Source
-from infer_cli.spec.options import Choices
+from infer_cli.runners import batching
+from infer_cli.runners.local import LocalRunner
+from infer_cli.runners.runner import RunOptions
+from infer_cli.runners.starting import check_min_score, start_runner
+from infer_cli.server.model_cache import ModelCache, ResolvedModel
+from infer_cli.server.pool import Blueprint, ModelPool, PrioritySemaphore
+from infer_cli.sources.source import BytesSource
+from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.spec import Spec
 from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.notes import note
@@ -32,7 +33,7 @@ from infer_cli.support.notes import note
 Reply = tuple[Message, list[Block]]
 
 _WORKING_BYTES = 4 << 20
-_FEATURES_PER_VALUE = 32  # At the peak, for each value of the input, in a typical network.
+_FEATURES_PER_VALUE = 32  # A typical network's peak activations, for each value of its input.
 _COPIES_OF_A_BATCH = 2
 
 
@@ -42,21 +43,25 @@ class Session:
 
     connections: int = 0
     handles: dict[int, Any] = field(default_factory=dict)
-    offered: Graph | None = None
-    """The graph that it sent last: asking for refusals and preparing come one after the other."""
+    graph: Graph | None = None
+    """The graph that it sent last, since it asks for refusals and then prepares the same one."""
     digest: str | None = None
-    """What the client calls that graph."""
+    """The client's digest of that graph."""
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def keep(self, value: object) -> int:
+        """Store a value, and return the handle by which the client refers to it."""
         self.handles[number := next(self._numbers)] = value
         return number
 
 
 class Host:
+    """Owns the devices and the warm models. Requests come in on several threads."""
+
     def __init__(self, context: Context, memory_cap: int) -> None:
         self._threads = context.threads or usable_cpus()
-        self._pool, self._turns, self._shelf = Pool(memory_cap), Turns(self._threads), Shelf()
+        self._models, self._pool = ModelCache(), ModelPool(memory_cap)
+        self._turns = PrioritySemaphore(self._threads)
         usable, failures = [], list[DeviceError]()
         for info in registry.candidates(context.devices):
             if info.kind == "service":
@@ -80,18 +85,15 @@ class Host:
         precisions = sorted(first.precisions, key=lambda name: name != context.precision)
         self.description = replace(first, name=str(usable[0][0]), precisions=tuple(precisions))
         self.operations: dict[str, Callable[[Session, Message, list[bytearray]], Reply]] = {
-            name: getattr(self, f"_{name}")
-            for name in (
-                "status",
-                "open",
-                "start",
-                "classify",
-                "refusals",
-                "prepare",
-                "run",
-                "timings",
-                "release",
-            )
+            "status": self._status,
+            "open": self._open,
+            "start": self._start,
+            "classify": self._classify,
+            "refusals": self._refusals,
+            "prepare": self._prepare,
+            "run": self._run,
+            "timings": self._timings,
+            "release": self._release,
         }
 
     def hello(self) -> Message:
@@ -112,117 +114,124 @@ class Host:
         }, []
 
     def _context_for(self, precision: str | None, performance_mode: str | None) -> Context:
-        ours = self._context
-        return Context(
-            ours.devices,
-            threads=ours.threads,
-            precision=precision or ours.precision,
-            performance_mode=performance_mode or ours.performance_mode,
+        """Return the service's own context, with the settings that a client has asked for."""
+        return self._context.replace(
+            precision=precision or self._context.precision,
+            performance_mode=performance_mode or self._context.performance_mode,
         )
 
     # From files' bytes to results.
 
     def _open(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
-        key, choices = bytes(blocks[0]) if blocks else None, Choices(**request["choices"])
-        opened = self._shelf.open(request["model"], request["folder"], key, choices)
-        return {"handle": session.keep(opened)}, [opened.facts]
+        options = ModelOptions(request["model"], **request["choices"])
+        model = self._models.resolve(
+            options, request["folder"], bytes(blocks[0]) if blocks else None
+        )
+        return {"handle": session.keep(model)}, [model.info]
 
     def _start(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
-        opened: Opened = session.handles[request["handle"]]
-        spec, asked, few = opened.spec, Asked(*request["asked"]), request["few"]
-        check_asked(spec, asked)
+        model: ResolvedModel = session.handles[request["handle"]]
+        spec, options = model.spec, RunOptions(*request["asked"])
+        check_min_score(spec, options.min_score)
         context = self._context_for(request["precision"], request["performance_mode"])
-        # Only two plans, so that a model is in memory at most twice.
-        few = 1 if streams_for(spec, self._threads, asked.batch_size, few) < self._threads else None
-        order = Order(
-            (opened.identity, context, asked.batch_size, few),
-            _size(spec.graph) + self._batch_bytes(spec, asked, few),
-            lambda: LocalEngine(spec, context, asked, few),
+        # There are runners for one image and for many, so a model is in memory at most twice.
+        streams = batching.streams_for(spec, self._threads, options.batch_size, request["few"])
+        count = 1 if streams < self._threads else None
+        blueprint = Blueprint(
+            (model.digest, context, options.batch_size, count),
+            _model_bytes(spec.graph) + self._batch_bytes(spec, options.batch_size, count),
+            lambda: start_runner(spec, context, options, count),
         )
-        with self._pool.use(order) as engine:
-            self._repeat_notes(order)
-            return {"handle": session.keep(order), "plan": engine.plan}, []
+        with self._pool.use(blueprint) as runner:
+            self._repeat_notes(blueprint)
+            return {"handle": session.keep(blueprint), "plan": runner.plan}, []
 
-    def _batch_bytes(self, spec: Spec, asked: Asked, few: int | None) -> int:
-        values = planning.batch_size(spec, asked.batch_size) * math.prod(spec.sample_shape)
+    def _batch_bytes(self, spec: Spec, batch_size: int | None, count: int | None) -> int:
+        """Estimate the host memory that the batches under way take."""
+        values = batching.batch_size(spec, batch_size) * math.prod(spec.preprocessor.sample_shape)
         if self.description.type != "cpu":  # The feature maps are in the device's memory.
             return 4 * _COPIES_OF_A_BATCH * values
-        return 4 * _FEATURES_PER_VALUE * values * (1 if few else self._threads)
+        return 4 * _FEATURES_PER_VALUE * values * (count or self._threads)
 
     def _classify(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
-        order: Order[LocalEngine] = session.handles[request["handle"]]
-        files, asked = [bytes(block) for block in blocks], Asked(*request["asked"])
-        with self._pool.use(order) as engine, self._turns.turn(request["priority"]):
-            results = engine.classify([Source("")] * len(files), files, asked)
-        return {}, [
-            json.dumps([(r.top, r.error, r.error_kind, r.unsure) for r in results]).encode()
-        ]
+        blueprint: Blueprint[LocalRunner] = session.handles[request["handle"]]
+        batch = [BytesSource("", data=bytes(block)) for block in blocks]
+        with self._pool.use(blueprint) as runner, self._turns.turn(request["priority"]):
+            results = runner.classify(batch, RunOptions(*request["asked"]))
+        answers = [(r.top, r.error, r.error_kind, r.unsure) for r in results]
+        return {}, [json.dumps(answers).encode()]
 
     # From tensors to tensors.
 
     def _graph(self, session: Session, request: Message, blocks: list[bytearray]) -> Graph | None:
+        """Return the graph that a request is about, or None if the client has yet to send it."""
         if "name" in request:
             graph = (
                 from_memory(request["name"], bytes(blocks[0])) if blocks else load(request["path"])
             )
-            session.offered = replace(graph, name=request["name"])
+            session.graph = replace(graph, name=request["name"])
             session.digest = request["digest"]
-        return session.offered if session.digest == request["digest"] else None
+        return session.graph if session.digest == request["digest"] else None
 
     def _refusals(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         if not (graph := self._graph(session, request, blocks)):
             return {"send": True}, []
         config = Config(**request["config"])
         # With a list of devices, a graph is refused only if it is refused by all.
-        usual = config.precision == self.description.precisions[0]
-        able = [d for d in self._devices if usual or config.precision in d.description.precisions]
-        each = [device.refusals(graph, config) for device in able or self._devices]
-        return {}, [json.dumps(each[0] if all(each) else []).encode()]
+        is_default = config.precision == self.description.precisions[0]
+        capable = [
+            d for d in self._devices if is_default or config.precision in d.description.precisions
+        ]
+        refusals = [device.refusals(graph, config) for device in capable or self._devices]
+        return {}, [json.dumps(refusals[0] if all(refusals) else []).encode()]
 
     def _prepare(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         if not (found := self._graph(session, request, blocks)):
             return {"send": True}, []
         graph, config = found, Config(**request["config"])
-        usual = config.precision == self.description.precisions[0]
-        context = self._context_for(None if usual else config.precision, config.performance_mode)
+        is_default = config.precision == self.description.precisions[0]
+        context = self._context_for(
+            None if is_default else config.precision, config.performance_mode
+        )
         streams = self._threads if config.streams > 1 else 1
-        own = config.profile and os.urandom(8)  # Timings are for one client.
-        order = Order(
-            (graph.digest, context, streams, own),
-            _size(graph),
+        private = config.profile and os.urandom(8)  # Timings are for one client.
+        blueprint = Blueprint(
+            (graph.digest, context, streams, private),
+            _model_bytes(graph),
             lambda: Model(graph, choosing.choose(graph, context, streams, config.profile)),
         )
-        with self._pool.use(order) as model:
-            self._repeat_notes(order)
+        with self._pool.use(blueprint) as model:
+            self._repeat_notes(blueprint)
             facts = {"device": model.device, "precision": model.precision}
-            return {"handle": session.keep(order), **facts}, []
+            return {"handle": session.keep(blueprint), **facts}, []
 
     def _run(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
-        order: Order[Model] = session.handles[request["handle"]]
+        blueprint: Blueprint[Model] = session.handles[request["handle"]]
         inputs, results = tensors.unpack(request["inputs"], iter(blocks)), list[Block]()
-        with self._pool.use(order) as model, self._turns.turn(request["priority"]):
+        with self._pool.use(blueprint) as model, self._turns.turn(request["priority"]):
             outputs = dict(zip((output.name for output in model.outputs), model.predict(inputs)))
         layout = json.dumps(tensors.pack(outputs, results)).encode()
         return {}, [layout, *results]
 
     def _timings(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
-        order: Order[Model] = session.handles[request["handle"]]
-        with self._pool.use(order) as model:
+        blueprint: Blueprint[Model] = session.handles[request["handle"]]
+        with self._pool.use(blueprint) as model:
             timings = model.executable.timings()
-        self._pool.drop(order.key)
+        self._pool.drop(blueprint.key)
         return {}, [json.dumps(timings).encode()]
 
     def _release(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         session.handles.pop(request["handle"], None)
         return {}, []
 
-    def _repeat_notes(self, order: Order[Any]) -> None:
-        for text in self._pool.notes(order):
+    def _repeat_notes(self, blueprint: Blueprint[Any]) -> None:
+        """Give this client the notes from when the model was prepared, perhaps for another."""
+        for text in self._pool.notes(blueprint):
             if not text.startswith("running on") or "because" in text:  # The client says which.
                 note(text)
 
 
-def _size(graph: Graph) -> int:
-    """About what a prepared model takes. One from memory keeps its serialized form as well."""
+def _model_bytes(graph: Graph) -> int:
+    """Estimate a prepared model's memory. One that has no file also keeps its serialized form."""
     weights: int = graph.summary["weight_bytes"]
     return int(weights * (3.25 if graph.secret else 1.25)) + _WORKING_BYTES

@@ -1,103 +1,117 @@
-"""The models that clients name, loaded once and again whenever their files change."""
+"""The models that clients name, loaded once, and again whenever one of their files changes."""
 
 import json
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from infer_cli.formats.graph import Graph
 from infer_cli.models.loading import load
 from infer_cli.models.locating import cards
 from infer_cli.preprocess.builtin import RECIPES
-from infer_cli.runners.local import Local
-from infer_cli.spec.options import Choices
+from infer_cli.runners.starting import spec_info
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
 from infer_cli.support.notes import collecting, note
+from infer_cli.support.stamps import Stamp, stamp_of
 
 _MOST_KEPT = 32
 
 T = TypeVar("T")
+Files = Iterable[str | Path]
 
 
-class Opened(NamedTuple):
+class ResolvedModel(NamedTuple):
     spec: Spec
-    facts: bytes
-    """As JSON."""
-    identity: str
-    """Of all that decides a result."""
+    info: bytes
+    """Its `SpecInfo`, as JSON."""
+    digest: str
+    """A hash of everything that decides a result."""
 
 
-class Shelf:
+class ModelCache:
     def __init__(self) -> None:
-        self._graphs, self._tasks = _Watched[Graph](), _Watched[Opened]()
+        self._graphs, self._specs = _UntilChanged[Graph](), _UntilChanged[ResolvedModel]()
         self._cards = cards()
-        self._loading = threading.Semaphore(2)  # A first load takes some times the model's size.
+        self._loading = threading.Semaphore(2)  # A first load takes several times the model's size.
 
-    def open(self, name: str, folder: str, key: bytes | None, choices: Choices) -> Opened:
-        """Names are taken as the client, working in `folder`, would take them."""
+    def resolve(self, options: ModelOptions, folder: str, key: bytes | None) -> ResolvedModel:
+        """Resolve the options as a client that works in `folder` would."""
+        options = self._as_seen_from(folder, options)
+        name = str(options.model)
+
+        def load_graph() -> tuple[Graph, Files]:
+            with self._loading:
+                return (graph := load(name, key=key)), graph.files
+
+        def resolve_spec() -> tuple[ResolvedModel, Files]:
+            graph = self._graphs.get(None if key else name, [name], load_graph)
+            info = spec_info(spec := resolve(replace(options, model=graph)))
+            digest = cache.digest(json.dumps([info._replace(files=[]), options.max_pixels]))
+            # A new file beside the model can bring labels or a recipe, and changes its folder.
+            folders = [file.parent for file in spec.files[:1]]
+            folders += [folder.parent for folder in folders if folder.name == "onnx"]
+            return ResolvedModel(
+                spec, json.dumps(info._asdict()).encode(), digest
+            ), spec.files + folders
+
+        # A decrypted model is loaded for each client, and is dropped when that client leaves.
+        cache_key = None if key else json.dumps(astuple(options))
+        return self._specs.get(cache_key, [name, *options.files], resolve_spec)
+
+    def _as_seen_from(self, folder: str, options: ModelOptions) -> ModelOptions:
+        """Make the client's relative paths absolute, and leave the names of cards and recipes."""
+        name, recipe, labels = str(options.model), options.recipe, options.labels
         path = os.path.join(folder, name)
         if name and (os.path.isfile(path) or (os.path.exists(path) and name not in self._cards)):
             name = path
         elif name not in self._cards and not name.startswith("hf:") and os.path.lexists(name):
             name = path  # Never a file of that name in the service's own folder.
-        recipe, labels = choices.recipe, choices.labels
         if isinstance(recipe, str) and recipe not in RECIPES:
             is_file = os.path.exists(path := os.path.join(folder, recipe)) or path.endswith(".toml")
             recipe = path if is_file else recipe
         labels = os.path.join(folder, labels) if isinstance(labels, str) else labels
-        choices = choices._replace(recipe=recipe, labels=labels)
-
-        def make_graph() -> tuple[Graph, list[Any]]:
-            with self._loading:
-                return (graph := load(name, key=key)), [*graph.files]
-
-        def make_task() -> tuple[Opened, list[Any]]:
-            graph = self._graphs.get(None if key else name, [name], make_graph)
-            facts = Local(spec := Spec(graph, choices)).facts
-            identity = cache.digest(json.dumps([facts._replace(files=[]), choices.max_pixels]))
-            # A new file beside the model can bring labels or a recipe, and changes its folder.
-            beside = [Path(file).parent for file in facts.files[:1]]
-            opened = Opened(spec, json.dumps(facts._asdict()).encode(), identity)
-            return opened, [*facts.files, *beside, *(p.parent for p in beside if p.name == "onnx")]
-
-        named = [name, *(path for path in (recipe, labels) if isinstance(path, str))]
-        # What was decrypted is loaded for each client, and goes when that does.
-        return self._tasks.get(None if key else (name, json.dumps(choices)), named, make_task)
+        return replace(options, model=name, recipe=recipe, labels=labels)
 
 
-class _Watched(Generic[T]):
+class _Entry(NamedTuple, Generic[T]):
+    value: T
+    stamps: dict[str | Path, Stamp | None]
+    notes: list[str]
+
+
+class _UntilChanged(Generic[T]):
+    """Keeps the latest values, each until one of the files that it was made from changes."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[Hashable, tuple[T, dict[Any, object], list[str]]] = {}
+        self._entries: dict[Hashable, _Entry[T]] = {}
 
-    def get(self, key: Hashable, named: list[str], make: Callable[[], tuple[T, list[Any]]]) -> T:
-        """`make` gives the value and the files that it was made from, beyond those `named`."""
+    def get(self, key: Hashable, files: Files, make: Callable[[], tuple[T, Files]]) -> T:
+        """`make` returns the value, and any more files that it read. The key None is never kept.
+
+        The notes that `make` gave are repeated for every caller.
+        """
         with self._lock:
-            kept = self._kept.pop(key, None)
-        if not kept or kept[1] != _stamps(kept[1]):
-            before = _stamps(named)
+            entry = self._entries.pop(key, None)
+        if not entry or entry.stamps != _stamps(entry.stamps):
+            before = _stamps(files)
             with collecting() as notes:
-                value, files = make()
-            kept = value, _stamps(files) | before, notes
+                value, more_files = make()
+            entry = _Entry(value, _stamps(more_files) | before, notes)
         with self._lock:
-            self._kept[key] = kept
-            for old in [None, *list(self._kept)[:-_MOST_KEPT]]:
-                self._kept.pop(old, None)
-        for text in kept[2]:
+            self._entries[key] = entry
+            for old in [None, *list(self._entries)[:-_MOST_KEPT]]:
+                self._entries.pop(old, None)
+        for text in entry.notes:
             note(text)
-        return kept[0]
+        return entry.value
 
 
-def _stamps(paths: Iterable[Any]) -> dict[Any, object]:
-    def stamp(path: Any) -> object:
-        try:
-            found = os.stat(path)
-        except (OSError, ValueError):
-            return None
-        # Copying can keep a file's time of modification, but never that of its last change.
-        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-    return {path: stamp(path) for path in paths}
+def _stamps(files: Files) -> dict[str | Path, Stamp | None]:
+    return {path: stamp_of(path) for path in files}

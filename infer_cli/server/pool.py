@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from infer_cli.errors import DeviceError
 from infer_cli.support.notes import collecting
 
-_RANKS = {"high": 0, "medium": 1, None: 1, "low": 2}
+_PRIORITY_ORDER = {"high": 0, "medium": 1, None: 1, "low": 2}
 
 
 class _Closable(Protocol):
@@ -21,11 +21,12 @@ class _Closable(Protocol):
 T = TypeVar("T", bound=_Closable)
 
 
-class Order(NamedTuple, Generic[T]):
-    """How to make a prepared model, and so how to make it again after it was dropped."""
+class Blueprint(NamedTuple, Generic[T]):
+    """How to build a prepared model. Clients hold these, so that the pool may drop the model."""
 
     key: Hashable
     size: int
+    """An estimate of its memory, in bytes."""
     build: Callable[[], T]
 
 
@@ -37,7 +38,7 @@ class _Entry:
     notes: tuple[str, ...] = ()
 
 
-class Pool:
+class ModelPool:
     """A model is held only during a call, so a client that stalls keeps none in memory."""
 
     def __init__(self, cap: int) -> None:
@@ -45,23 +46,24 @@ class Pool:
         self._changed = threading.Condition()
         self._entries: dict[Hashable, _Entry] = {}
         """The least recently used first."""
-        self._wanting_room = 0
+        self._waiting_for_room = 0
 
     def sizes(self) -> list[int]:
         with self._changed:
             return [entry.size for entry in self._entries.values()]
 
-    def notes(self, order: Order[T]) -> tuple[str, ...]:
-        """What was said while a model that is in use was prepared."""
-        return self._entries[order.key].notes
+    def notes(self, blueprint: Blueprint[T]) -> tuple[str, ...]:
+        """Return the notes that were given while a model, now in use, was built."""
+        return self._entries[blueprint.key].notes
 
     @contextmanager
-    def use(self, order: Order[T]) -> Iterator[T]:
-        entry = self._reserve(order)
+    def use(self, blueprint: Blueprint[T]) -> Iterator[T]:
+        """Hold a model for one call, building it first if it is not in the pool."""
+        entry = self._reserve(blueprint)
         try:
             if entry.value is None:
                 with collecting() as notes:
-                    value = order.build()
+                    value = blueprint.build()
                 with self._changed:
                     entry.value, entry.notes = value, tuple(notes)
                     self._changed.notify_all()
@@ -70,7 +72,7 @@ class Pool:
             with self._changed:
                 entry.users -= 1
                 if entry.value is None:
-                    del self._entries[order.key]
+                    del self._entries[blueprint.key]
                 self._changed.notify_all()
 
     def drop(self, key: Hashable) -> None:
@@ -79,29 +81,29 @@ class Pool:
                 self._entries.pop(key).value.close()
                 self._changed.notify_all()
 
-    def _reserve(self, order: Order[T]) -> _Entry:
-        if order.size > self.cap:
+    def _reserve(self, blueprint: Blueprint[T]) -> _Entry:
+        if blueprint.size > self.cap:
             raise DeviceError(
-                f"the model needs about {order.size / 1e6:,.0f} MB, "
+                f"the model needs about {blueprint.size / 1e6:,.0f} MB, "
                 f"and the service may use {self.cap / 1e6:,.0f} MB",
                 "out_of_memory",
                 hint="start it with a larger --max-memory, or use a smaller --batch-size",
             )
         with self._changed:
             # Busy models have to fall idle some time, or whoever needs their room would starve.
-            self._changed.wait_for(lambda: not self._wanting_room)
+            self._changed.wait_for(lambda: not self._waiting_for_room)
             while True:
-                if (entry := self._entries.get(order.key)) and entry.value is not None:
+                if (entry := self._entries.get(blueprint.key)) and entry.value is not None:
                     entry.users += 1
-                    self._entries[order.key] = self._entries.pop(order.key)
+                    self._entries[blueprint.key] = self._entries.pop(blueprint.key)
                     return entry
-                if not entry and self._make_room(order.size):
-                    entry = self._entries[order.key] = _Entry(order.size)
+                if not entry and self._make_room(blueprint.size):
+                    entry = self._entries[blueprint.key] = _Entry(blueprint.size)
                     return entry
-                self._wanting_room += not entry
+                self._waiting_for_room += not entry
                 self._changed.wait()
-                self._wanting_room -= not entry
-                if not entry and not self._wanting_room and self._has_room(order.size):
+                self._waiting_for_room -= not entry
+                if not entry and not self._waiting_for_room and self._has_room(blueprint.size):
                     self._changed.notify_all()
 
     def _has_room(self, size: int) -> bool:
@@ -116,8 +118,8 @@ class Pool:
         return True
 
 
-class Turns:
-    """Lets so many calls work at once. Of those that wait, the highest priority goes first."""
+class PrioritySemaphore:
+    """Lets `count` calls work at once. Of those that wait, the highest priority goes first."""
 
     def __init__(self, count: int) -> None:
         self._free = count
@@ -131,14 +133,14 @@ class Turns:
 
     @contextmanager
     def turn(self, priority: str | None) -> Iterator[None]:
-        rank, mine = _RANKS[priority], threading.Event()
+        rank, my_turn = _PRIORITY_ORDER[priority], threading.Event()
         with self._lock:
             if self._free:
                 self._free -= 1
-                mine.set()
+                my_turn.set()
             else:
-                heapq.heappush(self._waiting, (rank, next(self._tickets), mine))
-        mine.wait()
+                heapq.heappush(self._waiting, (rank, next(self._tickets), my_turn))
+        my_turn.wait()
         try:
             yield
         finally:

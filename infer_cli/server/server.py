@@ -25,13 +25,13 @@ _QUIET_SECONDS = 1.0
 def listening(path: str) -> Iterator[socket.socket]:
     """Listen at `path`, which only this user can reach, unless another service does."""
     try:
-        _make_private(os.path.dirname(path))
+        _make_private_folder(os.path.dirname(path))
         with (
             open(os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock,
             socket.socket(socket.AF_UNIX) as listener,
             address.short(path) as name,
         ):
-            _clear(path, name, lock.fileno())
+            _remove_stale_socket(path, name, lock.fileno())
             before = os.umask(0o177)
             try:
                 listener.bind(name)
@@ -47,17 +47,17 @@ def listening(path: str) -> Iterator[socket.socket]:
         raise Error(f"cannot listen at {path}: {error.strerror or error}") from error
 
 
-def _make_private(folder: str) -> None:
+def _make_private_folder(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
-    found = os.stat(folder)
-    if found.st_uid != os.geteuid() or found.st_mode & 0o022:
+    status = os.stat(folder)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
         raise Error(
             f"other users can write to {folder}, and so could replace a socket there",
             hint="name a socket in a folder of your own; one that is missing will be made",
         )
 
 
-def _clear(path: str, name: str, lock: int) -> None:
+def _remove_stale_socket(path: str, name: str, lock: int) -> None:
     """Remove the socket of a service that died, and nothing else."""
     in_use = Error(f"something is already listening at {path}", hint="stop it, or choose --socket")
     try:
@@ -76,13 +76,13 @@ def _clear(path: str, name: str, lock: int) -> None:
 
 
 def _return_freed_memory() -> None:
-    """glibc would keep what loading and decoding have freed, for each thread apart."""
+    """Have glibc give back the freed memory that it keeps in each thread's arena."""
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 
 
 class Server:
-    """`log` takes a line for whoever runs the service."""
+    """Accepts connections, and answers their requests. `log` is given unexpected errors."""
 
     def __init__(self, host: Host, log: Callable[[str], None]) -> None:
         self._host, self._log = host, log
@@ -103,7 +103,7 @@ class Server:
                 time.sleep(0.05)
 
     def drain(self, seconds: float) -> None:
-        """Let the clients finish, while they keep working; then end with the calls under way."""
+        """Serve the remaining clients for up to `seconds`, or until they fall quiet, then stop."""
         end = time.monotonic() + seconds
         with self._changed:
             while self._sessions and (now := time.monotonic()) < end:

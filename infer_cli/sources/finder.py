@@ -1,203 +1,140 @@
-"""Turning the paths that a user names into image files, lazily and in a fixed order."""
+"""Turning the inputs that a user names into sources, lazily and in a fixed order."""
 
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from copy import copy
 
-from infer_cli.errors import Error, ImageError
+from infer_cli.errors import Error
+from infer_cli.sources import file, folder
+from infer_cli.sources.file import STDIN, FileSource
+from infer_cli.sources.kinds import kind_of
+from infer_cli.sources.lists import PathList
 from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import Source, Sources
 from infer_cli.support.text import plural
 
-STDIN = "-"
-
-IMAGE_SUFFIXES = frozenset(
-    b".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo .png .apng .gif .bmp .tif .tiff .webp .avif "
-    b".avifs .heic .heif .hif .jxl .jp2 .j2k .jpf .jpx .ppm .pgm .pbm .pnm .pfm .ico .qoi "
-    b".psd".split()
-)
-_LITTER = frozenset(
-    name.lower()
-    for name in (
-        *(b"Thumbs.db", b"ehthumbs.db", b"desktop.ini", b"__MACOSX", b"$RECYCLE.BIN", b"RECYCLER"),
-        *(b"System Volume Information", b"lost+found", b"@eaDir", b"#recycle", b"@Recycle"),
-    )
-)
-
-
-class Source(NamedTuple):
-    """One input."""
-
-    path: str
-    """As the user wrote it, with the rest of the way joined on."""
-    relative: str = ""
-    """Its place among the inputs, with forward slashes. It stays the same if they all move."""
-    error: ImageError | None = None
-    """Why it is not even to be opened."""
-    stamp: tuple[int, int] | None = None
-    """Its size and time before it was read, where a run keeps track."""
-    listed: bool = False
-    """It is from a list, which has no root that its relative path could start from."""
-
-
-Sources = Iterator[Source | None]
-"""None means that the next one may be a while, so everything before it should be finished."""
+_MOST_BYTES_HELD = 256 << 20
+"""Images from memory are copied. After this many bytes of them, the run pauses to catch up."""
 
 
 class Finder:
-    """Iterates over the sources under some paths, and then over those that a list names."""
+    """Finds the sources for some inputs, and then those that a list names.
+
+    An input is a name, or an image in memory.
+    """
 
     def __init__(
         self,
-        paths: Iterable[str | os.PathLike[str]],
-        listed: Iterable[str | None] = (),
+        inputs: Iterable[object],
         selection: Selection | None = None,
+        path_list: PathList | None = None,
     ) -> None:
-        self._paths, self._listed = paths, listed
-        self._selection = selection or Selection()
-        self._roots: dict[str, tuple[int, int] | None] = {}
-        self.found = 0
-        """Sources so far, those of other shards included."""
-        self.passed_over = 0
+        self._inputs, self._path_list = inputs, path_list
+        self.selection = selection or Selection()
+        self._roots: dict[str, folder.Identity | None] = {}
+        self._found_any = False
+
+    @property
+    def names(self) -> list[str]:
+        """The inputs that were named, and the file of the list."""
+        inputs = self._inputs if isinstance(self._inputs, Sequence) else []
+        names = [name for name in inputs if isinstance(name, str)]
+        return [*names, self._path_list.name] if self._path_list else names
 
     def start(self) -> Sources:
-        """Check that there is something to do, before a model is downloaded for it."""
-        sources = iter(self)
+        """Return the sources. Having none is an error, raised before a model is downloaded."""
+        sources = self._in_shard()
         first = next(filter(None, sources), None)
-        if not self.found:
-            passed = (
-                f" ({plural(self.passed_over, 'file')} passed over)" if self.passed_over else ""
-            )
+        if not self._found_any:
+            count = self.selection.passed_over
+            passed_over = f" ({plural(count, 'file')} passed over)" if count else ""
             raise Error(
-                f"no images found{passed}",
+                f"no images found{passed_over}",
                 hint="folders are searched by extension; a file that you name is always tried",
             )
         return itertools.chain([first] if first else [], sources)
 
-    def __iter__(self) -> Sources:
-        for source in self._all():
-            self.found += source is not None
-            if source is None or self._selection.in_shard(source.relative):
-                yield source
+    def require_an_input(self) -> None:
+        """Refuse to start if none of the named inputs is there, which is likely a typing error."""
+        if not self._path_list and not any(
+            kind_of(name) is not file or file.is_present(name) for name in self.names
+        ):
+            raise Error(f"no images found: there is no {self.names[0]}")
+
+    def count(self) -> int | None:
+        """Search again, to count the sources. Return None if the list can be read only once."""
+        if self._path_list and not self._path_list.can_reopen():
+            return None
+        again = Finder(self._inputs, copy(self.selection), self._path_list)
+        return sum(source is not None for source in again._in_shard())
 
     def check_roots(self) -> None:
-        """Tell a drive that has been unplugged from a file that has failed."""
+        """Raise if an input folder has vanished. That is a lost drive, and not many bad files."""
         for root, identity in self._roots.items():
-            if _identity(root) != identity:
+            if folder.identity_of(root) != identity:
                 raise Error(f"{root} has vanished", hint="bring it back, and go on with --resume")
 
-    def _all(self) -> Sources:
-        base = os.getcwd()
-        if isinstance(self._paths, Sequence) and self._paths:
-            base = _common_folder([os.fsdecode(path) for path in self._paths])
-            self._roots[base] = _identity(base)
-        for path in map(os.fsdecode, self._paths):
-            if path != STDIN and os.path.isdir(path):
-                self._roots[path] = _identity(path)
-                yield from self._walk(path, _relative(path, base))
-            else:
-                yield Source(path, _relative(path, base))
-        base, folder = os.getcwd(), None
-        for entry in self._listed:
+    def _in_shard(self) -> Iterator[Source | None]:
+        for source in itertools.chain(self._from_inputs(), self._from_list()):
+            self._found_any |= source is not None
+            if source is None or self.selection.in_shard(source.key):
+                yield source
+
+    def _from_inputs(self) -> Iterator[Source | None]:
+        base, held = os.getcwd(), 0
+        if names := self.names[:-1] if self._path_list else self.names:
+            self._watch(base := _common_folder(names))
+        for item in self._inputs:
+            if isinstance(item, str):
+                if (kind := kind_of(item)) is folder:
+                    self._watch(item)
+                yield from kind.find(item, _key(item, base), self.selection)
+                continue
+            from infer_cli.sources import memory
+
+            yield (source := memory.source_for(item))
+            if (held := held + memory.memory_used(source)) > _MOST_BYTES_HELD:
+                yield None
+                held = 0
+
+    def _from_list(self) -> Iterator[Source | None]:
+        base, last_folder = os.getcwd(), None
+        for entry in self._path_list or ():
             if entry is None:
                 yield None
-            elif os.path.isdir(entry):
-                yield from self._walk(entry, _relative(entry, base))
-            elif self._selection.takes_file(relative := _relative(entry, base)):
-                if folder != (folder := os.path.dirname(entry)):
-                    self._watch_drive_of(folder or ".")
-                yield Source(f"./{entry}" if entry == STDIN else entry, relative, listed=True)
+                continue
+            name = f"./{entry}" if entry == STDIN else entry
+            if (kind := kind_of(name)) is not file:
+                yield from kind.find(name, _key(name, base), self.selection)
+            elif self.selection.takes_file(key := _key(name, base)):
+                if os.path.dirname(name) != last_folder:
+                    self._watch_drive_of(last_folder := os.path.dirname(name))
+                yield FileSource(name, key, from_list=True)
             else:
-                self.passed_over += 1
+                self.selection.passed_over += 1
 
-    def _watch_drive_of(self, folder: str) -> None:
-        if _identity(folder):
-            mount = os.path.realpath(folder)
+    def _watch(self, root: str) -> None:
+        self._roots.setdefault(root, folder.identity_of(root))
+
+    def _watch_drive_of(self, path: str) -> None:
+        if folder.identity_of(mount := os.path.realpath(path)):
             while not os.path.ismount(mount):
                 mount = os.path.dirname(mount)
-            self._roots.setdefault(mount, _identity(mount))
-
-    def _walk(self, root: str, prefix: str) -> Iterator[Source]:
-        # Each level: a folder, the way to it from the root, its identity, and the names to come.
-        levels: list[tuple[str, str, object, Iterator[bytes]]] = []
-        entering: tuple[str, str] | None = (root, "")
-        prefix += "/" * bool(prefix)
-        while entering or levels:
-            if entering:
-                (folder, inner), entering = entering, None
-                identity = _identity(folder)
-                if identity and identity[1] and any(identity == level[2] for level in levels):
-                    continue
-                try:
-                    levels.append((folder, inner, identity, iter(self._list(folder))))
-                except OSError as error:
-                    problem = ImageError(f"cannot read the folder: {error.strerror}", "unreadable")
-                    yield Source(folder, prefix + inner or "/", problem)
-                continue
-            if (raw := next(levels[-1][3], None)) is None:
-                levels.pop()
-                continue
-            name = os.fsdecode(raw)
-            path, inner = os.path.join(levels[-1][0], name.rstrip("/")), levels[-1][1] + name
-            if name.endswith("/"):
-                entering = (path, inner) if self._selection.takes_folder(inner, path) else None
-            elif self._selection.takes_file(inner, prefix + inner, path):
-                yield Source(path, prefix + inner)
-            else:
-                self.passed_over += 1
-
-    def _list(self, folder: str) -> list[bytes]:
-        """The images and subfolders. A slash after each folder makes whole paths sort bytewise."""
-        names = []
-        with os.scandir(os.fsencode(folder)) as entries:
-            for entry in entries:
-                name = entry.name
-                if name.startswith(b".") or name.lower() in _LITTER:
-                    self.passed_over += 1
-                elif _is_folder(entry):
-                    names.append(name + b"/")
-                elif os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and _is_file(entry):
-                    names.append(name)
-                else:
-                    self.passed_over += 1
-        names.sort()
-        return names
+            self._watch(mount)
 
 
-def _identity(folder: str) -> tuple[int, int] | None:
+def _common_folder(names: list[str]) -> str:
+    """Return the deepest folder that holds all these files, and is or holds all these folders."""
+    paths = [os.path.abspath(name) for name in names]
     try:
-        found = os.stat(folder)
-    except (OSError, ValueError):
-        return None
-    return found.st_dev, found.st_ino
-
-
-def _common_folder(paths: list[str]) -> str:
-    """The deepest folder that holds all these files and is or holds all these folders."""
-    whole = [os.path.abspath(path) for path in paths]
-    try:
-        return os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in whole])
+        return os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in paths])
     except ValueError:  # They are on different drives.
         return os.getcwd()
 
 
-def _relative(path: str, base: str) -> str:
-    """The way from `base`, or for a path outside it, from the top. It never climbs."""
-    whole, base = os.path.abspath(path) + os.sep, base.rstrip(os.sep) + os.sep
-    inner = whole[len(base) :] if whole.startswith(base) else os.path.splitdrive(whole)[1]
+def _key(name: str, base: str) -> str:
+    """Return the path relative to `base`, or to the root if it lies outside. It has no `..`."""
+    path, base = os.path.abspath(name) + os.sep, base.rstrip(os.sep) + os.sep
+    inner = path[len(base) :] if path.startswith(base) else os.path.splitdrive(path)[1]
     return inner.strip(os.sep).replace(os.sep, "/")
-
-
-def _is_folder(entry: os.DirEntry[bytes]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:
-        return False
-
-
-def _is_file(entry: os.DirEntry[bytes]) -> bool:
-    """A regular file, or a broken link, which gets a record. Never a pipe, which would block."""
-    try:
-        return entry.is_file() or not os.path.exists(entry.path)
-    except OSError:
-        return True

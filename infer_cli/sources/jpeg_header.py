@@ -1,4 +1,4 @@
-"""Reading from a JPEG's first segments whether the GPU can be trusted with it, in microseconds."""
+"""Parsing a JPEG's header, in microseconds, to decide whether the GPU can decode the file."""
 
 import re
 import struct
@@ -12,6 +12,8 @@ _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 
 
 class Header(NamedTuple):
+    """What the GPU needs to know of a baseline JPEG before it is decoded."""
+
     width: int
     height: int
     grey: bool
@@ -22,30 +24,32 @@ class Header(NamedTuple):
 
 
 def read_header(data: bytes) -> Header | None:
-    """None unless it is a plain baseline JPEG. The CPU's decoder knows the rest."""
+    """Return None for anything but a plain baseline JPEG. The CPU decodes those files."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    at, frame, turn, xmp_turn, not_luma = 2, b"", 0, 0, False
+    at, frame, orientation, xmp_orientation, not_ycbcr = 2, b"", 0, 0, False
     profile: list[bytes] = []
     try:
         while data[at] == 0xFF:
             marker, start = data[at + 1], at + 4
             at += 2 + (data[at + 2] << 8 | data[at + 3])
-            if marker == 0xDB or marker == 0xC4:  # Tables are most segments.
+            if marker == 0xDB or marker == 0xC4:  # Most segments are these tables.
                 continue
             if marker == 0xDA:
-                return _header(frame, data[start], turn or xmp_turn, profile, not_luma)
+                return _header(
+                    frame, data[start], orientation or xmp_orientation, profile, not_ycbcr
+                )
             if marker == 0xC0:
                 frame = data[start:at]
             elif marker == 0xE1 and data.startswith(b"Exif\0\0", start):
-                turn = turn or _exif_orientation(data, start + 6, at)
+                orientation = orientation or _exif_orientation(data, start + 6, at)
             elif marker == 0xE1 and data.startswith(_XMP, start):
                 found = _XMP_ORIENTATION.search(data, start, at)
-                xmp_turn = int(found[1]) if found else 0
+                xmp_orientation = int(found[1]) if found else 0
             elif marker == 0xE2 and data.startswith(b"ICC_PROFILE\0", start):
                 profile.append(data[start + 12 : at])
             elif marker == 0xEE and data.startswith(b"Adobe", start) and data[start + 11] != 1:
-                not_luma = True
+                not_ycbcr = True
             elif marker != 0xDD and not 0xE0 <= marker <= 0xFE:
                 return None
     except (IndexError, struct.error):
@@ -54,29 +58,36 @@ def read_header(data: bytes) -> Header | None:
 
 
 def _header(
-    frame: bytes, in_scan: int, turn: int, profile: list[bytes], not_luma: bool
+    frame: bytes, scan_components: int, orientation: int, profile: list[bytes], not_ycbcr: bool
 ) -> Header | None:
-    bits, height, width, count = struct.unpack_from(">BHHB", frame)
+    bits, height, width, components = struct.unpack_from(">BHHB", frame)
     if (
         bits != 8
-        or in_scan != count
+        or scan_components != components
         or not 0 < min(width, height) <= max(width, height) <= _LONGEST_SIDE
     ):
         return None
-    if count == 3:
+    if components == 3:
         plain = frame[7] in _SAMPLINGS and frame[10] == frame[13] == 0x11
-        if not plain or not_luma or frame[6::3] == b"RGB":
+        if not plain or not_ycbcr or frame[6::3] == b"RGB":
             return None
-    elif count != 1 or frame[7] != 0x11:
+    elif components != 1 or frame[7] != 0x11:
         return None
     # A profile comes in numbered pieces, each of which says how many there are.
     whole = profile and profile[0][1] == len(profile)
     joined = b"".join(piece[2:] for piece in sorted(profile)) if whole else None
-    return Header(width, height, count == 1, frame[7], turn if 1 <= turn <= 8 else 1, joined)
+    return Header(
+        width,
+        height,
+        components == 1,
+        frame[7],
+        orientation if 1 <= orientation <= 8 else 1,
+        joined,
+    )
 
 
 def _exif_orientation(data: bytes, start: int, end: int) -> int:
-    """0 if it has none. What is unusual raises struct.error, and is left to the CPU."""
+    """Return the orientation tag, or 0. Unusual data raises struct.error, so the CPU gets it."""
     order = {b"II": "<", b"MM": ">"}.get(data[start : start + 2], "?unknown")
     table = start + struct.unpack_from(f"{order}I", data, start + 4)[0]
     last = table + 2 + 12 * struct.unpack_from(f"{order}H", data, table)[0]

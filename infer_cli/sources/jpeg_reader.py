@@ -1,7 +1,8 @@
-"""Reading files, and their headers, in a small process beside this one.
+"""Reading many JPEG files, and their headers, in a small helper process.
 
-At 20,000 files a second, threads that give up Python's lock for each system call spend their time
-handing it to each other. This way a whole batch costs the caller two calls.
+At 20,000 files a second, threads spend most of their time handing the GIL to each other around
+system calls. With the helper, a whole batch costs the caller two calls. It runs this file as a
+script, without site-packages, and puts the files in memory that both processes share.
 """
 
 import marshal
@@ -18,22 +19,20 @@ if TYPE_CHECKING or __package__:
 else:
     from jpeg_header import read_header
 
-ROOM = 64 << 20
-LARGEST_FILE = 16 << 20
-
-Fetched = tuple[memoryview, "Header"]
+BUFFER_BYTES = 64 << 20
+_LARGEST_FILE = 16 << 20
 
 
-class Fetcher:
-    """For one thread at a time."""
+class JpegReader:
+    """One helper process and its buffer. Only one thread may use it at a time."""
 
     def __init__(self) -> None:
         import subprocess
 
         region = os.memfd_create("infer-cli")
         try:
-            os.ftruncate(region, ROOM)
-            self.memory = memoryview(mmap.mmap(region, ROOM))
+            os.ftruncate(region, BUFFER_BYTES)
+            self.memory = memoryview(mmap.mmap(region, BUFFER_BYTES))
             self._child = subprocess.Popen(
                 [sys.executable, "-S", "-E", __file__, str(region)],
                 stdin=subprocess.PIPE,
@@ -45,21 +44,23 @@ class Fetcher:
         finally:
             os.close(region)
 
-    def fetch(self, paths: Sequence[str]) -> list[Fetched | None]:
-        """As many of them as there is room for, valid until the next call.
+    def read(self, paths: Sequence[str]) -> "list[tuple[memoryview, Header] | None]":
+        """Read as many of the files as fit in the buffer, which the next call overwrites.
 
-        None is for anything but a regular file that the GPU can decode.
+        An entry is None unless it is a regular file with a JPEG that the GPU can decode.
         """
-        asking, answering = self._child.stdin, self._child.stdout
-        assert asking and answering
+        requests, replies = self._child.stdin, self._child.stdout
+        assert requests and replies
         try:
-            asking.write(marshal.dumps((os.getcwd(), list(paths))))
-            asking.flush()
-            found = marshal.loads(answering.read(int.from_bytes(answering.read(8))))
-        except (OSError, EOFError, ValueError):  # It has been killed. Reading here is only slower.
+            requests.write(marshal.dumps((os.getcwd(), list(paths))))
+            requests.flush()
+            entries = marshal.loads(replies.read(int.from_bytes(replies.read(8))))
+        except (OSError, EOFError, ValueError):  # It was killed. The caller reads them itself.
             return [None] * len(paths)
         memory = self.memory
-        return [entry and (memory[entry[0] : entry[1]], Header._make(entry[2])) for entry in found]
+        return [
+            entry and (memory[entry[0] : entry[1]], Header._make(entry[2])) for entry in entries
+        ]
 
     def close(self) -> None:
         self._child.kill()
@@ -71,34 +72,34 @@ def _serve(memory: mmap.mmap) -> None:
     while True:
         folder, paths = marshal.load(sys.stdin.buffer)
         os.chdir(folder)
-        found: list[object] = []
-        profiles: dict[object, object] = {}  # What is the same object is sent only once.
+        entries: list[object] = []
+        profiles: dict[object, object] = {}  # marshal sends a repeated object only once.
         end = 0
         for path in paths:
-            if end > ROOM - LARGEST_FILE:
+            if end > BUFFER_BYTES - _LARGEST_FILE:
                 break
             if header := read_header(data := _read(path)):
                 start, end = end, end + len(data)
                 memory[start:end] = data
                 profile = profiles.setdefault(header.profile, header.profile)
-                found.append((start, end, (*header[:-1], profile)))
+                entries.append((start, end, (*header[:-1], profile)))
             else:
-                found.append(None)
-        answer = marshal.dumps(found)
+                entries.append(None)
+        answer = marshal.dumps(entries)
         sys.stdout.buffer.write(len(answer).to_bytes(8) + answer)
         sys.stdout.buffer.flush()
 
 
 def _read(path: str) -> bytes:
     with suppress(OSError, ValueError):
-        found = os.stat(path)
+        status = os.stat(path)
         # Such names as /dev/stdin mean other files in this process.
-        ours = path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/")
-        if stat.S_ISREG(found.st_mode) and found.st_size <= LARGEST_FILE and not ours:
+        per_process = path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/")
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE and not per_process:
             with open(path, "rb", buffering=0) as file:
-                return file.read(found.st_size)
+                return file.read(status.st_size)
     return b""
 
 
 if __name__ == "__main__":
-    _serve(mmap.mmap(int(sys.argv[1]), ROOM))
+    _serve(mmap.mmap(int(sys.argv[1]), BUFFER_BYTES))

@@ -1,4 +1,4 @@
-"""Which of the files that are found a run takes."""
+"""Which files a run takes: `--include`, `--exclude`, `--no-recursive` and `--shard`."""
 
 import fnmatch
 import os
@@ -10,26 +10,32 @@ from infer_cli.support.text import as_bytes
 
 
 class Selection:
+    """The filters of a search, and the count of the files that it has passed over."""
+
     def __init__(
         self,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
-        recursive: bool = True,
-        left_out: Path | None = None,
+        no_recursive: bool = False,
+        sort_into: Path | None = None,
         shard: tuple[int, int] | None = None,
     ) -> None:
         self._include, self._exclude = _pattern(include), _pattern(exclude)
-        self._recursive = recursive
-        self._left_out = left_out and os.path.realpath(left_out)
-        self._shard = shard
+        self._no_recursive, self._shard = no_recursive, shard
+        self._sort_into = sort_into and os.path.realpath(sort_into)
+        self.passed_over = 0
+
+    def is_sorting_folder(self, path: str) -> bool:
+        return bool(self._sort_into) and os.path.realpath(path) == self._sort_into
 
     def takes_folder(self, inner: str, path: str) -> bool:
-        if not self._recursive or (self._exclude and self._exclude.match(inner)):
+        """Whether to enter a subfolder. `inner` is the way to it from the named folder."""
+        if self._no_recursive or (self._exclude and self._exclude.match(inner)):
             return False
-        return not self._left_out or os.path.realpath(path) != self._left_out
+        return not self.is_sorting_folder(path)
 
     def takes_file(self, *spellings: str) -> bool:
-        """Globs are tried on each way to write the path, from the innermost outwards."""
+        """Try the globs on each way to write a file's path. The shortest way comes first."""
         if self._exclude and self._matches(self._exclude, spellings):
             return False
         return not self._include or self._matches(self._include, spellings)
@@ -37,30 +43,33 @@ class Selection:
     @staticmethod
     def _matches(pattern: re.Pattern[str], spellings: Sequence[str]) -> bool:
         inner, *others = spellings
-        # Only a glob with a slash is held against the folders above the one that was named.
+        # Only a glob with a slash may match the folders above the one that was named. The NUL
+        # in front marks such a spelling for the pattern.
         outer = (pattern.match(f"\0{other.removeprefix('./')}") for other in others)
         return bool(pattern.match(inner)) or any(outer)
 
-    def in_shard(self, relative: str) -> bool:
+    def in_shard(self, key: str) -> bool:
         if self._shard is None:
             return True
         from hashlib import sha256
 
         number, count = self._shard
-        return int.from_bytes(sha256(as_bytes(relative)).digest()[:8]) % count == number - 1
+        return int.from_bytes(sha256(as_bytes(key)).digest()[:8]) % count == number - 1
 
 
 def _pattern(globs: Sequence[str]) -> re.Pattern[str] | None:
-    """A glob without a slash matches a name at any depth, and a folder stands for all in it."""
+    """Compile globs. One without a slash matches at any depth. A folder matches all under it."""
     choices = []
     for glob in globs:
         glob = glob.removeprefix("./").rstrip("/")
-        body = "".join(map(_piece, re.findall(r"\*\*/?|\[.[^\]]*\]|.", glob, re.DOTALL)))
+        body = "".join(
+            map(_glob_token_to_regex, re.findall(r"\*\*/?|\[.[^\]]*\]|.", glob, re.DOTALL))
+        )
         choices.append(("\0?" if "/" in glob else "(?!\0)(?:.*/)?") + body)
     return re.compile(f"(?:{'|'.join(choices)})(?:/|\\Z)", re.I | re.S) if globs else None
 
 
-def _piece(token: str) -> str:
+def _glob_token_to_regex(token: str) -> str:
     if token.startswith("[") and len(token) > 1:
         return fnmatch.translate(token)[:-2]  # Without its end anchor.
     return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(token) or re.escape(token)

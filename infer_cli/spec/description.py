@@ -4,22 +4,23 @@ import json
 from typing import Any
 
 from infer_cli.errors import Error, ModelError
-from infer_cli.formats.graph import Graph, TensorInfo, shape_text
+from infer_cli.formats.graph import TensorInfo, shape_text
 from infer_cli.formats.table import TITLES
-from infer_cli.spec.families import own
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.families import stored
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import Resolver
 from infer_cli.support.text import printable
 
 _FORMATS = TITLES | {"checkpoint": "safetensors checkpoint"}
 _LABELS_SHOWN = 5
 
 
-def describe(graph: Graph, choices: Choices) -> dict[str, Any]:
+def describe(options: ModelOptions) -> dict[str, Any]:
     """Describe any graph. What stops it from classifying is listed under `problems`."""
+    graph = options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
     is_mindir = graph.format == "mindir"
-    found = {
+    description = {
         "model": graph.name,
         "format": graph.format,
         "producer": metadata["mindspore.producer"] if is_mindir else summary["producer"],
@@ -33,46 +34,46 @@ def describe(graph: Graph, choices: Choices) -> dict[str, Any]:
         if is_mindir
         else summary["operators"],
         "onnx_operators": summary["operators"],
-        "optimized": own.optimization(graph),
+        "optimized": stored.optimization(graph),
         **dict.fromkeys(_PARTS),
         "problems": [],
     }
     try:
-        spec = Spec(graph, choices)
+        parts = Resolver(options)
     except ModelError as error:
-        return found | {"problems": [str(error)]}
+        return description | {"problems": [str(error)]}
     for key, (part, overrides) in _PARTS.items():
         try:
-            found[key] = part(spec)
+            description[key] = part(parts)
         except Error as error:
-            if any(getattr(choices, name) is not None for name in overrides):
+            if any(getattr(options, name) is not None for name in overrides):
                 raise  # The mistake is in an option, not in the model.
-            found["problems"] = list(dict.fromkeys([*found["problems"], str(error)]))
-    return found
+            description["problems"] = list(dict.fromkeys([*description["problems"], str(error)]))
+    return description
 
 
 def _tensor(tensor: TensorInfo) -> dict[str, Any]:
     return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
 
 
-def _classifier(spec: Spec) -> dict[str, Any]:
+def _classifier(parts: Resolver) -> dict[str, Any]:
     return {
-        "layout": "NHWC" if spec.input.channels_last else "NCHW",
-        "channels": spec.input.channels,
-        "output": spec.output.tensor.name,
-        "classes": spec.output.classes,
-        "output_holds": spec.output.meaning,
-        "scores": spec.scores,
+        "layout": "NHWC" if parts.input.channels_last else "NCHW",
+        "channels": parts.input.channels,
+        "output": parts.output.tensor.name,
+        "classes": parts.output.classes,
+        "output_holds": parts.output.meaning,
+        "scores": parts.head.name,
     }
 
 
-def _labels(spec: Spec) -> dict[str, Any]:
-    labels = spec.labels
+def _labels(parts: Resolver) -> dict[str, Any]:
+    labels = parts.labels
     return {"origin": labels.origin, "guessed": labels.guessed, "names": list(labels.names)}
 
 
-def _recipe(spec: Spec) -> dict[str, Any]:
-    recipe = spec.recipe
+def _recipe(parts: Resolver) -> dict[str, Any]:
+    recipe = parts.preprocessor.recipe
     return {
         "origin": recipe.origin,
         "guessed": recipe.guessed,
@@ -81,6 +82,7 @@ def _recipe(spec: Spec) -> dict[str, Any]:
     }
 
 
+# Each part that can fail alone, with the options that may be to blame.
 _PARTS = {
     "classifier": (_classifier, ["output_name"]),
     "labels": (_labels, ["labels", "label_offset"]),
@@ -88,37 +90,46 @@ _PARTS = {
 }
 
 
-def to_text(found: dict[str, Any]) -> str:
-    kind = _FORMATS[found["format"]] + (", encrypted" if found["encrypted"] else "")
-    producer = found["producer"] if found["format"] != "checkpoint" else ""
+def to_text(description: dict[str, Any]) -> str:
+    kind = _FORMATS[description["format"]] + (", encrypted" if description["encrypted"] else "")
+    producer = description["producer"] if description["format"] != "checkpoint" else ""
     rows = [
-        ("model", found["model"]),
+        ("model", description["model"]),
         ("format", f"{kind}, from {producer}" if producer else kind),
-        ("parameters", f"{found['parameters']:,}"),
+        ("parameters", f"{description['parameters']:,}"),
         *(
             (side, f"{tensor['name']}  {tensor['dtype']}  {shape_text(tensor['shape'])}")
             for side in ("input", "output")
-            for tensor in found[f"{side}s"]
+            for tensor in description[f"{side}s"]
         ),
-        ("operators", ", ".join(f"{name} {count}" for name, count in found["operators"].items())),
+        (
+            "operators",
+            ", ".join(f"{name} {count}" for name, count in description["operators"].items()),
+        ),
     ]
-    if made := found["optimized"]:
-        how = f"guarded, {made['run_again']:.1%} run again" if made["guarded"] else "no guard"
-        measured = f"{made['agreement']:.2%} of {made['checked']:,} images kept their class"
+    if optimized := description["optimized"]:
+        how = (
+            f"guarded, {optimized['run_again']:.1%} run again"
+            if optimized["guarded"]
+            else "no guard"
+        )
+        measured = (
+            f"{optimized['agreement']:.2%} of {optimized['checked']:,} images kept their class"
+        )
         rows.append(("optimized", f"int8, {how}; {measured}"))
-    if head := found["classifier"]:
-        rows.append(("images", f"{head['layout']}, {head['channels']} channel(s)"))
-        count = head["classes"] or "unknown"
-        rows.append(("classes", f"{count}, as {head['output_holds']} in {head['output']}"))
-        rows.append(("scores", head["scores"]))
-    if labels := found["labels"]:
-        names = [
-            *labels["names"][:_LABELS_SHOWN],
-            *["..."] * (len(labels["names"]) > _LABELS_SHOWN),
-        ]
+    if classifier := description["classifier"]:
+        rows.append(("images", f"{classifier['layout']}, {classifier['channels']} channel(s)"))
+        count = classifier["classes"] or "unknown"
+        rows.append(
+            ("classes", f"{count}, as {classifier['output_holds']} in {classifier['output']}")
+        )
+        rows.append(("scores", classifier["scores"]))
+    if labels := description["labels"]:
+        names = labels["names"]
+        names = [*names[:_LABELS_SHOWN], "..."] if len(names) > _LABELS_SHOWN else names
         rows.append(("labels", _origin(labels) + (f": {'; '.join(names)}" if names else "")))
-    rows += [("problem", problem) for problem in found["problems"]]
-    if recipe := found["recipe"]:
+    rows += [("problem", problem) for problem in description["problems"]]
+    if recipe := description["recipe"]:
         rows.append(("recipe", _origin(recipe)))
     table = "".join(f"{title:<12}{printable(value)}\n" for title, value in rows)
     return f"{table}\n{recipe['toml']}" if recipe else table

@@ -10,11 +10,10 @@ from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.draft import append_external
 from infer_cli.formats.external_data import LARGEST_SINGLE_FILE
-from infer_cli.formats.graph import Graph
 from infer_cli.formats.tape import IR_VERSION
-from infer_cli.spec.families import own
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.families import stored
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 from infer_cli.support import files
 from infer_cli.support.notes import note
 
@@ -23,21 +22,20 @@ def weights_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
 
 
-def export(graph: Graph, choices: Choices, path: Path) -> None:
+def export(options: ModelOptions, path: Path) -> None:
+    """Save the model. One that is no classifier is saved too, without a recipe or labels."""
+    graph = options.graph
     try:
-        spec = Spec(graph, choices)
-        output = spec.output.tensor.name
+        metadata = stored.to_metadata(resolve(options))
     except ModelError as error:
-        if choices._replace(scores="auto") != Choices():
+        if options != ModelOptions(options.model, options.key_file, scores=options.scores):
             raise
         note(f"no recipe or labels are stored: {error}")
         metadata = {}
-    else:
-        metadata = own.to_metadata(spec.recipe, spec.labels, spec.scores, output)
     model = graph.to_onnx()
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = min(model.ir_version, max(IR_VERSION, needed))
-    onnx.helper.set_model_props(model, own.passed_on(graph) | metadata)
+    onnx.helper.set_model_props(model, stored.other_metadata(graph) | metadata)
     with files.replacing(path) as file:
         if graph.summary["weight_bytes"] <= LARGEST_SINGLE_FILE:
             file.write(model.SerializeToString())

@@ -1,13 +1,25 @@
-"""What the user may override of a model's own way to classify."""
+"""`ModelOptions`: which model to use, and what to override of its own way to classify."""
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infer_cli.support.notes import set_up_logging
+from infer_cli.support.text import read_file
+
+if TYPE_CHECKING:
+    from infer_cli.formats.graph import Graph
 
 
-class Choices(NamedTuple):
-    """None leaves it to the model."""
+@dataclass(frozen=True)
+class ModelOptions:
+    """Each field is the option of that name. None leaves the choice to the model."""
 
+    model: "str | os.PathLike[str] | Graph"
+    key_file: Path | None = None
     recipe: str | os.PathLike[str] | None = None
     exact: bool = False
     background: Sequence[int] | None = None
@@ -17,3 +29,22 @@ class Choices(NamedTuple):
     label_offset: int | None = None
     scores: str = "auto"
     output_name: str | None = None
+
+    @cached_property
+    def key(self) -> bytes | None:
+        return read_file(self.key_file, "key file") if self.key_file else None
+
+    @cached_property
+    def graph(self) -> "Graph":
+        """The model, which is loaded on first use."""
+        from infer_cli.formats.graph import Graph
+        from infer_cli.models.loading import load
+
+        set_up_logging()  # The libraries that come with a model may log.
+        return self.model if isinstance(self.model, Graph) else load(self.model, key=self.key)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that these options name, other than the model's."""
+        values = (self.key_file, self.labels, self.recipe)
+        return [Path(value) for value in values if isinstance(value, str | os.PathLike)]

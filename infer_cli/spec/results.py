@@ -1,10 +1,12 @@
-"""What is known about one input once it has been tried."""
+"""The answer for one input."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 
 class Prediction(NamedTuple):
+    """One class, with its score."""
+
     index: int  # type: ignore[assignment]
     """The model's own class index."""
     label: str
@@ -12,12 +14,16 @@ class Prediction(NamedTuple):
     """None when the model gives only indices."""
 
 
+Ranking = tuple[Prediction, ...]
+"""The best classes for one image, best first."""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """Either `top`, best first, or an `error` with its `error_kind`."""
 
     path: str
-    top: tuple[Prediction, ...] = ()
+    top: Ranking = ()
     error: str | None = None
     error_kind: str | None = None
     unsure: bool = False

@@ -1,12 +1,14 @@
-"""Writing results without losing what was there, and without leaving half of anything."""
+"""Writing files so that a failure neither loses the old content nor leaves half of the new."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from infer_cli.errors import Error
+
+STDOUT = 1
 
 
 def cannot_write(name: object, error: OSError) -> Error:
@@ -14,22 +16,13 @@ def cannot_write(name: object, error: OSError) -> Error:
     return Error(f"cannot write {name}: {error.strerror}", hint=hint)
 
 
-def refuse_to_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:
-    if output.is_file():
-        for path in inputs:
-            with suppress(OSError, ValueError):
-                if output.samefile(path):
-                    raise Error(
-                        f"writing {output} would overwrite an input", hint="choose another name"
-                    )
-
-
 def is_special(path: Path) -> bool:
-    """Such as /dev/null, a pipe, or a stream of ours, which may lead to a file that is not ours."""
+    """Whether a path must be written in place: a device, a pipe, or a name such as /dev/stdout."""
     return (path.exists() and not path.is_file()) or _own_descriptor(path) is not None
 
 
 def _own_descriptor(path: Path) -> int | None:
+    """Return the descriptor of this process that the path names, if it names one."""
     if str(path.parent) in ("/dev/fd", "/proc/self/fd") and path.name.isdecimal():
         return int(path.name)
     return {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
@@ -44,7 +37,8 @@ def open_special(path: Path) -> int:
 def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
     """Write a file that takes the place of `path` only once it is complete.
 
-    The only writer always uses one name for its draft, and so clears up after one that was killed.
+    With `only_writer`, the temporary file has a fixed name, so that it replaces any left by a
+    process that was killed.
     """
     target = Path(os.path.realpath(path))
     part = target.with_name(f".{target.name[:200]}.{'new' if only_writer else os.getpid()}.part")

@@ -1,11 +1,11 @@
-"""Things that the user should know but that stop nothing: guesses, fallbacks, skipped files."""
+"""Notes: what the user should know but what stops nothing, such as a guess or a fallback."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 before_logging: list[Callable[[], None]] = []
-"""Called once, before the first note. Most runs have none, and need not import logging."""
+"""The command's set-up of logging. It is put off, since a client of the service seldom needs it."""
 
 _collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
@@ -16,14 +16,18 @@ def note(message: str) -> None:
         return
     import logging
 
+    set_up_logging()
+    logging.getLogger("infer_cli").warning("%s", message)
+
+
+def set_up_logging() -> None:
     while before_logging:
         before_logging.pop()()
-    logging.getLogger("infer_cli").warning("%s", message)
 
 
 @contextmanager
 def collecting() -> Iterator[list[str]]:
-    """Keep this thread's notes, for whoever the work is being done for."""
+    """Collect this thread's notes in a list, so that the service can pass them to its client."""
     token = _collected.set(collected := list[str]())
     try:
         yield collected

@@ -1,6 +1,7 @@
-"""Reading text as people save it, and showing theirs without letting it act on a terminal."""
+"""Reading text files, and escaping users' text so that it cannot act on a terminal."""
 
 import codecs
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ _MARKS = (
 
 
 def as_bytes(text: str) -> bytes:
-    """UTF-8, with a file name's undecodable bytes back as they were."""
+    """Encode as UTF-8, restoring any bytes of a file name that could not be decoded."""
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
@@ -33,17 +34,29 @@ def hex_escape(match: re.Match[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """One harmless line, for messages."""
+    """Escape control characters, so that the text is one harmless line in a message."""
     return _UNSAFE.sub(lambda match: _SHORT_ESCAPES.get(match[0]) or hex_escape(match), text)
 
 
 def escaped(text: str) -> str:
-    """One harmless line that can be turned back, for records."""
+    """Escape as `printable` does, and backslashes too, so that a record can be unescaped."""
     return printable(text.replace("\\", "\\\\"))
 
 
+def to_json(value: object, indent: int | None = None) -> str:
+    """Return JSON and a newline. The text is valid UTF-8, and harmless on a terminal."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent, allow_nan=False)
+    return _UNSAFE.sub(_json_escape, text) + "\n"
+
+
+def _json_escape(match: re.Match[str]) -> str:
+    if "\ud800" <= match[0] <= "\udfff":  # A byte that was not UTF-8: many parsers refuse these.
+        return hex_escape(match).replace("\\", "\\\\")
+    return "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}"
+
+
 def shared_ending(a: Sequence[object], b: Sequence[object]) -> int:
-    """How many items at the end of two sequences are the same."""
+    """Count the items at the end of two sequences that are the same."""
     pairs = enumerate(zip(reversed(a), reversed(b)))
     return next((count for count, (x, y) in pairs if x != y), min(len(a), len(b)))
 

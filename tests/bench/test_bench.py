@@ -4,10 +4,10 @@ import pytest
 from common import cli, save_color
 
 import infer_cli as ic
-from infer_cli.bench.measuring import Measuring
-from infer_cli.sources.finder import Source
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.bench.measure import Benchmark
+from infer_cli.sources.file import FileSource
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 pytestmark = pytest.mark.usefixtures("color_default")
 QUICK = ("--seconds", "0.05")
@@ -48,10 +48,10 @@ def test_time_is_put_down_to_the_stage_that_took_it(tmp_path, monkeypatch):
         return predict(model, inputs)
 
     monkeypatch.setattr(ic.Model, "predict", slow)
-    monkeypatch.setattr("infer_cli.bench.measuring.clock", lambda: now[0])
-    task = Spec(ic.load(tmp_path / "m.onnx"), Choices())
-    measuring = Measuring(task, [Source(str(save_color("a.png")))], seconds=6)
-    found = measuring.measure(ic.Context("cpu", threads=1), 4, profile=False)
+    monkeypatch.setattr("infer_cli.bench.measure.clock", lambda: now[0])
+    spec = resolve(ModelOptions(tmp_path / "m.onnx"))
+    benchmark = Benchmark(spec, [FileSource(str(save_color("a.png")))], seconds=6)
+    found = benchmark.measure(ic.Context("cpu", threads=1), 4, profile=False)
     assert found["model_rate"] == pytest.approx(200)
     assert found["file_rate"] == pytest.approx(200, rel=0.1)
     assert found["latency_ms"]["p99"] == found["model_latency_ms"]["p50"] == pytest.approx(20)

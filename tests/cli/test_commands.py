@@ -41,7 +41,7 @@ from PIL import Image
 
 import infer_cli as ic
 from infer_cli.spec import export
-from infer_cli.spec.options import Choices
+from infer_cli.spec.options import ModelOptions
 
 SCORES = softmax((np.array(RED) - MEAN) / STD)
 ODD_NAMES = [
@@ -420,7 +420,7 @@ def test_a_graph_that_is_no_classifier_can_be_inspected_converted_and_run():
 
 def test_large_weights_go_to_external_data(here, monkeypatch):
     monkeypatch.setattr(export, "LARGEST_SINGLE_FILE", 1000)
-    export.export(ic.load(color_model("wide/m.onnx", classes=500)), Choices(), here / "out.onnx")
+    export.export(ModelOptions(color_model("wide/m.onnx", classes=500)), here / "out.onnx")
     onnx.checker.check_model("out.onnx", full_check=True)
     assert (here / "out.onnx.data").stat().st_size >= 4 * 4 * 500
     (scores,) = onnxruntime.InferenceSession("out.onnx").run(

@@ -23,18 +23,15 @@ from common import (
     save_model,
     whole_set,
 )
-from cuda_support import CPU, EXACTLY, jpeg, pixel_model, tensors, turned
+from cuda_support import CPU, EXACTLY, batch_size_on_the_card, jpeg, pixel_model, tensors, turned
 from PIL import Image
 
 import infer_cli as ic
-from infer_cli.cli import jobs
+from infer_cli.cli.arguments import make_context
 from infer_cli.conformance import suite
 from infer_cli.devices import nvidia
-from infer_cli.runners.local import LocalEngine
-from infer_cli.runners.ray import share_out
-from infer_cli.runners.runner import Asked, Plan
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.runners.ray import plan_actors
+from infer_cli.runners.runner import BatchPlan
 
 torch = pytest.importorskip("torch")
 
@@ -95,7 +92,7 @@ def test_stacking_keeps_the_meaning_of_a_graph_that_looks_at_its_whole_batch(gpu
     )
     for name, color in enumerate([(250, 200, 150), (90, 50, 10), (150, 250, 200), (50, 10, 90)]):
         (tmp_path / f"{name}.jpg").write_bytes(jpeg(Image.new("RGB", (16, 16), color)))
-    assert LocalEngine(Spec(ic.load(model), Choices()), EXACTLY, Asked()).plan.batch_size >= 8
+    assert batch_size_on_the_card(model) >= 8
     assert [r.index for r in ic.classify(tmp_path, model, context=EXACTLY)] == [0, 2, 1, 1]
 
 
@@ -191,8 +188,7 @@ def test_batches_are_given_up_if_they_disagree(gpu, tmp_path, monkeypatch, caplo
 
     leaky = OPERATORS["Flatten"]._replace(function=lambda x: (x - x.mean(0)).flatten(2))
     monkeypatch.setitem(OPERATORS, "Flatten", leaky)
-    task = Spec(ic.load(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]'])), Choices())
-    assert LocalEngine(task, EXACTLY, Asked()).plan.batch_size == 1
+    assert batch_size_on_the_card(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]'])) == 1
     assert "runs without" in caplog.text
 
 
@@ -284,13 +280,13 @@ def test_without_a_card_it_says_what_is_missing_and_imports_nothing():
 )
 def test_shards_take_the_cards_in_turn(monkeypatch, device, shard, expected):
     monkeypatch.setattr(nvidia, "usable_cards", lambda: 4)
-    context = jobs._spread({"device": device, "device_option": {}, "shard": (shard, 8)})
+    context = make_context(device, {}, None, shard=(shard, 8))
     assert ",".join(map(str, context.devices)) == expected
 
 
 def test_ray_gives_each_actor_a_card():
-    plan = Plan("cuda:1", "cuda:1", "fp16", 4, 256)
-    assert share_out(plan, None, cpus=64, gpus=8)[:4] == (8, "cuda", 8, 1)
-    assert share_out(plan._replace(device="cpu"), 2, cpus=64, gpus=8)[:4] == (32, "cpu", 2, 0)
+    plan = BatchPlan("cuda:1", "cuda:1", "fp16", 4, 256)
+    assert plan_actors(plan, None, cpus=64, gpus=8)[:4] == (8, "cuda", 8, 1)
+    assert plan_actors(plan._replace(device="cpu"), 2, cpus=64, gpus=8)[:4] == (32, "cpu", 2, 0)
     with pytest.raises(ic.Error, match="no GPU"):
-        share_out(plan, None, cpus=64, gpus=0)
+        plan_actors(plan, None, cpus=64, gpus=0)

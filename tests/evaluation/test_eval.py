@@ -22,7 +22,7 @@ import infer_cli as ic
 from infer_cli.evaluation.classes import Classes
 from infer_cli.evaluation.metrics import wilson
 from infer_cli.evaluation.truth_files import read_rows
-from infer_cli.spec.labels import labels
+from infer_cli.spec import labels
 
 pytestmark = pytest.mark.usefixtures("color_default")
 

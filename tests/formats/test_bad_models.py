@@ -192,7 +192,7 @@ def test_only_the_weights_may_be_a_symlink_too(tmp_path):
 
 
 def test_report_18_external_weights_are_named_and_hashed(tmp_path, monkeypatch):
-    monkeypatch.setattr("infer_cli.devices.choosing._WORTH_CACHING", 0)
+    monkeypatch.setattr("infer_cli.devices.choosing._MIN_CACHED_BYTES", 0)
     path = external_model(tmp_path)
     assert added(path) == [0, 1, 2]
     np.full(512, 7, np.float32).tofile(tmp_path / "weights.data")

@@ -148,7 +148,7 @@ def test_split_and_encrypted_with_a_key_that_ends_in_a_newline(mode):
 
 
 def test_a_decrypted_model_reaches_no_cache(cache_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("infer_cli.devices.choosing._WORTH_CACHING", 0)
+    monkeypatch.setattr("infer_cli.devices.choosing._MIN_CACHED_BYTES", 0)
     monkeypatch.setattr("infer_cli.support.cache.store", lambda *a, **k: pytest.fail("cached"))
     graph = ic.load(MINDIR / "ms2.10_encrypted.mindir", key=KEY)
     assert all(result.top for result in ic.classify(PHOTOS, graph))

@@ -9,11 +9,11 @@ from common import (
 from PIL import Image
 
 import infer_cli as ic
-from infer_cli.runners.local import LocalEngine
-from infer_cli.runners.runner import Asked
-from infer_cli.sources.finder import Source
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.runners.runner import RunOptions
+from infer_cli.runners.starting import start_runner
+from infer_cli.sources.source import BytesSource
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 EXACTLY = ic.Context("cuda", precision="fp32")
 CPU = ic.Context("cpu")
@@ -28,19 +28,23 @@ def pixel_model(folder, steps, size=(40, 48), kind="float", channels_last=False)
     return save_model(folder / "pixels.onnx", text, {"infer_cli.recipe": recipe})
 
 
-def tensors(model, files, context, **choices):
+def tensors(model, files, context, **options):
     """What each file gives the model, or its kind of error; and how many the CPU decoded."""
-    task, decoded = Spec(ic.load(model), Choices(scores="raw", **choices)), []
-    engine = LocalEngine(task, context, Asked())
-    tensor, task.tensor = task.tensor, lambda *given: (decoded.append(1), tensor(*given))[1]
-    size, results = engine.plan.batch_size, []
+    spec, decoded = resolve(ModelOptions(model, scores="raw", **options)), []
+    runner = start_runner(spec, context, RunOptions(top_k=10**6), None)
+    sample = spec.preprocessor.sample
+    spec.preprocessor.sample = lambda *given: (decoded.append(1), sample(*given))[1]
+    size, results = runner.plan.batch_size, []
     for start in range(0, len(files), size):
-        part = files[start : start + size]
-        results += engine.classify([Source("")] * len(part), part, Asked(top_k=10**6))
-    engine.close()
-    return [r.error_kind or np.array([p.score for p in sorted(r.top)]) for r in results], len(
-        decoded
-    )
+        batch = [BytesSource("", data=data) for data in files[start : start + size]]
+        results += runner.classify(batch, runner.options)
+    runner.close()
+    values = [r.error_kind or np.array([p.score for p in sorted(r.top)]) for r in results]
+    return values, len(decoded)
+
+
+def batch_size_on_the_card(model):
+    return start_runner(resolve(ModelOptions(model)), EXACTLY, RunOptions(), None).plan.batch_size
 
 
 def jpeg(picture, **settings):

@@ -13,14 +13,13 @@ from common import (
 )
 from PIL import Image
 
-import infer_cli as ic
 from infer_cli.precision.batches import Batch
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.network import network_of
 from infer_cli.precision.quantizer import Quantizer
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 RECIPE = f'[[step]]\nop="resize"\nsize=[16,16]\n[[step]]\nop="normalize"\nmean={MEAN}\nstd={STD}'
 
@@ -67,7 +66,7 @@ def in_onnxruntime(model, x):
 
 
 def int8_network(model, tensors, equalisation=0.5):
-    network = network_of(Spec(ic.load(model), Choices()))
+    network = network_of(resolve(ModelOptions(model)))
     layers = layers_of(network)
     quantizer = Quantizer(
         network, Calibration(network, layers, [Batch(tensors, 64)], 1), equalisation

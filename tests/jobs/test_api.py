@@ -8,7 +8,7 @@ from common import MEAN, PHOTOS, STD, color_model, save_color
 
 import infer_cli as ic
 from infer_cli.preprocess import HWC2CHW, CenterCrop, Decode, Execute, Normalize, Resize
-from infer_cli.runners.planning import stream_count
+from infer_cli.runners.batching import stream_count
 from infer_cli.support.cpus import usable_cpus
 
 

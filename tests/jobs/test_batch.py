@@ -28,9 +28,6 @@ from common import (
     save_color,
 )
 
-import infer_cli as ic
-from infer_cli.runners.ray import Cluster
-
 pytestmark = pytest.mark.usefixtures("color_default")
 
 TREE = ["a.png", "b.JPG", "raw/c.png", "trip/d.jpg", "trip/raw/e.jpg"]
@@ -251,5 +248,4 @@ def test_on_ray_a_file_that_crashes_the_decoder_fails_alone(tmp_path):
 
 def test_the_ray_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ic.Error, match="ray extra"), Cluster("local"):
-        pass
+    assert "ray extra" in cli("classify", save_color("a.png"), "--ray=local", code=2).stderr

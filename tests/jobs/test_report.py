@@ -10,8 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import infer_cli as ic
 from infer_cli.jobs.report import MOST_THUMBNAILS, Report
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 pytestmark = pytest.mark.usefixtures("color_default")
 
@@ -89,7 +89,7 @@ def test_an_eval_report_and_one_after_a_resume(show):
 
 
 def test_100_000_images(show):
-    report = Report(Spec(ic.load(os.environ["INFER_CLI_MODEL"]), Choices()))
+    report = Report(resolve(ModelOptions(os.environ["INFER_CLI_MODEL"])))
     path = str(save_color("a.png"))
     for number in range(100_000):
         top = (ic.Prediction(number % 1500, "", number / 100_000),)

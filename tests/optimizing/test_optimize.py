@@ -25,8 +25,8 @@ import infer_cli as ic
 from infer_cli.optimizing import optimizer
 from infer_cli.optimizing.images import Images
 from infer_cli.sources.finder import Finder
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +43,8 @@ def no_progress(name, total):
 
 def optimized(model, photos, goal=0.998, guarded=True, most=100):
     """The result, whether or not it is faster: so small a model never is."""
-    spec = Spec(ic.load(model), Choices())
-    images = Images(spec, iter(Finder([photos])), most, 1, no_progress, pytest.fail)
+    spec = resolve(ModelOptions(model))
+    images = Images(spec, Finder([str(photos)]).start(), most, 1, no_progress, pytest.fail)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
         outcome = optimizer.Optimizer(spec, 1).run(images, goal, guarded, no_progress)
@@ -211,8 +211,8 @@ def test_a_stored_model_still_opens():
 
 def test_resnet18_keeps_its_answers_on_photographs_that_it_did_not_see(tmp_path):
     paths = sorted(whole_set("imagenet/images").iterdir())
-    spec = Spec(ic.load("resnet18"), Choices())
-    images = Images(spec, iter(Finder(paths[:80])), 80, 2, no_progress, pytest.fail)
+    spec = resolve(ModelOptions("resnet18"))
+    images = Images(spec, Finder([*map(str, paths[:80])]).start(), 80, 2, no_progress, pytest.fail)
     model, summary = optimizer.Optimizer(spec, 2).run(images, 0.998, True, no_progress)
     (tmp_path / "fast.onnx").write_bytes(model)
     old, new = (

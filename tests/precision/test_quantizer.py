@@ -6,14 +6,13 @@ from common import (
 )
 from int8_support import in_onnxruntime, int8_network, picture_tensors, small_net
 
-import infer_cli as ic
 from infer_cli.precision.batches import Batch
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.network import network_of
 from infer_cli.precision.quantizer import Quantizer
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 
 def scores(network, x):
@@ -51,7 +50,7 @@ def test_a_channel_that_calibration_found_quiet_is_not_clipped(tmp_path):
         np.ones((3, 1, 3, 16, 16), np.float32)
         + 8 * np.eye(3, dtype=np.float32)[:, None, :, None, None]
     )
-    network = network_of(Spec(ic.load(model), Choices()))
+    network = network_of(resolve(ModelOptions(model)))
     seen = Calibration(network, layers_of(network), [Batch(x, 32) for x in images[:2]], 1)
     (quantizer := Quantizer(network, seen, 0.5)).round_weights(1, lambda: None)
     got = scores(quantizer.network(list(seen.moments)), images[2])

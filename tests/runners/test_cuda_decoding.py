@@ -24,8 +24,8 @@ from PIL import Image
 
 import infer_cli as ic
 from infer_cli.sources.jpeg_header import read_header
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import resolve
 
 torch = pytest.importorskip("torch")
 
@@ -186,14 +186,14 @@ def whole_lengths(gpu, tmp_path):
     """What scan.cu makes of some files."""
     from infer_cli.runners.cuda import lane, nvjpeg, resizing
 
-    task = Spec(ic.load(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]'])), Choices())
+    spec = resolve(ModelOptions(ic.load(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]']))))
     device = torch.device("cuda:0" if gpu == "card" else "cpu")
-    one = lane.Lane(device, lane.Tools(resizing.Resizing.of(task), torch.float32, device))
+    one = lane.Lane(device, lane.JpegKernels(resizing.ResizePlan.of(spec), torch.float32, device))
 
     def measure(files):
         assert all(map(read_header, files))
         with one.current():
-            return one._whole_lengths(nvjpeg.places(files)).tolist()
+            return one.checked_lengths(nvjpeg.spans(files)).tolist()
 
     return measure
 

@@ -37,7 +37,7 @@ from common import (
 import infer_cli as ic
 from infer_cli.devices.service import wire
 from infer_cli.devices.service.client import Client
-from infer_cli.server.pool import Order, Pool, Turns
+from infer_cli.server.pool import Blueprint, ModelPool, PrioritySemaphore
 
 pytestmark = pytest.mark.usefixtures("color_default")
 
@@ -368,7 +368,7 @@ def test_sigterm_drains(serve, slow, seconds, code):
 
 
 def test_the_highest_priority_goes_first():
-    turns, order = Turns(1), []
+    turns, order = PrioritySemaphore(1), []
 
     def wait(name, priority):
         with turns.turn(priority):
@@ -383,8 +383,8 @@ def test_the_highest_priority_goes_first():
 
 
 def test_a_clients_priority_reaches_the_service(serve, tmp_path):
-    spy = "from infer_cli.server.pool import Turns; import sys; turn = Turns.turn\n"
-    spy += "Turns.turn = lambda self, p: (print(p, file=sys.stderr), turn(self, p))[1]"
+    spy = "from infer_cli.server.pool import PrioritySemaphore as S; import sys; turn = S.turn\n"
+    spy += "S.turn = lambda self, p: (print(p, file=sys.stderr), turn(self, p))[1]"
     (tmp_path / "sitecustomize.py").write_text(spy)
     service = serve(env=on_path(tmp_path))
     save_color("truth/red/a.png")
@@ -394,7 +394,7 @@ def test_a_clients_priority_reaches_the_service(serve, tmp_path):
 
 
 def test_the_pool_never_closes_what_is_in_use_or_passes_its_cap():
-    pool, alive, lock = Pool(10), set(), threading.Lock()
+    pool, alive, lock = ModelPool(10), set(), threading.Lock()
 
     class Thing:
         def __init__(self, size):
@@ -412,7 +412,7 @@ def test_the_pool_never_closes_what_is_in_use_or_passes_its_cap():
     def use(size):
         with (
             contextlib.suppress(ic.ModelError),
-            pool.use(Order(size, size, lambda: Thing(size))) as thing,
+            pool.use(Blueprint(size, size, lambda: Thing(size))) as thing,
         ):
             time.sleep(0.0005)
             assert thing in alive

@@ -24,16 +24,16 @@ from common import (
 from PIL import Image
 
 import infer_cli as ic
-from infer_cli.spec.options import Choices
-from infer_cli.spec.spec import Spec
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolver import Resolver
 
 CASES = json.loads((DATA / "preprocessing.json").read_text())
 ARRAYS = np.load(DATA / "preprocessing.npz")
 RED_LOGITS = (np.array(RED) - MEAN) / STD
 
 
-def task_of(path, **choices):
-    return Spec(ic.load(path), Choices(**choices))
+def preprocessor_of(path, **options):
+    return Resolver(ModelOptions(path, **options)).preprocessor
 
 
 def channels_last_model(path, shape="N,8,8,3", kind="float"):
@@ -58,14 +58,14 @@ def test_reports_1_and_2_each_family_gets_its_own_librarys_tensor(name, tmp_path
         color_model(path, shape, metadata=case.get("metadata"))
     for file, text in case.get("files", {}).items():
         (tmp_path / file).write_text(text)
-    task = task_of(path, recipe=case.get("recipe"), exact=True)
-    got = [task.tensor(encoded(ARRAYS[f"picture_{n}"])) for n in range(len(expected))]
+    preprocessor = preprocessor_of(path, recipe=case.get("recipe"), exact=True)
+    got = [preprocessor.sample(encoded(ARRAYS[f"picture_{n}"])) for n in range(len(expected))]
     np.testing.assert_allclose(got, expected, 1e-6, 1e-5)
     assert "guess" not in caplog.text
 
-    (tmp_path / "printed.toml").write_text(task.recipe.to_toml())
-    again = task_of(path, recipe=tmp_path / "printed.toml").recipe
-    assert (again.decode, again.steps) == (task.recipe.decode, task.recipe.steps)
+    (tmp_path / "printed.toml").write_text(preprocessor.recipe.to_toml())
+    again = preprocessor_of(path, recipe=tmp_path / "printed.toml").recipe
+    assert (again.decode, again.steps) == (preprocessor.recipe.decode, preprocessor.recipe.steps)
 
 
 @pytest.mark.parametrize("side, resize", [(224, 235), (288, 288), (160, 168)])
@@ -74,7 +74,7 @@ def test_timms_test_crop_is_only_for_its_test_size(side, resize, tmp_path):
     config = {"pretrained_cfg": sizes | {"crop_pct": 0.95, "test_crop_pct": 1.0}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert (
-        task_of(color_model(tmp_path / "m.onnx", f"N,3,{side},{side}")).recipe.steps[0].size
+        preprocessor_of(color_model(tmp_path / "m.onnx", f"N,3,{side},{side}")).recipe.steps[0].size
         == resize
     )
 
@@ -82,9 +82,9 @@ def test_timms_test_crop_is_only_for_its_test_size(side, resize, tmp_path):
 def test_convnext_is_stretched_from_384_up(tmp_path):
     config = {"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 384}}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
-    task = task_of(color_model(tmp_path / "onnx/model.onnx", "N,3,H,W"), exact=True)
+    preprocessor = preprocessor_of(color_model(tmp_path / "onnx/model.onnx", "N,3,H,W"), exact=True)
     expected = np.asarray(cat().resize((384, 384), Image.BICUBIC)).transpose(2, 0, 1) / 127.5 - 1
-    np.testing.assert_allclose(task.tensor(encoded(cat())), expected, 0, 1e-6)
+    np.testing.assert_allclose(preprocessor.sample(encoded(cat())), expected, 0, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,9 @@ def test_image_metadata(pixel_format, pixel_range, expected, tmp_path, red):
     metadata = {"image.BitmapPixelFormat": pixel_format}
     metadata |= {"Image.NominalPixelRange": pixel_range} if pixel_range else {}
     path = color_model(tmp_path / "m.onnx", f"1,{len(expected)},4,6", metadata=metadata)
-    np.testing.assert_allclose(task_of(path).tensor(red.read_bytes())[:, 0, 0], expected, 1e-6)
+    np.testing.assert_allclose(
+        preprocessor_of(path).sample(red.read_bytes())[:, 0, 0], expected, 1e-6
+    )
 
 
 def test_a_guess_is_announced_once_and_a_choice_is_not(tmp_path):
@@ -165,7 +167,7 @@ def test_input_types_and_channels_last(kind, tmp_path, red):
 )
 def test_fixed_and_dynamic_sizes(shape, fed, tmp_path):
     model = color_model(tmp_path / "m.onnx", shape)
-    assert task_of(model).tensor(encoded(cat())).shape == fed
+    assert preprocessor_of(model).sample(encoded(cat())).shape == fed
     assert next(ic.classify(save_color(tmp_path / "a.png", BLUE), model)).index == 2
 
 
@@ -174,7 +176,7 @@ def test_layout_and_channels_come_from_the_first_convolution(tmp_path):
         t = Transpose<perm=[0,3,1,2]>(x)  c = Conv(t, w)
         p = GlobalAveragePool(c)  y = Flatten(p) }"""
     path = save_model(tmp_path / "m.onnx", text, w=np.ones((2, 1, 1, 1), "f4"))
-    assert task_of(path).tensor(encoded(cat())).shape == (224, 224, 1)
+    assert preprocessor_of(path).sample(encoded(cat())).shape == (224, 224, 1)
 
 
 @pytest.mark.parametrize("shape", ["N,1,28,28", "N,28,28,1", "N,28,28"])

@@ -7,7 +7,7 @@ from common import GREEN, PHOTOS, cli, color_model, save_color
 from mindir_writer import Writer
 
 import infer_cli as ic
-from infer_cli.spec.labels import labels as label_sets
+from infer_cli.spec import labels as label_sets
 from infer_cli.spec.labels.files import read_labels
 
 NAMES = ["tench, Tinca tinca", "potter's wheel", "7 up"]

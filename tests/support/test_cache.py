@@ -16,7 +16,7 @@ RESNET = DATA / "mindir/ms2.10_resnet.mindir"
 
 @pytest.fixture(autouse=True)
 def _cache_even_small_models(monkeypatch, cache_folder, tmp_path):
-    monkeypatch.setattr("infer_cli.devices.choosing._WORTH_CACHING", 0)
+    monkeypatch.setattr("infer_cli.devices.choosing._MIN_CACHED_BYTES", 0)
 
 
 def answers(model=RESNET):

@@ -1,4 +1,4 @@
-"""All that a lane asks of the card itself: streams, copies, and kernels compiled with NVRTC."""
+"""The calls to CUDA's driver: streams, copies, and kernels compiled with NVRTC."""
 
 import ctypes
 from collections.abc import Callable
@@ -19,6 +19,7 @@ def _driver() -> Any:
 
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
+    """Unpack the (status, value) that a cuda-bindings call returns, raising on a failure."""
     if status := outcome[0]:
         kind = "out_of_memory" if "OUT_OF_MEMORY" in status.name else "failed"
         raise DeviceError(f"CUDA failed: {status.name}", kind)
@@ -26,7 +27,7 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
 
 
 def make_current(device: torch.device) -> None:
-    """For this thread. PyTorch does it only when it needs to, and nvJPEG and we rely on it."""
+    """Give this thread the card's context. PyTorch does so lazily, too late for nvJPEG."""
     torch.cuda.set_device(device)
     if not int(_checked((driver := _driver()).cuCtxGetCurrent())):
         card = _checked(driver.cuDeviceGet(device.index))
@@ -34,16 +35,19 @@ def make_current(device: torch.device) -> None:
 
 
 def pin(memory: memoryview) -> Callable[[], object]:
-    """Lock the pages if the system allows it, and give the call that lets them go."""
+    """Pin host memory if the system allows it, and return the function that unpins it."""
     address, driver = ctypes.addressof(ctypes.c_char.from_buffer(memory)), _driver()
     driver.cuMemHostRegister(address, len(memory), 0)
     return lambda: (driver.cuMemHostUnregister(address), memory)
 
 
 class Stream:
+    """A CUDA stream of high priority."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        # The engines wait for one small kernel after each picture, so those go before the model's.
+        # The JPEG engines wait for a small kernel after each picture, which must not queue behind
+        # the model's kernels.
         self._stream: Any = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call,unused-ignore]
         self.handle: int = self._stream.cuda_stream
 
@@ -62,6 +66,8 @@ class Stream:
 
 
 class Kernel:
+    """A kernel compiled for this card. The binary is cached."""
+
     def __init__(self, source: str, name: str, device: torch.device) -> None:
         target = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
         key = cache.key(source, target, str(torch.version.cuda))

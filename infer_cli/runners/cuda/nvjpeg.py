@@ -13,10 +13,10 @@ from infer_cli.errors import DeviceError
 from infer_cli.support.arrays import Array
 
 CUDA, HARDWARE = 2, 3
-"""Its backends: Huffman decoding in kernels, and the JPEG engines of the larger cards."""
+"""nvJPEG's backends: Huffman decoding in kernels, and the JPEG engines of the larger cards."""
 
 _INTERLEAVED_RGB = 5
-# Any other output, and the flag that smooths the chroma, leave the engines a quarter of their rate.
+# Any other output format, or the flag that smooths chroma, cuts the engines' rate to a quarter.
 _FLAGS = 0
 _ALLOCATOR_FAILURE = 5
 
@@ -27,7 +27,7 @@ def _library() -> ctypes.CDLL:
 
 
 class Decoder:
-    """For one thread at a time, on the card that is current."""
+    """A decoder on the current card. Only one thread may use it at a time."""
 
     def __init__(self, backend: int) -> None:
         library, self._handle, self._state = _library(), c_void_p(), c_void_p()
@@ -41,24 +41,24 @@ class Decoder:
         self.backend, self._count = backend, 0
 
     def decode(self, files: Array, addresses: Array, pitches: Array, stream: int) -> bool:
-        """Queue the files at these `places` for decoding to RGB. False if it turns one down."""
+        """Queue files, given as `spans`, for decoding to RGB. Return False if one is refused."""
         library, count = _library(), len(files)
         images = np.zeros((count, 8), np.uint64)  # Four planes' addresses, and their pitches.
         images[:, 0], images[:, 4] = addresses, pitches
         sources, lengths = files.T.copy()
-        both, status = (self._handle, self._state), 0
+        handles, status = (self._handle, self._state), 0
         if count != self._count:
-            status = library.nvjpegDecodeBatchedInitialize(*both, count, 1, _INTERLEAVED_RGB)
+            status = library.nvjpegDecodeBatchedInitialize(*handles, count, 1, _INTERLEAVED_RGB)
         where = (c_void_p(array.ctypes.data) for array in (sources, lengths, images))
-        status = status or library.nvjpegDecodeBatched(*both, *where, c_void_p(stream))
+        status = status or library.nvjpegDecodeBatched(*handles, *where, c_void_p(stream))
         self._count = 0 if status else count
         if status == _ALLOCATOR_FAILURE:
             raise DeviceError("the GPU is out of memory", "out_of_memory")
         return not status
 
 
-def places(files: Sequence[bytes | memoryview]) -> Array:
-    """A row for each: its address and its length."""
+def spans(files: Sequence[bytes | memoryview]) -> Array:
+    """Return a row for each file: its address in memory, and its length."""
     return np.array([(_address(data), len(data)) for data in files], np.int64)
 
 

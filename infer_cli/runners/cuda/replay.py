@@ -14,11 +14,8 @@ class Replay:
 
     def __init__(self, program: Program, spec: Spec, size: int) -> None:
         self.size, self._program, self._spec = size, program, spec
-        shape = (
-            spec.sample_shape
-            if spec.input.channels_last
-            else (*spec.sample_shape[1:], spec.sample_shape[0])
-        )
+        shape = spec.preprocessor.sample_shape
+        shape = shape if spec.input.channels_last else (*shape[1:], shape[0])
         self._input = torch.zeros(
             (size, *shape), dtype=input_type(program, spec), device=program.device
         )
@@ -26,21 +23,24 @@ class Replay:
         self._graph: Any = None
 
     def blank(self) -> Tensor:
+        """Allocate a batch of zeros, for a worker to fill."""
         return torch.zeros_like(self._input)
 
     def evaluate(self, batch: Tensor, timed: bool = False) -> Tensor:
-        """One row of the class output for each image. Call it inside `launching`."""
+        """Run node by node, and return a row of outputs an image. Call it inside `launching`."""
         image, spec = self._spec.input, self._spec
-        each = image.batch or 1
+        own_batch = image.batch or 1
         samples = batch if image.channels_last else batch.permute(0, 3, 1, 2)
-        stack = samples.reshape(len(batch) // each, *image.batch_shape(each, spec.sample_shape))
+        stack = samples.reshape(
+            len(batch) // own_batch, *image.batch_shape(own_batch, spec.preprocessor.sample_shape)
+        )
         outputs = self._program.evaluate({image.tensor.name: stack}, self._memo, timed)
         output = outputs[spec.output.position]
         return output.expand(len(stack), *output.shape[1:]).reshape(len(batch), -1)
 
     def capture(self) -> None:
         with self._program.launching():
-            self._output = self.evaluate(self._input)  # This uploads, and has cuDNN choose.
+            self._output = self.evaluate(self._input)  # Uploads the weights, and warms cuDNN.
             if not self._input.is_cuda:
                 return
             cuda: Any = torch.cuda
@@ -50,7 +50,7 @@ class Replay:
             self._graph = graph
 
     def run(self, batch: Tensor) -> Tensor:
-        """Queue it behind the current stream, and that stream behind it."""
+        """Queue the model after the current stream's work, and make that stream wait for it."""
         with self._program.launching():
             if self._graph is None or self._program.config.profile:
                 return self.evaluate(batch, self._program.config.profile)
@@ -65,5 +65,6 @@ class Replay:
 
 
 def input_type(program: Program, spec: Spec) -> torch.dtype:
+    """Return the dtype of a batch on the card, where float32 may be computed as float16."""
     dtype: torch.dtype = getattr(torch, spec.input.tensor.dtype.name)
     return program.narrow if dtype == torch.float32 else dtype

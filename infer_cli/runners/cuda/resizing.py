@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image
 
 from infer_cli.preprocess import color
-from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.execute import Table
-from infer_cli.preprocess.geometry import Resize
+from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.picture import Window
 from infer_cli.sources.jpeg_header import Header
 from infer_cli.spec.spec import Spec
@@ -25,50 +24,56 @@ _FILTERS = (
     "pillow-lanczos",
     "pillow-hamming",
 )
-_VALUES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
+_C_TYPE_OF_SIZE = {
+    1: "unsigned char",
+    2: "unsigned short",
+    4: "unsigned int",
+    8: "unsigned long long",
+}
 _ALIGNMENT = 64
 
 Geometry = tuple[int, ...]
-"""Bytes, pitch, the offset of the corner, and then `right` to `top` as in resize.cu."""
+"""A decoded picture's size in bytes, its row pitch, the offset of its upright top left corner,
+and then the fields `right` to `top` of `Picture` in resize.cu."""
 
 
 class Jpeg(NamedTuple):
+    """A file for the card to decode, and the slot of the batch that it goes to."""
+
     slot: int
     data: bytes | memoryview
     header: Header
     geometry: Geometry
 
 
-class Resizing:
-    """Made by `of`."""
+class ResizePlan:
+    """A recipe in the form that resize.cu takes: a resize, a centre crop and a table of values."""
 
-    def __init__(self, spec: Spec, resize: Resize, table: Table) -> None:
-        self._decode, self._resize, self._crop = spec.recipe.decode, resize, spec._chain._crop
-        shape = spec.sample_shape
+    def __init__(self, spec: Spec, resize: Resize, crop: CenterCrop | None, table: Table) -> None:
+        self._decode, self._resize, self._crop = spec.recipe.decode, resize, crop
+        shape = spec.preprocessor.sample_shape
         self.size = shape[:2] if spec.input.channels_last else shape[1:]
         self.values, self.swapped = table.values, table.swapped
-        self._geometry = lru_cache(1 << 14)(self._work_out)
+        self._geometry = lru_cache(1 << 14)(self._compute_geometry)
 
     @classmethod
-    def of(cls, spec: Spec) -> "Resizing | None":
-        """None if the recipe is more than a resize, a centre crop and a table of values."""
-        chain = spec._chain
-        resize, table = chain._resize, chain._table
-        plain = len(chain._head) == 1 and isinstance(chain._head[0], Decode)
-        if not (plain and resize and table and resize.filter in _FILTERS):
+    def of(cls, spec: Spec) -> "ResizePlan | None":
+        """Return None if the kernel cannot do this recipe."""
+        steps = spec.preprocessor.chain.resize_crop_table()
+        if not steps or steps[0].filter not in _FILTERS or spec.recipe.decode.exact:
             return None
-        return None if spec.recipe.decode.exact else cls(spec, resize, table)
+        return cls(spec, *steps)
 
-    def source(self, value_bytes: int) -> str:
+    def kernel_source(self, value_bytes: int) -> str:
         settings = f"#define FILTER {_FILTERS.index(self._resize.filter)}\n"
-        settings += f"#define VALUE {_VALUES[value_bytes]}\n"
+        settings += f"#define VALUE {_C_TYPE_OF_SIZE[value_bytes]}\n"
         return settings + Path(__file__).with_name("resize.cu").read_text()
 
     def geometry(self, header: Header) -> Geometry | None:
-        """None for a picture that is over the limit, or that the crop would have to pad."""
+        """Return None for a picture that is over the limit, or that the crop would have to pad."""
         return self._geometry(header.width, header.height, header.orientation, header.sampling)
 
-    def _work_out(
+    def _compute_geometry(
         self, width: int, height: int, orientation: int, sampling: int
     ) -> Geometry | None:
         pitch = -(-3 * width // _ALIGNMENT) * _ALIGNMENT
@@ -78,7 +83,8 @@ class Resizing:
         )
         corner = max(0, -x) * (width - 1) + max(0, -y) * (height - 1)
         steps, upright = ((y, x), (width, height)) if orientation > 4 else ((x, y), (height, width))
-        shared = (sampling >> 4 == 2, sampling & 15 == 2)[:: -1 if orientation > 4 else 1]
+        across, down = sampling >> 4 == 2, sampling & 15 == 2
+        subsampled = (down, across) if orientation > 4 else (across, down)
         resized = self._resize._size_for(upright)
         crop = self._crop._window_in(resized) if self._crop else Window(0, 0, *resized)
         if (
@@ -92,7 +98,7 @@ class Resizing:
             pitch,
             corner,
             *steps,
-            *shared,
+            *subsampled,
             *upright[::-1],
             *resized[::-1],
             crop.left,
@@ -101,19 +107,19 @@ class Resizing:
 
 
 def layout(geometries: Sequence[Geometry]) -> tuple[Array, Array, int]:
-    """The geometries as rows; where each picture starts in one buffer; and that buffer's size."""
+    """Return the geometries as rows, each picture's offset in one buffer, and the buffer's size."""
     rows = np.array(geometries, np.int64)
     ends = rows[:, 0].cumsum()
     return rows, ends - rows[:, 0], int(ends[-1])
 
 
 def pictures(rows: Array, addresses: Array, colors: Sequence[int], slots: Sequence[int]) -> Array:
-    """The kernel's `Picture`s."""
+    """Build the kernel's array of `Picture` structs."""
     return np.column_stack([addresses + rows[:, 2], np.array(colors, np.int64), rows[:, 3:], slots])
 
 
 def color_table(profile: bytes, grey: bool) -> Array | None:
-    """What the profile makes of every third level of each channel, unless it is sRGB."""
+    """Tabulate a colour profile for every third level of each channel. Return None for sRGB."""
     if not (convert := color.to_srgb(profile, "L" if grey else "RGB")):
         return None
     levels = np.arange(0, 256, 3, dtype=np.uint8)

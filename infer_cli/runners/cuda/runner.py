@@ -1,31 +1,27 @@
-"""From files to their best classes on the card: which way each file goes, and in what batches."""
+"""`CudaRunner`: from files to their best classes on the card, in batches that fit its memory."""
 
 import gc
-import itertools
 import math
-import queue
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from infer_cli.devices.cuda.program import Program, typed_errors
+from infer_cli.devices.model import Model
 from infer_cli.errors import DeviceError, ImageError
-from infer_cli.runners.cuda.lane import Lane, Tools
+from infer_cli.preprocess.execute import OnStage
+from infer_cli.runners import batching
+from infer_cli.runners.cuda.loader import BatchLoader
 from infer_cli.runners.cuda.replay import Replay, input_type
-from infer_cli.runners.cuda.resizing import Jpeg, Resizing
-from infer_cli.runners.threads import Lap, Outcome, Ranker
-from infer_cli.sources import jpeg_reader, reading
-from infer_cli.sources.finder import STDIN, Source
-from infer_cli.sources.jpeg_header import Header, read_header
-from infer_cli.spec import ranking
-from infer_cli.spec.recipes import is_uniform
+from infer_cli.runners.local import LocalRunner
+from infer_cli.runners.runner import RunOptions
+from infer_cli.sources.source import Source
+from infer_cli.spec.heads.head import MonotonicHead, TopOutputs
+from infer_cli.spec.results import Ranking
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
 from infer_cli.support.arrays import Array
@@ -33,110 +29,82 @@ from infer_cli.support.notes import note
 
 _USUAL_BATCH, _USUAL_VALUES = 256, 3 * 224 * 224
 _WORKERS = 8
-_PIXEL_BYTES_PER_IMAGE = 2 << 20  # On average. Larger pictures are decoded in several goes.
-_WORTH_FETCHING = 8
 
-File = tuple[bytes | memoryview | ImageError | None, Header | None]
-"""Without contents, it is a very large one that the CPU's decoder will read as it goes."""
-_NO_ROOM: File = (ImageError("for the next go"), None)
+T = TypeVar("T")
 
 
-def ranker_for(
-    program: Program, spec: Spec, batch_size: int | None, checked: bool
-) -> Ranker | None:
-    """None for a recipe that gives each picture a size of its own."""
-    if not spec.input.fixed_size and not is_uniform(spec.recipe):
-        return None
-    fitting = 2 ** int(
-        math.log2(max(1, _USUAL_BATCH * _USUAL_VALUES / math.prod(spec.sample_shape)))
-    )
-    with typed_errors():
-        return Pipeline(program, spec, batch_size or min(_USUAL_BATCH, fitting), checked)
+class CudaRunner(LocalRunner):
+    """Without `trial`, the batch size is known to be safe, and is not tried on noise first."""
 
-
-class Pipeline(Ranker):
-    reads_files = True
-
-    def __init__(self, program: Program, spec: Spec, size: int, checked: bool) -> None:
-        self._program, self._spec = program, spec
-        self._step = spec.input.batch or 1
-        self._lock = threading.Lock()
+    def __init__(self, spec: Spec, model: Model, options: RunOptions, trial: bool) -> None:
+        program = model.executable
+        assert isinstance(program, Program)
+        self.spec, self._program = spec, program
+        self._smallest = spec.input.batch or 1
+        size = options.batch_size or _default_batch_size(spec)
+        self._size = math.ceil(size / self._smallest) * self._smallest
         self._replay: Replay | None = None
-        self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
-        self._fetchers: queue.LifoQueue[jpeg_reader.Fetcher] = queue.LifoQueue()
-        self._cpus = ThreadPoolExecutor(program.config.threads, "infer-cli-decode")
-        self._plan = Resizing.of(spec)
-        self._tools: Tools | None = None
-        self._release()  # What an earlier model left in PyTorch's hands is lost to nvJPEG.
-        self._size = -(-size // self._step) * self._step
-        if self._size > self._step and not checked and not self._with_room(self._stacking_agrees):
-            note("the model does not give the same answers in a batch, so it runs without")
-            self._size, self._replay = self._step, None
-        self.batch_size, self.workers = self._with_room(lambda replay: replay.size), _WORKERS
+        self._replay_lock = threading.Lock()
+        self._loader = BatchLoader(spec, program.device, program.config.threads)
+        with typed_errors():
+            self._empty_cache()  # nvJPEG cannot use what PyTorch kept from an earlier model.
+        if trial and not self._shrinking_to_fit(self._answers_agree):
+            note(batching.DISAGREEMENT)
+            self._size, self._replay = self._smallest, None
+        size = self._shrinking_to_fit(lambda replay: replay.size)
+        super().__init__(spec, model, options, _WORKERS, size)
+
+    def prefetch(self, batch: Sequence[Source]) -> list[Source]:
+        return list(batch)  # The loader has a faster way to read files.
 
     def rank(
-        self,
-        batch: Sequence[Source],
-        contents: Sequence[bytes | None],
-        top_k: int,
-        lap: Lap | None = None,
-    ) -> list[Outcome]:
-        read: dict[int, File] = {}  # Kept for a second try, since a pipe cannot be read again.
-        outcomes: list[Outcome] = []
-
-        def more(replay: Replay) -> list[Outcome]:
-            numbers = range(len(outcomes), min(len(batch), len(outcomes) + replay.size))
-            with self._fetching([batch[n] for n in numbers if contents[n] is None]) as fetched:
-                files, room = list[File](), jpeg_reader.ROOM
-                for n in numbers:
-                    file: File | None = next(fetched, _NO_ROOM) if contents[n] is None else None
-                    if file is _NO_ROOM or room < 0:
-                        break
-                    if file is None:
-                        file = read[n] = read.get(n) or self._read(batch[n], contents[n])
-                        room -= len(file[0]) if isinstance(file[0], bytes) else 0
-                    files.append(file)
-                if lap:
-                    lap("read")
-                sources = batch[numbers.start : numbers.start + len(files)]
-                done = self._rank(replay, sources, files, top_k, lap)
-            for n in [n for n in read if n < numbers.start + len(done)]:
-                del read[n]
-            return done
-
-        while len(outcomes) < len(batch):
-            outcomes += self._with_room(more)
+        self, batch: Sequence[Source], top_k: int, on_stage: OnStage | None
+    ) -> list[Ranking | ImageError]:
+        pending, outcomes = list(batch), list[Ranking | ImageError]()
+        while pending:
+            finished = self._shrinking_to_fit(partial(self._rank_some, pending, top_k, on_stage))
+            outcomes += finished
+            del pending[: len(finished)]
         return outcomes
 
-    @contextmanager
-    def _fetching(self, sources: list[Source]) -> Iterator[Iterator[File | None]]:
-        if len(sources) < _WORTH_FETCHING or not self._tools:
-            yield itertools.repeat(None)
-            return
-        try:
-            helper = self._fetchers.get_nowait()
-        except queue.Empty:
-            weakref.finalize(self, (helper := jpeg_reader.Fetcher()).close).atexit = False
-            weakref.finalize(self, self._tools.pin(helper.memory)).atexit = False
-        try:
-            yield iter(
-                helper.fetch(["" if s.error or s.path == STDIN else s.path for s in sources])
-            )
-        finally:
-            self._fetchers.put(helper)
+    def model_call(self, samples: Sequence[Array]) -> Callable[[], object]:
+        replay = self._captured()
+        with self._loader.lane():
+            batch = replay.blank()
+            self._loader.put(batch, {n: samples[n % len(samples)] for n in range(replay.size)})
 
-    def _read(self, source: Source, data: bytes | None) -> File:
-        stamp = data is None and reading.stamp_of(source.path)
-        if stamp and stamp[0] > jpeg_reader.ROOM:
-            return None, None
-        try:
-            data = reading.whole(source, data, self._spec.recipe.decode.max_bytes)
-        except ImageError as error:
-            return error, None
-        return data, read_header(data)
+        def call() -> None:
+            with self._loader.lane():
+                replay.run(batch)
 
-    def _with_room(self, work: Callable[[Replay], Any]) -> Any:
-        """Do it, with half the batch each time that memory runs out."""
+        return call
+
+    def release(self) -> None:
+        self._loader.close()
+        self._replay = None
+        super().release()
+
+    def _rank_some(
+        self, pending: list[Source], top_k: int, on_stage: OnStage | None, replay: Replay
+    ) -> list[Ranking | ImageError]:
+        """Rank the first sources: as many as fit in one batch, and in the loader's buffer."""
+        with self._loader.read(pending, replay.size) as files, self._loader.lane() as lane:
+
+            def end_stage(stage: str) -> None:
+                if on_stage:  # Waiting for the card costs time, so it is done only when timing.
+                    lane.wait()
+                    on_stage(stage)
+
+            end_stage("read")
+            batch = replay.blank()
+            errors = self._loader.fill(lane, batch, files, end_stage)
+            rows = replay.run(batch)[: len(files)]
+            end_stage("model")
+            rankings = _rank_rows(rows, self.spec, top_k)
+        return [errors.get(slot) or ranking for slot, ranking in enumerate(rankings)]
+
+    def _shrinking_to_fit(self, work: Callable[[Replay], T]) -> T:
+        """Do `work`. Each time that the card runs out of memory, halve the batch and try again."""
         while True:
             size = self._size
             try:
@@ -145,172 +113,72 @@ class Pipeline(Ranker):
             except DeviceError as error:
                 if error.kind != "out_of_memory":
                     raise
-            with self._lock:
-                if self._size == size:  # Another worker may have halved it already.
-                    if size == self._step:
-                        hint = "stop other programs on the card, or use --device cpu"
-                        raise DeviceError(
-                            f"the GPU is out of memory, even for batches of {size}",
-                            "out_of_memory",
-                            hint=hint,
-                        )
-                    self._size, self._replay = max(1, size // 2 // self._step) * self._step, None
+            with self._replay_lock:
+                if self._size == size:  # Or else another worker has halved it already.
+                    self._size, self._replay = self._halved(size), None
                     note(f"the GPU is out of memory, so batches go from {size} to {self._size}")
             gc.collect()
-            self._release()
+            self._empty_cache()
 
-    def _release(self) -> None:
+    def _halved(self, size: int) -> int:
+        if size == self._smallest:
+            raise DeviceError(
+                f"the GPU is out of memory, even for batches of {size}",
+                "out_of_memory",
+                hint="stop other programs on the card, or use --device cpu",
+            )
+        return max(1, size // 2 // self._smallest) * self._smallest
+
+    def _empty_cache(self) -> None:
         with self._program.launching():
             torch.cuda.empty_cache()
 
     def _captured(self) -> Replay:
-        with self._lock:
-            if self._plan and not self._tools:
-                dtype = input_type(self._program, self._spec)
-                self._tools = Tools(self._plan, dtype, self._program.device)
+        """Return the model for the current batch size, capturing it first if need be."""
+        with self._replay_lock:
+            self._loader.load_kernels(input_type(self._program, self.spec))
             if not self._replay:
-                (replay := Replay(self._program, self._spec, self._size)).capture()
+                (replay := Replay(self._program, self.spec, self._size)).capture()
                 self._replay = replay
             return self._replay
 
-    def _stacking_agrees(self, replay: Replay) -> bool:
-        """Whether noise gets the same answers in a full batch as in the model's own."""
+    def _answers_agree(self, replay: Replay) -> bool:
+        spec, precision = self.spec, self._program.config.precision
 
-        def agrees() -> bool:
-            samples = self._spec.noise(2 * self._step)
-            with self._lane() as lane, self._program.launching():
-                batch = replay.blank()
-                self._put(batch, dict(zip(range(-len(samples), 0), samples)))
-                together = replay.run(batch)[-self._step :].double()
-                alone = Replay(self._program, self._spec, self._step)
-                expected = alone.evaluate(batch[-self._step :]).double()
-                lane.wait()
-                if self._spec.output.meaning == "indices":  # Noise has no clear class.
-                    return together.shape == expected.shape
-                limit = 0.02 * float(expected.nan_to_num(0, 0, 0).abs().max())
-                return torch.allclose(together, expected, 0, limit, equal_nan=True)
+        def run(samples: Sequence[Array]) -> Array:
+            batch = replay.blank()[: len(samples)]
+            self._loader.put(batch, dict(enumerate(samples)))
+            if len(samples) == replay.size:
+                return replay.run(batch).double().cpu().numpy()
+            return Replay(self._program, spec, len(samples)).evaluate(batch).double().cpu().numpy()
 
-        if replay.size == self._step:  # Memory has run out, and there is nothing to compare.
-            return True
-        origin, precision = self._spec.graph, self._program.config.precision
-        if origin.secret:
-            return agrees()
-        key = cache.key(origin.digest, precision, torch.__version__, str(self._spec.sample_shape))
-        return bool(cache.memo(key, agrees))
+        def trial() -> bool:
+            with self._loader.lane(), self._program.launching():
+                return batching.answers_agree(spec, run, replay.size, precision)
 
-    @contextmanager
-    def _lane(self) -> Iterator[Lane]:
-        try:
-            lane = self._lanes.get_nowait()
-        except queue.Empty:
-            lane = Lane(self._program.device, self._tools)
-        try:
-            with lane.current(), torch.inference_mode():
-                yield lane
-        finally:
-            with suppress(RuntimeError):  # The error that matters is already on its way.
-                lane.wait()
-            self._lanes.put(lane)
-
-    def _rank(
-        self,
-        replay: Replay,
-        sources: Sequence[Source],
-        files: Sequence[File],
-        top_k: int,
-        lap: Lap | None,
-    ) -> list[Outcome]:
-        with self._lane() as lane:
-
-            def done(stage: str) -> None:
-                if lap:
-                    lane.wait()
-                    lap(stage)
-
-            batch, errors = self._filled(lane, replay, sources, files, done)
-            rows = replay.run(batch)[: len(sources)]
-            done("model")
-            best = _best(rows, self._spec, top_k).cpu().numpy()
-        rankings = ranking.from_best(self._spec, best)
-        return [errors.get(slot) or top for slot, top in enumerate(rankings)]
-
-    def _filled(
-        self,
-        lane: Lane,
-        replay: Replay,
-        sources: Sequence[Source],
-        files: Sequence[File],
-        done: Lap,
-    ) -> tuple[Tensor, dict[int, ImageError]]:
-        errors: dict[int, ImageError] = {}
-        on_cpu: dict[int, Future[Array | ImageError]] = {}
-
-        def leave_to_cpu(slot: int) -> None:
-            if isinstance(data := files[slot][0], ImageError):
-                errors[slot] = data
-            else:
-                data = bytes(data) if isinstance(data, memoryview) else data
-                on_cpu[slot] = self._cpus.submit(reading.tensor, self._spec, sources[slot], data)
-
-        plan, most_bytes = self._plan, min(self._spec.recipe.decode.max_bytes, jpeg_reader.ROOM)
-        groups: list[list[Jpeg]] = [[]]
-        room = whole_room = _PIXEL_BYTES_PER_IMAGE * replay.size
-        for slot, (data, header) in enumerate(files):
-            geometry = plan and header and plan.geometry(header)
-            if not (geometry and header and isinstance(data, bytes | memoryview)) or (
-                len(data) > most_bytes or geometry[0] > whole_room * 4
-            ):
-                leave_to_cpu(slot)
-                continue
-            if (room := room - geometry[0]) < 0:
-                groups.append([])
-                room = whole_room - geometry[0]
-            groups[-1].append(Jpeg(slot, data, header, geometry))
-        done("plan")
-        batch = replay.blank()
-        for group in filter(None, groups):
-            for slot in lane.fill(batch, group, done):
-                leave_to_cpu(slot)
-        if on_cpu:
-            outcomes = {slot: future.result() for slot, future in on_cpu.items()}
-            errors |= {slot: x for slot, x in outcomes.items() if isinstance(x, ImageError)}
-            self._put(batch, {slot: x for slot, x in outcomes.items() if isinstance(x, np.ndarray)})
-            done("decode on the CPU")
-        return batch, errors
-
-    def _put(self, batch: Tensor, samples: dict[int, Array]) -> None:
-        if samples:
-            stack = (
-                torch.from_numpy(np.stack(list(samples.values()))).to(batch.device).to(batch.dtype)
-            )
-            batch[list(samples)] = (
-                stack if self._spec.input.channels_last else stack.permute(0, 2, 3, 1)
-            )
-
-    def model_call(self, samples: Sequence[Array]) -> Callable[[], object]:
-        replay = self._captured()
-        with self._lane():
-            batch = replay.blank()
-            self._put(batch, {n: samples[n % len(samples)] for n in range(replay.size)})
-
-        def call() -> None:
-            with self._lane():
-                replay.run(batch)
-
-        return call
-
-    def close(self) -> None:
-        self._cpus.shutdown(wait=False, cancel_futures=True)
-        self._replay, self._lanes = None, queue.LifoQueue()
+        if spec.graph.secret or replay.size == self._smallest:
+            return trial()
+        shape = str(spec.preprocessor.sample_shape)
+        key = cache.key(spec.graph.digest, precision, torch.__version__, shape)
+        return bool(cache.memo(key, trial))
 
 
-def _best(rows: Tensor, spec: Spec, top_k: int) -> Tensor:
-    """All that goes back to the host, as `ranking.from_best` takes it."""
+def _default_batch_size(spec: Spec) -> int:
+    """Return the usual size, or for larger pictures the power of two that takes no more memory."""
+    fitting = _USUAL_BATCH * _USUAL_VALUES / math.prod(spec.preprocessor.sample_shape)
+    return min(_USUAL_BATCH, 1 << int(math.log2(max(1, fitting))))
+
+
+def _rank_rows(rows: Tensor, spec: Spec, top_k: int) -> list[Ranking]:
+    """Pick the largest outputs on the card, if the head allows it, and copy only those back."""
     values = rows.double()
-    if spec.output.meaning == "indices":
-        return values[:, :top_k]
+    if not isinstance(spec.head, MonotonicHead):
+        return spec.head.rank(values.cpu().numpy(), top_k, spec.labels)
     if top_k == 1:
-        scores, best = values.max(1, keepdim=True)
+        best, indices = values.max(1, keepdim=True)
     else:
-        scores, best = (x[:, :top_k] for x in values.sort(dim=1, descending=True, stable=True))
-    return torch.cat([best.double(), scores, values.amax(1, True), values.logsumexp(1, True)], 1)
+        best, indices = (x[:, :top_k] for x in values.sort(dim=1, descending=True, stable=True))
+    columns = [indices.double(), best, values.amax(1, True), values.logsumexp(1, True)]
+    table, k = torch.cat(columns, 1).cpu().numpy(), best.shape[1]
+    top = TopOutputs(table[:, :k], table[:, k:-2], table[:, -2:-1], table[:, -1:])
+    return spec.head.rank_top(top, spec.labels)

@@ -5,10 +5,10 @@ from infer_cli.preprocess.builtin import PILLOW_DECODE
 from infer_cli.preprocess.geometry import Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor, Normalize, Rescale
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.support.notes import note
 
-SOURCE = "the model's Image.* metadata"
+ORIGIN = "the model's Image.* metadata"
 
 _FORMATS = {"rgb8": None, "gray8": "gray", "bgr8": "bgr", "rgba8": "rgba", "bgra8": "bgra"}
 _RANGES: dict[str, list[Transform]] = {
@@ -19,7 +19,7 @@ _RANGES: dict[str, list[Transform]] = {
 }
 
 
-def recipe(model: Belongings) -> Recipe | None:
+def recipe(model: ModelBundle) -> Recipe | None:
     metadata = {key.lower(): value.strip().lower() for key, value in model.metadata.items()}
     pixel_format = metadata.get("image.bitmappixelformat")
     pixel_range = metadata.get("image.nominalpixelrange")
@@ -30,7 +30,7 @@ def recipe(model: Belongings) -> Recipe | None:
     if metadata.get("image.colorspacegamma") == "linear":
         note("the model declares linear gamma; like Microsoft's samples, we feed sRGB values")
     # As Microsoft's sample does: stretch with Pillow's default filter, and assume 0 to 1.
-    steps: list[Transform] = [Resize(model.image.size, "pillow-bicubic")]
+    steps: list[Transform] = [Resize(model.input.size, "pillow-bicubic")]
     if order := _FORMATS[pixel_format or "rgb8"]:
         steps.append(ConvertColor(order))
-    return Recipe(PILLOW_DECODE, (*steps, *_RANGES[pixel_range or "normalized_0_1"]), SOURCE)
+    return Recipe(PILLOW_DECODE, (*steps, *_RANGES[pixel_range or "normalized_0_1"]), ORIGIN)

@@ -1,10 +1,10 @@
 """A label file beside the model."""
 
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import read_labels
-from infer_cli.spec.labels.labels import Labels
 
-SOURCE = "the label file beside the model"
+ORIGIN = "the label file beside the model"
 
 _USUAL_NAMES = (
     *("labels", "label", "labels_map", "label_list", "labelmap", "label_map", "classes"),
@@ -15,7 +15,7 @@ _USUAL_NAMES = (
 _ENDINGS = ("txt", "json", "csv", "tsv", "yaml", "yml", "names")
 
 
-def labels(model: Belongings) -> Labels | None:
+def labels(model: ModelBundle) -> Labels | None:
     own = [f"{model.stem}{joint}{word}" for word in ("labels", "classes") for joint in "._-"]
     names = [f"{stem}.{ending}" for stem in own for ending in _ENDINGS]
     names += [f"{model.stem}.{ending}" for ending in ("labels", "names", "txt")]

@@ -7,14 +7,14 @@ from infer_cli.errors import Error
 from infer_cli.preprocess import geometry, values
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.recipe import Recipe, Transform
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
 
-SOURCE = "the preprocessing embedded in the MindIR file"
+ORIGIN = "the preprocessing embedded in the MindIR file"
 
 _FILTERS = ("linear", "nearest", "cubic", "area", "pillow-bicubic")
 
 
-def recipe(model: Belongings) -> Recipe | None:
+def recipe(model: ModelBundle) -> Recipe | None:
     steps: list[Transform] = []
     operations = _on_images(json.loads(model.metadata.get("mindspore.preprocess", "[]")))
     for operation in operations:
@@ -22,8 +22,8 @@ def recipe(model: Belongings) -> Recipe | None:
     # Without a resize or crop, the images had the right size to begin with.
     sized = any(isinstance(s, geometry.Resize | geometry.CenterCrop | geometry.Crop) for s in steps)
     if not sized and not any(isinstance(step, geometry.Pad) for step in steps):
-        steps.insert(0, geometry.Resize(model.image.size))
-    return Recipe(Decode(), tuple(steps), SOURCE) if operations else None
+        steps.insert(0, geometry.Resize(model.input.size))
+    return Recipe(Decode(), tuple(steps), ORIGIN) if operations else None
 
 
 def _on_images(maps: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -11,19 +11,19 @@ from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from, load_yaml, read_labels
-from infer_cli.spec.labels.labels import Labels
 from infer_cli.support import text
 
-SOURCE = "PaddleClas's YAML"
+ORIGIN = "PaddleClas's YAML"
 
 _OPENCV_FILTERS = {"bilinear": "linear", "bicubic": "cubic"}
 _NOTHING = ("", "null", "None", "~")
 _LARGEST_FILE = 8 << 20
 
 
-def _config(model: Belongings) -> tuple[dict[str, Any], Path] | None:
+def _config(model: ModelBundle) -> tuple[dict[str, Any], Path] | None:
     stems = (model.stem, "inference", "inference_cls", "infer_cfg", "deploy", "config")
     paths = list(model.beside(*(f"{stem}.{end}" for stem in stems for end in ("yml", "yaml"))))
     for main in model.graph.files[:1]:
@@ -34,12 +34,12 @@ def _config(model: Belongings) -> tuple[dict[str, Any], Path] | None:
             continue
         content = text.decode(text.read_file(path, "file"))
         if re.search(r"^PreProcess\s*:", content, re.MULTILINE) and "transform_ops" in content:
-            model.consulted.add(path)
+            model.files_read.add(path)
             return load_yaml(content, str(path)), path
     return None
 
 
-def recipe(model: Belongings) -> Recipe | None:
+def recipe(model: ModelBundle) -> Recipe | None:
     if not (found := _config(model)):
         return None
     steps: list[Transform] = []
@@ -80,7 +80,7 @@ def _size(value: Any) -> tuple[int, int]:
     return sides[-1], sides[0]  # PaddleClas writes the width first.
 
 
-def labels(model: Belongings) -> Labels | None:
+def labels(model: ModelBundle) -> Labels | None:
     if not (found := _config(model)):
         return None
     config, path = found
@@ -91,6 +91,6 @@ def labels(model: Belongings) -> Labels | None:
         # The path is relative to wherever PaddleClas was run, so look for the bare name too.
         for candidate in (path.parent / location, path.parent / PureWindowsPath(location).name):
             if candidate.is_file():
-                model.consulted.add(candidate)
+                model.files_read.add(candidate)
                 return read_labels(candidate)
     return None

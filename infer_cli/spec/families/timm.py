@@ -8,14 +8,14 @@ from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, PILLOW_DEC
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.labels import IMAGENET_CLASSES, Labels, imagenet
 from infer_cli.spec.labels.files import labels_from
-from infer_cli.spec.labels.labels import IMAGENET_CLASSES, Labels, imagenet
 
-SOURCE = "timm's config.json"
+ORIGIN = "timm's config.json"
 
 
-def _settings(model: Belongings) -> tuple[dict[str, Any], str]:
+def _settings(model: ModelBundle) -> tuple[dict[str, Any], str]:
     config, origin = model.json("config.json")
     if "pretrained_cfg" not in config and not {"architecture", "input_size"} <= set(config):
         return {}, origin
@@ -23,12 +23,12 @@ def _settings(model: Belongings) -> tuple[dict[str, Any], str]:
     return {key: value for key, value in given.items() if value is not None}, origin
 
 
-def recipe(model: Belongings) -> Recipe | None:
+def recipe(model: ModelBundle) -> Recipe | None:
     settings, origin = _settings(model)
     if not settings:
         return None
     trained = tuple(settings.get("input_size", (3, 224, 224))[-2:])
-    size = model.image.fixed_size or (trained[0], trained[1])
+    size = model.input.fixed_size or (trained[0], trained[1])
     share = settings.get("crop_pct") or 0.875
     if size != trained and size == tuple(settings.get("test_input_size", ())[-2:]):
         share = settings.get("test_crop_pct") or share
@@ -36,7 +36,7 @@ def recipe(model: Belongings) -> Recipe | None:
     filter = f"pillow-{settings.get('interpolation', 'bicubic')}"
     mean, std = settings.get("mean", IMAGENET_MEAN), settings.get("std", IMAGENET_STD)
     steps: list[Transform] = []
-    if model.image.channels == 1:
+    if model.input.channels == 1:
         steps.append(ConvertColor("gray"))
         mean, std = ([sum(values) / len(values)] for values in (mean, std))
     crop = CenterCrop(size, "torchvision")
@@ -55,7 +55,7 @@ def recipe(model: Belongings) -> Recipe | None:
     return Recipe(PILLOW_DECODE, (*steps, normalize(mean, std)), origin)
 
 
-def labels(model: Belongings) -> Labels | None:
+def labels(model: ModelBundle) -> Labels | None:
     settings, origin = _settings(model)
     names = settings.get("label_names") or settings.get("labels")
     if isinstance(names, dict):  # timm writes a map when some classes have no name.

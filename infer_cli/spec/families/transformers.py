@@ -8,11 +8,11 @@ from infer_cli.preprocess.checks import listed
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor, Rescale
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from
-from infer_cli.spec.labels.labels import Labels
 
-SOURCE = "transformers' configuration"
+ORIGIN = "transformers' configuration"
 
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By Pillow's numbers.
 _IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
@@ -47,7 +47,7 @@ _BY_MODEL_TYPE = {"resnet": "convnext", "regnet": "convnext", "cvt": "convnext",
 _BY_MODEL_TYPE |= {"convnextv2": "convnext", "swin": "vit", "swinv2": "vit"}
 
 
-def recipe(model: Belongings) -> Recipe | None:
+def recipe(model: ModelBundle) -> Recipe | None:
     given, origin = model.json("preprocessor_config.json")
     config, config_origin = model.json("config.json")
     model_type = config.get("model_type", "vit").replace("_", "")
@@ -63,8 +63,8 @@ def recipe(model: Belongings) -> Recipe | None:
     settings |= {key: value for key, value in given.items() if value is not None}
     steps = _geometry(kind, settings) if given else []
     if not steps:
-        steps = [Resize(model.image.size, "pillow-bilinear")]
-    if model.image.channels == 1:
+        steps = [Resize(model.input.size, "pillow-bilinear")]
+    if model.input.channels == 1:
         steps.insert(0, ConvertColor("gray"))
     return Recipe(PILLOW_DECODE, (*steps, *_values(kind, settings, model)), origin, guessed)
 
@@ -103,10 +103,10 @@ def _geometry(kind: str, settings: dict[str, Any]) -> list[Transform]:
     return steps
 
 
-def _values(kind: str, settings: dict[str, Any], model: Belongings) -> list[Transform]:
+def _values(kind: str, settings: dict[str, Any], model: ModelBundle) -> list[Transform]:
     factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     mean, std = (listed(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
-    if model.image.channels == 1:
+    if model.input.channels == 1:
         mean, std = ([sum(values) / len(values)] for values in (mean, std))
     if not settings.get("do_normalize", True):
         mean = [0.0] * len(std)
@@ -119,7 +119,7 @@ def _values(kind: str, settings: dict[str, Any], model: Belongings) -> list[Tran
     return [*steps, ConvertColor("bgr")] if settings.get("do_flip_channel_order") else steps
 
 
-def labels(model: Belongings) -> Labels | None:
+def labels(model: ModelBundle) -> Labels | None:
     config, origin = model.json("config.json")
     if not (names := config.get("id2label")):
         return None
@@ -128,6 +128,6 @@ def labels(model: Belongings) -> Labels | None:
     return None if all(n == f"LABEL_{i}" for i, n in enumerate(found.names)) else found
 
 
-def scores(model: Belongings) -> str | None:
+def scores(model: ModelBundle) -> str | None:
     config, _ = model.json("config.json")
     return "sigmoid" if config.get("problem_type") == "multi_label_classification" else None

@@ -11,21 +11,21 @@ from infer_cli.preprocess.builtin import (
 )
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe
-from infer_cli.spec.families.belongings import Belongings
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import parse_labels
-from infer_cli.spec.labels.labels import Labels
 
-SOURCE = "the model's Ultralytics metadata"
+ORIGIN = "the model's Ultralytics metadata"
 
 
-def recipe(model: Belongings) -> Recipe | None:
-    metadata, image = model.metadata, model.image
+def recipe(model: ModelBundle) -> Recipe | None:
+    metadata, image = model.metadata, model.input
     if metadata.get("task") == "classify":
         sides = [int(side) for side in re.findall(r"\d+", metadata.get("imgsz", ""))] or image.size
         steps = builtin(
             "ultralytics", image.fixed_size or (sides[0], sides[-1]), image.channels
         ).steps
-        return Recipe(PILLOW_DECODE, steps, SOURCE)
+        return Recipe(PILLOW_DECODE, steps, ORIGIN)
     if {"stride", "names"} <= set(metadata) and "task" not in metadata and image.channels == 3:
         # YOLOv5 crops the middle square and then resizes it, which this nearly equals.
         geometry = (Resize(image.size, "linear", "torchvision", "cover"), CenterCrop(image.size))
@@ -34,6 +34,6 @@ def recipe(model: Belongings) -> Recipe | None:
     return None
 
 
-def labels(model: Belongings) -> Labels | None:
+def labels(model: ModelBundle) -> Labels | None:
     names = model.metadata.get("names")
-    return parse_labels(names, SOURCE) if names else None
+    return parse_labels(names, ORIGIN) if names else None

@@ -1,1 +1,88 @@
-"""Class names: reading them, and lining them up with a model's outputs."""
+"""Class names, and lining them up with a model's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from infer_cli import models
+from infer_cli.errors import Error
+from infer_cli.support.notes import note
+
+IMAGENET_CLASSES = 1000
+SPARE_CLASS = "background"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The name of each class. A class without one goes by its index."""
+
+    names: Sequence[str]
+    origin: str
+    """Where they came from, for messages."""
+    synsets: Sequence[str] = ()
+    """Each class's WordNet id, where the source gives them."""
+    guessed: bool = False
+
+    def __getitem__(self, index: int) -> str:
+        return self.names[index] if 0 <= index < len(self.names) else str(index)
+
+
+INDICES = Labels((), "the class indices")
+
+
+@cache
+def imagenet_synsets() -> dict[str, str]:
+    """ImageNet-1k in class order: each WordNet id with all its names."""
+    lines = Path(models.__path__[0], "imagenet.txt").read_text("utf-8").splitlines()
+    return {line[:9]: line[10:] for line in lines}
+
+
+def from_synsets(synsets: Sequence[str], origin: str) -> Labels:
+    """Name classes given as WordNet ids, as far as they are ImageNet-1k's."""
+    known = imagenet_synsets()
+    return Labels([known.get(s, s).partition(",")[0] for s in synsets], origin, synsets)
+
+
+def imagenet(origin: str, guessed: bool = False) -> Labels:
+    return replace(from_synsets(list(imagenet_synsets()), origin), guessed=guessed)
+
+
+def aligned(labels: Labels, classes: int | None, offset: int | None, spare_last: bool) -> Labels:
+    """Give each of the model's classes its name, with a note if that takes an assumption.
+
+    Class `offset` gets the first label. Without an offset the counts must match, except for
+    ImageNet with a spare class, which is taken to be the first unless `spare_last`.
+    """
+    count = len(labels.names)
+    if classes is None:
+        classes = count + (offset or 0)
+    if offset is None and {count, classes} == {IMAGENET_CLASSES, IMAGENET_CLASSES + 1}:
+        if classes > count:
+            offset = 0 if spare_last else 1
+            assumed = f"class {count if spare_last else 0} is taken as the spare one"
+        else:
+            spare_last = labels.names[-1].lower() == SPARE_CLASS
+            offset = 0 if spare_last else -1
+            assumed = f"the {'last' if spare_last else 'first'} label is left out"
+        note(f"{classes} classes but {count} labels: {assumed} (--label-offset overrides)")
+    elif offset is None and count != classes:
+        raise Error(
+            f"the model has {classes} classes, but there are {count} labels in {labels.origin}",
+            hint="give the model's own list with --labels",
+        )
+    offset = offset or 0
+    if not min(0, classes - count) <= offset <= max(0, classes - count) or (
+        abs(classes - count) > max(1, abs(offset))
+    ):
+        raise Error(
+            f"with --label-offset {offset}, the {count} labels in {labels.origin} do not line up "
+            f"with the model's {classes} classes",
+            hint="the offset is the index of the class that the first label names",
+        )
+
+    def shifted(items: Sequence[str], spare: str) -> list[str]:
+        return [items[i - offset] if 0 <= i - offset < count else spare for i in range(classes)]
+
+    synsets = shifted(labels.synsets, "") if labels.synsets else ()
+    return replace(labels, names=shifted(labels.names, SPARE_CLASS), synsets=synsets)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.errors import Error
-from infer_cli.spec.labels.labels import Labels, from_synsets
+from infer_cli.spec.labels import Labels, from_synsets
 from infer_cli.support import text
 
 _SYNSET = re.compile(r"n\d{8}")

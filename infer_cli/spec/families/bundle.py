@@ -1,4 +1,4 @@
-"""What a model brings with it: metadata, and the files beside it."""
+"""`ModelBundle`: a graph with its metadata, and the sidecar files that lie beside it."""
 
 import json
 import re
@@ -20,11 +20,13 @@ _RESULTS = re.compile(
 
 
 @dataclass(frozen=True)
-class Belongings:
+class ModelBundle:
+    """All that a family may look at to describe a model."""
+
     graph: Graph
-    image: ImageInput
-    consulted: set[Path] = field(default_factory=set)
-    """The files beside the model that have been looked at."""
+    input: ImageInput
+    files_read: set[Path] = field(default_factory=set)
+    """The sidecar files that have been looked at so far."""
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -36,7 +38,7 @@ class Belongings:
         return files[0].stem if files else "model"
 
     def beside(self, *names: str) -> Iterator[Path]:
-        """The files of these names, in any letter case, that lie beside the model."""
+        """Yield the files of these names, in any letter case, that lie beside the model."""
         for main in self.graph.files[:1]:
             # Hub repositories keep their exports in onnx/, and the configuration above that.
             folder = main.absolute().parent if main.parent.name in ("", "..") else main.parent
@@ -47,11 +49,11 @@ class Belongings:
                     found = {name.lower(): place / name for name in names}
                 paths = (found[name.lower()] for name in names if name.lower() in found)
                 for path in (path for path in paths if path.is_file() and not _is_results(path)):
-                    self.consulted.add(path)
+                    self.files_read.add(path)
                     yield path
 
     def json(self, name: str) -> tuple[dict[str, Any], str]:
-        """A JSON document of the model's, empty if there is none, and what to call it."""
+        """Return one of the model's JSON documents, or {}, and its name for messages."""
         if name in self.graph.documents:
             content, origin = self.graph.documents[name], f"the model's {name}"
         elif path := next(self.beside(name), None):
@@ -66,7 +68,10 @@ class Belongings:
 
 
 def _is_results(path: Path) -> bool:
-    """People name results after their model. A shell makes that file, empty, before we start."""
+    """Whether a file holds our own records, which people name after the model as they do labels.
+
+    An empty file counts, since a shell creates its output file before the command starts.
+    """
     with suppress(OSError), open(path, "rb") as file:
         return bool(_RESULTS.match(file.read(8192)))
     return False

@@ -1,6 +1,5 @@
-"""What earlier runs have done, indexed on disk so that memory stays flat."""
+"""What earlier runs of a job have done, indexed on disk so that memory stays flat."""
 
-import filecmp
 import heapq
 import json
 import os
@@ -12,38 +11,47 @@ from typing import Any
 from infer_cli.errors import Error, ImageError
 from infer_cli.jobs import state
 from infer_cli.jobs.state import Line, StateFile
-from infer_cli.sources.finder import Source, Sources
+from infer_cli.sources.file import is_present
+from infer_cli.sources.kinds import source_named
+from infer_cli.sources.source import FailedSource, Source, Sources
 from infer_cli.spec.results import Result
 from infer_cli.support.text import as_bytes, shared_ending
 
-CRASHED = "crashed"
-_SAMPLE = 20
+_FILES_COMPARED = 20
 
 
-class Earlier:
+class PreviousRun:
+    """The table `done` has the last line of the state file for each input. `seen` has the sources
+    that this run has come across, in order.
+    """
+
     def __init__(self, file: StateFile) -> None:
         self.settings: dict[str, Any] = {}
-        self.last_run: Line = {}
-        """The line that began the latest run."""
+        self.window = 0
+        """The most inputs that the last run had under way at once."""
         self.died = False
-        """Whether that run ended without a word: killed, or crashed."""
+        """Whether the last run was killed or crashed, and so wrote no closing line."""
         self.reused = 0
+        """How many sources have been skipped so far, because their results still hold."""
         self._runs = 0
         self._move: tuple[bytes, bytes] | None = None
+        """The old and the new start of the paths, once a listed file is found to have moved."""
         self._index = sqlite3.connect("")  # A private temporary file.
         self._index.executescript("""
-            create table done (input blob primary key, path blob unique, looks, run, line, renamed);
-            create index by_looks on done (looks);
+            create table done (
+                input blob primary key, path blob unique, fingerprint, run, line, renamed
+            );
+            create index by_fingerprint on done (fingerprint);
             create index to_journal on done (renamed) where renamed;
             create table seen (input blob, path blob);
         """)
         try:
             for line in file.read():
-                self._take(line, file)
+                self._replay(line, file)
         except (KeyError, TypeError, AttributeError):
             raise Error(f"{file.path} is damaged", hint="start again with --overwrite") from None
 
-    def _take(self, line: Line, file: StateFile) -> None:
+    def _replay(self, line: Line, file: StateFile) -> None:
         if not self.settings:
             if (version := line["format_version"]) != state.FORMAT_VERSION:
                 raise Error(
@@ -55,7 +63,7 @@ class Earlier:
             self.add(line)
         elif "started" in line:
             self._runs += 1
-            self.last_run, self.died = line, True
+            self.window, self.died = line["window"], True
         else:
             self.died = False
 
@@ -66,35 +74,41 @@ class Earlier:
 
     def _put(self, line: Line, run: int, renamed: bool) -> None:
         names = as_bytes(line["input"]), as_bytes(line["path"])
-        row = (*names, _looks(line["path"], line["stamp"]), run, json.dumps(line), renamed)
+        row = (*names, _fingerprint(line["path"], line["stamp"]), run, json.dumps(line), renamed)
         self._index.execute("replace into done values (?, ?, ?, ?, ?, ?)", row)
 
-    def pending(self, sources: Sources) -> Sources:
-        """Note the order of all the sources, and pass on those that are new, changed or failed."""
+    def pending(self, sources: Sources) -> Iterator[Source | None]:
+        """Record the order of all the sources, and yield those that are new, changed or failed."""
         for number, source in enumerate(sources):
             if source is None:
                 yield None
                 continue
-            if number == 0 and not source.listed:
+            if number == 0 and not source.from_list:
                 self._refuse_other_inputs(source)
             line = self._line_for(source)
             self._index.execute("insert into seen values (?, ?)", _names(source))
-            unchanged = line and source.stamp and line["stamp"] == list(source.stamp)
-            gone = not source.stamp and not source.error and not os.path.exists(source.path)
-            if line and "top" in line and (unchanged or (gone and line["stamp"])):
+            version = source.version()
+            unchanged = line and version and line["stamp"] == list(version)
+            gone = line and line["stamp"] and not version and not source.exists()
+            if line and "top" in line and (unchanged or gone):
                 self.reused += 1
-            elif line and unchanged and line["error_kind"] == CRASHED:
-                yield source._replace(error=ImageError(line["error"], CRASHED))
+            elif line and unchanged and line["error_kind"] == "crashed":
+                yield FailedSource(source, ImageError(line["error"], "crashed"))
             else:
                 yield source
 
     def _refuse_other_inputs(self, first: Source) -> None:
-        """A second camera card has the first one's names. That shows while the first is there."""
-        root, alike = os.path.abspath(first.path).removesuffix(first.relative), []
-        for relative, path in self._index.execute(f"select input, path from done limit {_SAMPLE}"):
-            with suppress(OSError, ValueError):
-                other = os.path.join(os.fsencode(root), relative)
-                alike.append(os.path.samefile(path, other) or filecmp.cmp(path, other, False))
+        """Refuse other images of the same keys, such as a second camera card's.
+
+        That can be noticed only while the first run's files are still there to compare with.
+        """
+        root, alike = os.path.abspath(first.name).removesuffix(first.key), []
+        for key, name in self._index.execute(
+            f"select input, path from done limit {_FILES_COMPARED}"
+        ):
+            with suppress(OSError, ValueError, ImageError):
+                now = source_named(os.path.join(root, os.fsdecode(key)))
+                alike.append(now.equals_file(os.fsdecode(name)))
         if alike and not any(alike):
             raise Error(
                 f"the output was begun on other images than those of the same names in {root}",
@@ -102,17 +116,17 @@ class Earlier:
             )
 
     def _line_for(self, source: Source) -> Line | None:
-        """Find a source's line by its path, or else by its relative path, and give it both."""
+        """Find a source's line by its name or else its key, and bring both up to date in it."""
         # Moving the inputs changes the first, and naming one more folder changes the second.
-        relative, path = _names(source)
-        row = self._row("path", path) or self._row("input", relative)
-        if not row and source.listed and os.path.isabs(path):
+        key, path = _names(source)
+        row = self._row("path", path) or self._row("input", key)
+        if not row and source.from_list and os.path.isabs(path):
             row = self._row_before_moving(source, path)
         if not row:
             return None
-        line: Line = json.loads(row[3]) | {"input": source.relative, "path": source.path}
+        line: Line = json.loads(row[3]) | {"input": source.key, "path": source.name}
         line.pop("was", None)
-        if row[:2] != (relative, path):
+        if row[:2] != (key, path):
             self._index.execute("delete from done where path = ?", (row[1],))
             self._put(line | {"was": row[1].decode(errors="surrogateescape")}, row[2], renamed=True)
         return line
@@ -122,12 +136,16 @@ class Earlier:
         return self._index.execute(query, (value,)).fetchone()
 
     def _row_before_moving(self, source: Source, path: bytes) -> Any:
-        """A listed file that has vanished from elsewhere shows where all the others came from."""
+        """Find a listed file's row under the path that it had before the inputs were moved.
+
+        That is the row of a vanished file with the same fingerprint. The first such match shows
+        how all the other paths have changed.
+        """
         if self._move and path.startswith(self._move[1]):
             return self._row("path", self._move[0] + path.removeprefix(self._move[1]))
-        query = "select path from done where looks = ?"
-        rows = self._index.execute(query, (_looks(source.path, source.stamp),)).fetchall()
-        gone = [old for (old,) in rows if source.stamp and not os.path.lexists(old)]
+        query = "select path from done where fingerprint = ?"
+        rows = self._index.execute(query, (_fingerprint(source.name, source.version()),)).fetchall()
+        gone = [old for (old,) in rows if source.version() and not is_present(os.fsdecode(old))]
         shared = {old: shared_ending(old, path) for old in gone}
         if (old := max(shared, key=shared.__getitem__, default=None)) is None:
             return None
@@ -135,23 +153,23 @@ class Earlier:
         return self._row("path", old)
 
     def take_renamed(self) -> Iterator[Line]:
-        """The lines whose input has been found under another name since the last call."""
+        """Yield the lines whose input has been found under another name since the last call."""
         for (data,) in self._index.execute("select line from done where renamed"):
             yield json.loads(data)
         self._index.execute("update done set renamed = false where renamed")
 
-    def survived_last_run(self, source: Source) -> bool:
+    def done_in_last_run(self, source: Source) -> bool:
         query = "select 1 from done where input = ? and run = ?"
-        return bool(self._index.execute(query, (as_bytes(source.relative), self._runs)).fetchone())
+        return bool(self._index.execute(query, (as_bytes(source.key), self._runs)).fetchone())
 
-    def so_far(self) -> Iterator[Result]:
-        """One result for each input that any run has done."""
+    def results_so_far(self) -> Iterator[Result]:
+        """Yield a result for each input that any run has done."""
         for (data,) in self._index.execute("select line from done order by input"):
             line = json.loads(data)
             yield state.to_result(line, line["path"])
 
-    def in_order(self) -> Iterator[tuple[Source, Result]]:
-        """One result for each source that was seen, and among them those whose files are gone."""
+    def all_results(self) -> Iterator[tuple[Source, Result]]:
+        """Yield a result for each source in order, merged with those whose files are gone."""
         present = self._index.execute(
             "select input, seen.path, line from seen join done using (input) order by seen.rowid"
         )
@@ -160,14 +178,15 @@ class Earlier:
             " order by input"
         )
         files = (row for row in gone if not row[0].endswith(b"/"))  # Folders get another try.
-        for relative, path, line in heapq.merge(present, files, key=lambda row: bytes(row[0])):
-            source = Source(*(name.decode(errors="surrogateescape") for name in (path, relative)))
-            yield source, state.to_result(json.loads(line), source.path)
+        for key, path, line in heapq.merge(present, files, key=lambda row: bytes(row[0])):
+            source = source_named(*(name.decode(errors="surrogateescape") for name in (path, key)))
+            yield source, state.to_result(json.loads(line), source.name)
 
 
 def _names(source: Source) -> tuple[bytes, bytes]:
-    return as_bytes(source.relative), as_bytes(source.path)
+    return as_bytes(source.key), as_bytes(source.name)
 
 
-def _looks(path: str, stamp: Sequence[int] | None) -> bytes:
+def _fingerprint(path: str, stamp: Sequence[int] | None) -> bytes:
+    """Identify a file by what a move leaves alone: its base name, size and time."""
     return as_bytes(f"{os.path.basename(path)} {list(stamp or ())}")

@@ -1,0 +1,139 @@
+"""`eval`, from start to finish. docs/formats.md gives the keys of its summaries."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from infer_cli.errors import Error
+from infer_cli.evaluation import baseline, gates, metrics, summaries, truth
+from infer_cli.evaluation.options import EvalOptions
+from infer_cli.evaluation.summaries import Summary
+from infer_cli.jobs.classifier import Classifier
+from infer_cli.jobs.destinations import check_destinations
+from infer_cli.jobs.job import Job, Results
+from infer_cli.jobs.options import JobOptions
+from infer_cli.preprocess.builtin import RECIPES
+from infer_cli.sources.finder import Finder
+from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import Source
+from infer_cli.spec.results import Result
+from infer_cli.support import files
+
+_MOST_CHANGES_IN_REPORT = 200
+
+
+class Evaluation:
+    """The constructor finds the images and their true classes, and refuses what cannot work.
+
+    The classifier has to give at least five classes. `run_job` runs each job, perhaps with a
+    progress bar.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        selection: Selection,
+        classifier: Classifier,
+        options: EvalOptions,
+        job: JobOptions,
+        run_job: Callable[[Job], Results] = Job.run,
+    ) -> None:
+        self._classifier, self._options, self._job, self._run_job = (
+            classifier,
+            options,
+            job,
+            run_job,
+        )
+        self._finder = Finder([path], selection)
+        self._found = found = [source for source in self._finder.start() if source]
+        self._baseline = None
+        if options.baseline:
+            self._baseline = baseline.read(options.baseline, path, found, selection)
+        spec = classifier.spec
+        outputs = (job.output, job.report, options.junit, options.summary)
+        inputs = [
+            path,
+            options.truth,
+            options.baseline,
+            *classifier.model_options.files,
+            *spec.files,
+        ]
+        check_destinations([*filter(None, outputs)], [*filter(None, inputs)])
+        if options.truth:
+            self._truth = truth.from_file(options.truth, path, found, spec, selection)
+        else:
+            gated = options.min_top1 is not None or options.min_top5 is not None
+            self._truth = truth.from_folders(found, spec, needed=gated or not options.baseline)
+        if self._truth and options.min_top5 is not None and spec.output.meaning == "indices":
+            raise Error("--min-top5 needs scores, and this model gives only a class index")
+        self.any_failed = False
+
+    def run(self) -> Summary:
+        """Classify the images, judge the gates, write any files, and return the summary."""
+        options, spec = self._options, self._classifier.spec
+        sources = {*self._truth, *self._found} if options.baseline else self._truth
+        in_order = sorted(sources, key=lambda source: os.fsencode(source.key))
+        job = replace(self._job, report=None, must_finish=True)
+        results = self._classify(self._classifier, in_order, job)
+        summary = {
+            "model": spec.graph.name,
+            "images": len(results),
+            "failed": sum(bool(result.error) for result in results.values()),
+            **metrics.score(self._with_truth(results), spec),
+            "baseline": None,
+        }
+        if self._baseline is not None:
+            summary["baseline"] = baseline.compare(self._baseline, results)
+        least = {"top1": options.min_top1, "top5": options.min_top5}
+        summary["gates"] = gates.judge(summary, least, options.max_changed or 0)
+        summary["passed"] = all(gate["passed"] for gate in summary["gates"])
+        if options.junit:
+            _write(options.junit, summaries.junit(summary))
+        if options.summary:
+            _write(options.summary, summaries.markdown(summary))
+        if self._job.report:
+            from infer_cli.jobs.report import Report
+
+            report = Report(spec)
+            for source, result in results.items():
+                report.add(result, self._truth.get(source))
+            tables = summaries.tables(summary, _MOST_CHANGES_IN_REPORT)
+            report.write(self._job.report, summaries.headline(summary), tables)
+        return summary
+
+    def rank_recipes(self) -> Summary:
+        """Score the model's own recipe and every built-in one, and return them best first."""
+        own, ranking = self._classifier, []
+        candidates = {} if own.recipe.origin.startswith("built-in") else {own.recipe.origin: own}
+        for name in RECIPES:
+            model = replace(own.model_options, model=own.spec.graph, key_file=None, recipe=name)
+            candidates[name] = Classifier.from_options(model, own.run_options, own.context)
+        for name, classifier in candidates.items():
+            with classifier:
+                pairs = self._with_truth(self._classify(classifier, [*self._truth], JobOptions()))
+            scores = metrics.score(pairs, classifier.spec)
+            row = {key: scores[key] for key in ("top1", "top1_interval", "top5")}
+            ranking.append(
+                {"recipe": name, **row, "true_class_score": metrics.true_class_score(pairs)}
+            )
+        ranking.sort(key=lambda row: (-row["top1"], -(row["top5"] or 0), -row["true_class_score"]))
+        return {"model": own.spec.graph.name, "images": len(self._truth), "ranking": ranking}
+
+    def _classify(
+        self, classifier: Classifier, sources: list[Source], options: JobOptions
+    ) -> dict[Source, Result]:
+        results = dict(self._run_job(job := Job(classifier, sources, options, self._finder)))
+        self.any_failed |= bool(job.counts["failed"])
+        return results
+
+    def _with_truth(self, results: dict[Source, Result]) -> metrics.Pairs:
+        return [(results[source], index) for source, index in self._truth.items()]
+
+
+def _write(path: Path, text: str) -> None:
+    # GitHub's job summary is one file that all the commands of a step add to.
+    is_shared = str(path) == os.environ.get("GITHUB_STEP_SUMMARY") and path.is_file()
+    before = path.read_bytes() if is_shared else b""
+    with files.replacing(path) as file:
+        file.write(before + text.encode())

@@ -1,0 +1,17 @@
+"""`EvalOptions`: what an evaluation compares with, and what it gates on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class EvalOptions:
+    """Each field is the option of that name."""
+
+    truth: Path | None = None
+    baseline: Path | None = None
+    min_top1: float | None = None
+    min_top5: float | None = None
+    max_changed: int | None = None
+    junit: Path | None = None
+    summary: Path | None = None

@@ -1,0 +1,219 @@
+"""`Classifier`: a model that is loaded once. The command and `classify()` are built on it."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from infer_cli.devices.context import Context, or_default
+from infer_cli.errors import DeviceError, Error, ModelError
+from infer_cli.jobs.job import Job
+from infer_cli.models import DEFAULT_MODEL
+from infer_cli.runners.runner import Runner, RunOptions, SpecInfo
+from infer_cli.sources.finder import Finder
+from infer_cli.sources.kinds import source_named
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.results import Result
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from infer_cli.formats.graph import Graph
+    from infer_cli.preprocess.recipe import Recipe
+    from infer_cli.runners.service import RemoteSpec
+    from infer_cli.spec.spec import Spec
+    from infer_cli.support.arrays import Array
+
+PathLike = str | os.PathLike[str]
+
+
+class Classifier:
+    """Loads a model once, and classifies paths, bytes, PIL images and arrays, from any thread.
+
+    The keywords are those of `classify`. docs/python.md lists the public members.
+    """
+
+    _delegate = False
+    _ray: str | None = None
+
+    def __init__(
+        self,
+        model: "PathLike | Graph" = DEFAULT_MODEL,
+        *,
+        top_k: int = 1,
+        min_score: float | None = None,
+        context: Context | None = None,
+        batch_size: int | None = None,
+        recipe: PathLike | None = None,
+        exact: bool = False,
+        background: Sequence[int] | None = None,
+        max_pixels: int | None = None,
+        max_bytes: int | None = None,
+        labels: PathLike | Sequence[str] | None = None,
+        label_offset: int | None = None,
+        scores: str = "auto",
+        output_name: str | None = None,
+    ) -> None:
+        self._configure(*options_from_keywords(locals()))
+        self.runner_for(1, self.context)
+
+    @classmethod
+    def from_options(
+        cls,
+        model: ModelOptions,
+        run: RunOptions,
+        context: Context,
+        delegate: bool = False,
+        ray: str | None = None,
+    ) -> Self:
+        """Make a classifier that loads nothing until a job needs it.
+
+        With `delegate`, a service that comes first in `context` also loads the model and decodes
+        the images. `ray` is the address of a Ray cluster to run on.
+        """
+        classifier = cls.__new__(cls)
+        classifier._configure(model, run, context)
+        classifier._delegate, classifier._ray = delegate, ray
+        return classifier
+
+    def _configure(self, model: ModelOptions, run: RunOptions, context: Context) -> None:
+        self.model_options, self.run_options, self.context = model, run, context
+        self._runners: list[Runner] = []
+        self._lock, self._closed = threading.Lock(), False
+
+    def __call__(self, image: "PathLike | bytes | Image | Array") -> Result:
+        """Classify one image. If it is bad, the result has an `error`."""
+        from infer_cli.sources.memory import source_for
+
+        is_path = isinstance(image, str | os.PathLike)
+        source = source_named(os.fsdecode(image)) if is_path else source_for(image)  # type: ignore[arg-type]
+        (((_, result),),) = self.runner_for(1, self.context).run([source])
+        return result
+
+    def stream(
+        self, inputs: "Iterable[PathLike | bytes | Image | Array] | PathLike"
+    ) -> Iterator[Result]:
+        """Classify files, folders and images in memory, and yield a result for each, in order."""
+        results = Job(self, Finder(_as_inputs(inputs)).start()).run()
+        return (result for _, result in results)
+
+    @cached_property
+    def labels(self) -> Sequence[str]:
+        """The name of each class, by index."""
+        spec = self.spec
+        return tuple(spec.labels[i] for i in range(spec.output.classes or len(spec.labels.names)))
+
+    @property
+    def recipe(self) -> "Recipe":
+        """The preprocessing that is applied."""
+        return self.spec.recipe
+
+    def close(self) -> None:
+        """Free the device now, without waiting for the garbage collector."""
+        with self._lock:
+            self._closed = True
+            while self._runners:
+                self._runners.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @cached_property
+    def spec(self) -> "Spec":
+        from infer_cli.spec.resolver import resolve
+
+        return resolve(self.model_options)
+
+    @cached_property
+    def info(self) -> SpecInfo:
+        if self._remote_spec:
+            return self._remote_spec.info
+        from infer_cli.runners.starting import spec_info
+
+        return spec_info(self.spec)
+
+    def runner_for(self, count: int | None, context: Context) -> Runner:
+        """Return a runner that suits `count` images, where None means many.
+
+        A CPU is quickest with all threads on one image if there are few, and with a thread for each
+        if there are many. So there can be a second runner, on the device of the first.
+        """
+        with self._lock:
+            if self._closed:
+                raise DeviceError("the classifier is closed", "closed")
+            if not self._runners:
+                self._runners.append(self._start(count, context))
+            if self._runners[0].suits(count):
+                return self._runners[0]
+            if len(self._runners) == 1:
+                plan = self._runners[0].plan
+                with suppress(ModelError):  # The model's file has gone since it was loaded.
+                    self._runners.append(
+                        self._start(None, context.pinned_to(plan.device, plan.precision))
+                    )
+            return self._runners[-1]
+
+    @cached_property
+    def _remote_spec(self) -> "RemoteSpec | None":
+        if not self._delegate or self.context.devices[0].kind != "service":
+            return None
+        from infer_cli.runners.service import resolve_in_service
+
+        return resolve_in_service(self.model_options, self.context)
+
+    def _start(self, count: int | None, context: Context) -> Runner:
+        runner = self._start_on_this_machine(count, context)
+        if not self._ray:
+            return runner
+        from infer_cli.runners.ray import RayRunner
+
+        with closing(runner):  # It has settled the device and the precision for every actor.
+            plan = runner.plan
+        return RayRunner(self._ray, self.spec, context, self.run_options, plan)
+
+    def _start_on_this_machine(self, count: int | None, context: Context) -> Runner:
+        if self._remote_spec:
+            from infer_cli.runners.service import ServiceRunner
+
+            try:
+                return ServiceRunner(self._remote_spec, context, self.run_options, count)
+            except DeviceError:
+                if len(context.devices) == 1:
+                    raise
+        from infer_cli.runners.starting import start_runner
+
+        return start_runner(self.spec, context, self.run_options, count)
+
+
+def options_from_keywords(keywords: Mapping[str, Any]) -> tuple[ModelOptions, RunOptions, Context]:
+    """Check the arguments that `Classifier` and `classify` share, and sort them into options."""
+    from infer_cli.preprocess.checks import number, whole
+
+    context = or_default(keywords["context"])
+    top_k, min_score, batch_size = (keywords[name] for name in RunOptions._fields)
+    run = RunOptions(
+        whole("top_k", top_k, 1, 2**63),
+        None if min_score is None else number("min_score", min_score),
+        None if batch_size is None else whole("batch_size", batch_size, 1, 2**63),
+    )
+    if not isinstance(recipe := keywords["recipe"], str | os.PathLike | None):
+        raise Error(f"recipe is a built-in name or a TOML file, not {type(recipe).__name__}")
+    names = keywords.keys() & ModelOptions.__dataclass_fields__
+    return ModelOptions(**{name: keywords[name] for name in names}), run, context
+
+
+def _as_inputs(inputs: object) -> Iterable[object]:
+    """Make paths text. A sequence stays one, since keys start from its common folder."""
+    from infer_cli.sources.memory import is_one_image
+
+    def as_input(item: object) -> object:
+        return os.fsdecode(item) if isinstance(item, os.PathLike) else item
+
+    if isinstance(inputs, str) or is_one_image(inputs) or not isinstance(inputs, Iterable):
+        return [as_input(inputs)]
+    return [*map(as_input, inputs)] if isinstance(inputs, Sequence) else map(as_input, inputs)

@@ -1,0 +1,24 @@
+"""`JobOptions`: what a job does with its results."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The fields without a description are the options of the same names."""
+
+    output: Path | None = None
+    format: str | None = None
+    """With neither this nor `output`, no records are written. With only this, they go to stdout."""
+    resume: bool = False
+    overwrite: bool = False
+    report: Path | None = None
+    sort_into: Path | None = None
+    sort_mode: str | None = None
+    shard: tuple[int, int] | None = None
+    fail_fast: bool = False
+    recorded_top_k: int | None = None
+    """How many classes go into a record, if that is fewer than the classifier gives."""
+    must_finish: bool = False
+    """Whether the caller needs every result, even if the reader of the records goes away."""

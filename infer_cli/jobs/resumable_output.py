@@ -1,0 +1,198 @@
+"""An output file with a state file beside it, from which `--resume` continues."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from infer_cli.devices.context import Context
+from infer_cli.errors import DeviceError, Error
+from infer_cli.jobs import state
+from infer_cli.jobs.options import JobOptions
+from infer_cli.jobs.output import Output
+from infer_cli.jobs.writers import FORMATS, format_for
+from infer_cli.jobs.writers.writer import Writer
+from infer_cli.runners.runner import FinishedBatch, Runner, SpecInfo
+from infer_cli.sources.source import Source, Sources
+from infer_cli.spec.results import Result
+from infer_cli.support import files
+
+if TYPE_CHECKING:
+    from infer_cli.spec.spec import Spec
+
+
+def open_output(options: JobOptions) -> Output:
+    """Return a resumable output if the file and its format allow one, or else a plain one."""
+    path = options.output
+    format = options.format or (format_for(path) if path else None)
+    if options.resume and options.overwrite:
+        raise Error("--resume and --overwrite contradict each other")
+    if path and format and FORMATS[format].resumable and not files.is_special(path):
+        return ResumableOutput(options, format)
+    if options.resume:
+        raise Error("--resume needs a JSONL or CSV file to continue", hint="add -o results.jsonl")
+    output = Output(options, format)
+    if path and state.state_path(path).exists():
+        with ResumableOutput(options, format):  # It refuses an unfinished or a running output.
+            output.stale_state = state.state_path(path)
+    return output
+
+
+class ResumableOutput(Output):
+    """Each result goes into the state file first, so the output can always be made again."""
+
+    path: Path
+
+    def __init__(self, options: JobOptions, format: str | None) -> None:
+        super().__init__(options, format)
+        self._settings: dict[str, Any] = {"format": format, "shard": options.shard}
+        self._running = False
+        self._state = state.StateFile(self.path)
+        try:
+            if self.path.exists():  # Deleting the output starts afresh, whatever state is left.
+                self._check_existing(options)
+        except BaseException:
+            self._state.close()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        # A service that vanished may have crashed on a file, just as this process could have.
+        lost = isinstance(error := exception[1], DeviceError) and error.kind == "disconnected"
+        if self._running and not lost:
+            with suppress(Error):
+                self._state.append({"stopped": True})
+        self._state.close()
+        super().__exit__()
+
+    def check_settings(
+        self, info: SpecInfo, top_k: int, min_score: float | None, context: Context
+    ) -> Context:
+        from infer_cli.support.cache import digest
+
+        self._settings |= {
+            "model": info.model,
+            "recipe": info.recipe,
+            "labels": digest(json.dumps(info.labels)),
+            "scores": info.scores,
+            "output_name": info.output_name,
+            "top_k": top_k,
+            "min_score": min_score,
+        }
+        self._settings = json.loads(json.dumps(self._settings))  # As they will be read back.
+        if not self.previous:
+            return context
+        device, precision = self.previous.settings["device"], self.previous.settings["precision"]
+        named = [str(info) for info in context.devices]
+        # Which device a service hosts shows only once it has the model, so `begin` checks that.
+        has_service = any(info.kind == "service" for info in context.devices)
+        allowed = has_service or "auto" in named or device in named
+        self._refuse_changes(device if allowed else named[0], context.precision or precision)
+        if has_service:
+            return context.replace(precision=precision)
+        return context.pinned_to(device, precision)
+
+    def pending(self, sources: Sources, get_spec: "Callable[[], Spec]") -> Sources:
+        sources = map(_with_version_taken, sources)
+        if not (previous := self.previous):
+            return sources
+        if not previous.died:
+            return previous.pending(sources)
+        from infer_cli.runners.screening import screened
+
+        pending = previous.pending(sources)
+        return screened(
+            pending, get_spec().preprocessor, previous.window, previous.done_in_last_run
+        )
+
+    def begin(self, writer: Writer, runner: Runner) -> None:
+        started = {"started": True, "window": runner.window}
+        self._refuse_changes(runner.plan.runs_on, runner.plan.precision)
+        self._state.drop_unread()
+        if not self.previous:
+            self._state.append(
+                {"format_version": state.FORMAT_VERSION, "settings": self._settings}, started
+            )
+            self._running = True
+            super().begin(writer, runner)
+            return
+        self._state.append(started)
+        self._running, self._writer = True, writer
+        self._rewrite(self.previous.results_so_far())  # This mends a torn last record.
+        self._open(os.O_APPEND)
+
+    def add(self, batch: FinishedBatch) -> None:
+        lines = [state.to_line(source, result) for source, result in batch]
+        self._journal_renamed()
+        self._state.append(*lines)
+        super().add(batch)
+        if self.previous:
+            for line in lines:
+                self.previous.add(line)
+
+    def end(self, complete: bool) -> None:
+        if not complete:
+            if self.previous:
+                self._rewrite(self.previous.results_so_far())
+            return
+        if self.previous:
+            self._journal_renamed()
+            self._rewrite(result for _, result in self.previous.all_results())
+        else:
+            with suppress(OSError):
+                os.fsync(self._descriptor)
+        self._state.append({"finished": True})
+        self._running = False
+
+    def _check_existing(self, options: JobOptions) -> None:
+        if options.resume:
+            from infer_cli.jobs.previous_run import PreviousRun
+
+            if (previous := PreviousRun(self._state)).settings:
+                self.previous = previous
+            elif self.path.stat().st_size:
+                raise Error(
+                    f"{self.path} cannot be resumed without its {self._state.path.name}",
+                    hint="start again with --overwrite",
+                )
+        elif self._state.is_unfinished() and not options.overwrite:
+            raise Error(
+                f"{self.path} is from a run that did not finish",
+                hint="go on with --resume, or start again with --overwrite",
+            )
+
+    def _refuse_changes(self, device: str, precision: str) -> None:
+        self._settings = now = self._settings | {"device": device, "precision": precision}
+        before = self.previous.settings if self.previous else {}
+        if changed := [name for name in before if now.get(name) != before[name]]:
+            differences = (_difference(name, before[name], now.get(name)) for name in changed)
+            raise Error(
+                f"{self.path} was begun with other settings: {'; '.join(differences)}",
+                hint="repeat the first run's, or start again with --overwrite",
+            )
+
+    def _journal_renamed(self) -> None:
+        for line in self.previous.take_renamed() if self.previous else ():
+            self._state.append(line)
+
+    def _rewrite(self, results: Iterator[Result]) -> None:
+        with files.replacing(self.path, only_writer=True) as file:
+            file.write(self._writer.header().encode())
+            file.writelines(self._writer.record(result).encode() for result in results)
+
+
+def _with_version_taken(source: Source | None) -> Source | None:
+    """Take the version before the source is read, so that a later change is seen on resuming."""
+    if source:
+        source.version()
+    return source
+
+
+def _difference(name: str, before: object, now: object) -> str:
+    too_long_to_show = {
+        "model": "another model",
+        "recipe": "another recipe (or --exact, --background)",
+        "labels": "other labels",
+    }
+    return too_long_to_show.get(name, f"--{name.replace('_', '-')} was {before}, and is {now}")

@@ -1,0 +1,32 @@
+"""The table of record formats. docs/formats.md describes each one, with its escaping."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from infer_cli.errors import Error
+
+
+class RecordFormat(NamedTuple):
+    writer: str
+    """The `Writer` class, which is imported when it is used."""
+    endings: tuple[str, ...] = ()
+    resumable: bool = False
+
+
+FORMATS = {
+    "text": RecordFormat("infer_cli.jobs.writers.text:TextWriter", (".txt", ".tsv")),
+    "jsonl": RecordFormat("infer_cli.jobs.writers.jsonl:JsonlWriter", (".jsonl", ".ndjson"), True),
+    "csv": RecordFormat("infer_cli.jobs.writers.csv:CsvWriter", (".csv",), True),
+    "mindspore": RecordFormat("infer_cli.jobs.writers.mindspore:MindSporeWriter"),
+}
+
+
+def format_for(output: Path) -> str:
+    """Return the name of the format that a file's ending implies."""
+    by_ending = {ending: name for name, format in FORMATS.items() for ending in format.endings}
+    if name := by_ending.get(output.suffix.lower()):
+        return name
+    raise Error(
+        f"cannot tell the format from the name {output}",
+        hint=f"end it in {', '.join(by_ending)}, or give --format",
+    )

@@ -1,0 +1,111 @@
+"""A folder as an input: the image files under it, found lazily and in bytewise order."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from infer_cli.errors import ImageError
+from infer_cli.sources.file import STDIN, FileSource
+from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import FailedSource, Source
+
+IMAGE_SUFFIXES = frozenset(
+    b".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo .png .apng .gif .bmp .tif .tiff .webp .avif "
+    b".avifs .heic .heif .hif .jxl .jp2 .j2k .jpf .jpx .ppm .pgm .pbm .pnm .pfm .ico .qoi "
+    b".psd".split()
+)
+_SYSTEM_FILES = frozenset(
+    name.lower()
+    for name in (
+        *(b"Thumbs.db", b"ehthumbs.db", b"desktop.ini", b"__MACOSX", b"$RECYCLE.BIN", b"RECYCLER"),
+        *(b"System Volume Information", b"lost+found", b"@eaDir", b"#recycle", b"@Recycle"),
+    )
+)
+
+Identity = tuple[int, int]
+"""A folder's device and inode numbers."""
+
+
+class _OpenFolder(NamedTuple):
+    path: str
+    inner: str
+    """The way to it from the root of the walk."""
+    identity: Identity | None
+    names: Iterator[bytes]
+    """The entries that are still to come."""
+
+
+def claims(name: str) -> bool:
+    return name != STDIN and os.path.isdir(name)
+
+
+def find(name: str, key: str, selection: Selection) -> Iterator[Source]:
+    """Walk a folder. Symlinks are followed, except to a folder that the walk is already inside."""
+    prefix = f"{key}/" if key else ""
+    stack: list[_OpenFolder] = []
+
+    def enter(path: str, inner: str) -> Iterator[Source]:
+        identity = identity_of(path)
+        if identity and identity[1] and any(identity == folder.identity for folder in stack):
+            return
+        try:
+            stack.append(_OpenFolder(path, inner, identity, iter(_entries(path, selection))))
+        except OSError as error:
+            problem = ImageError(f"cannot read the folder: {error.strerror}", "unreadable")
+            yield FailedSource(FileSource(path, prefix + inner or "/"), problem)
+
+    yield from enter(name, "")
+    while stack:
+        folder = stack[-1]
+        if not (entry := os.fsdecode(next(folder.names, b""))):
+            stack.pop()
+            continue
+        path, inner = os.path.join(folder.path, entry.rstrip("/")), folder.inner + entry
+        if entry.endswith("/"):
+            if selection.takes_folder(inner, path):
+                yield from enter(path, inner)
+        elif selection.takes_file(inner, prefix + inner, path):
+            yield FileSource(path, prefix + inner)
+        else:
+            selection.passed_over += 1
+
+
+def identity_of(folder: str) -> Identity | None:
+    try:
+        status = os.stat(folder)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _entries(folder: str, selection: Selection) -> list[bytes]:
+    """List the images and subfolders. A slash after each folder makes whole paths sort bytewise."""
+    names = []
+    with os.scandir(os.fsencode(folder)) as entries:
+        for entry in entries:
+            name = entry.name
+            if name.startswith(b".") or name.lower() in _SYSTEM_FILES:
+                selection.passed_over += 1
+            elif _is_folder(entry):
+                names.append(name + b"/")
+            elif os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and _is_file(entry):
+                names.append(name)
+            else:
+                selection.passed_over += 1
+    names.sort()
+    return names
+
+
+def _is_folder(entry: os.DirEntry[bytes]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def _is_file(entry: os.DirEntry[bytes]) -> bool:
+    """Accept a regular file, or a broken link, which gets a record. A pipe would block the run."""
+    try:
+        return entry.is_file() or not os.path.exists(entry.path)
+    except OSError:
+        return True

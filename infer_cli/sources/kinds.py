@@ -1,0 +1,34 @@
+"""The table of the kinds of input that a name can stand for."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from infer_cli.sources import file, folder
+from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import Source
+
+
+class Kind(Protocol):
+    """The two functions of a module in `KINDS`."""
+
+    def claims(self, name: str) -> bool:
+        """Whether an input of this name is of this kind."""
+
+    def find(self, name: str, key: str, selection: Selection) -> Iterable[Source]:
+        """List the images that the name stands for, in order. Their keys start with `key`."""
+
+
+KINDS: list[Kind] = [
+    folder,
+    file,  # It takes any name, so it comes last.
+]
+
+
+def kind_of(name: str) -> Kind:
+    return next(kind for kind in KINDS if kind.claims(name))
+
+
+def source_named(name: str, key: str = "") -> Source:
+    """Return the one image of this name. If the name holds several, opening the result fails."""
+    first = next(iter(kind_of(name).find(name, key, Selection())), None)
+    return first if first and first.name == name else file.FileSource(name, key)

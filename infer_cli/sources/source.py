@@ -1,0 +1,150 @@
+"""`Source`: one input image, wherever it is stored."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from infer_cli.errors import ImageError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from infer_cli.preprocess.execute import OnStage
+    from infer_cli.spec.preprocessor import Preprocessor
+    from infer_cli.support.arrays import Array
+
+Version = tuple[int, int]
+"""A size in bytes, and a time of modification in nanoseconds."""
+
+
+@dataclass(unsafe_hash=True)
+class Source(ABC):
+    """One input. A new kind must define `open`. If it is stored somewhere, it should also define
+    `version` and `can_reopen`, which resuming, sorting and reports rely on.
+    """
+
+    name: str
+    """What records call it: the path as the user wrote it, joined with the rest of the way."""
+    key: str = ""
+    """Its path relative to the inputs, with forward slashes, which stays the same if they all
+    move. Resuming, shards and sorting use it."""
+    from_list: bool = field(default=False, compare=False, kw_only=True)
+    """Whether `--files-from` named it. Then no input folder was named for its key to start from."""
+
+    @abstractmethod
+    def open(self, max_bytes: int) -> "AbstractContextManager[bytes | IO[bytes] | Image]":
+        """Give the content for the decoder, or raise `ImageError`.
+
+        The decoder enforces `max_bytes`. A stream only has to stop reading once it is past that.
+        """
+
+    def version(self) -> Version | None:
+        """Return a stamp that changes when the content does, or None if there is none."""
+        return None
+
+    def exists(self) -> bool:
+        return True
+
+    def can_reopen(self) -> bool:
+        """Whether it can be opened again by its name, which a pipe cannot."""
+        return False
+
+    def local_path(self) -> str | None:
+        """Return a path by which another process on this machine could read it."""
+        return None
+
+    def portable(self) -> "Source":
+        """Return an equal source for a process that has another working folder."""
+        return self
+
+    def prefetched(self, room: int) -> "Source":
+        """Return a `BytesSource` if this is quick to read and within `room` bytes, or else self."""
+        return self
+
+    def loaded(self, max_bytes: int) -> "Source":
+        """Read all of it now. Return a `BytesSource`, or a `FailedSource` with the reason."""
+        try:
+            if (version := self.version()) and version[0] > max_bytes:
+                from infer_cli.preprocess.sniff import over_the_limit
+
+                raise over_the_limit(max_bytes)
+            return BytesSource(self.name, data=self._read(max_bytes))
+        except ImageError as error:
+            return FailedSource(self, error)
+
+    def save_as(self, path: Path) -> None:
+        """Write a copy of the content to a new file."""
+        path.write_bytes(self._read(sys.maxsize))
+
+    def equals_file(self, path: str | Path, trust_version: bool = False) -> bool:
+        """Whether a file has the same content. With `trust_version`, equal versions are proof."""
+        return Path(path).read_bytes() == self._read(sys.maxsize)
+
+    def to_sample(
+        self, preprocessor: "Preprocessor", on_stage: "OnStage | None" = None
+    ) -> "Array | ImageError":
+        """Decode it into one sample for a model. A failure is returned rather than raised."""
+        try:
+            with self.open(preprocessor.recipe.decode.max_bytes) as content:
+                return preprocessor.sample(content, on_stage)
+        except ImageError as error:
+            return ImageError(str(error), error.kind)  # A traceback would keep the pixels alive.
+        except MemoryError:
+            return ImageError("not enough memory for this picture", "too_large")
+
+    def to_repeatable_sample(self, preprocessor: "Preprocessor") -> "Array | ImageError":
+        """As `to_sample`, for work that will read the source again, which rules out a pipe."""
+        if self.exists() and not self.can_reopen():
+            return ImageError("it is not a file that can be read twice", "unreadable")
+        return self.to_sample(preprocessor)
+
+    def _read(self, max_bytes: int) -> bytes:
+        with self.open(max_bytes) as content:
+            return content if isinstance(content, bytes) else read_stream(content, max_bytes)  # type: ignore[arg-type]
+
+
+Sources = Iterable[Source | None]
+"""Inputs in order. None is a pause: finish everything before it, and only then ask for more."""
+
+
+@dataclass(eq=False)
+class BytesSource(Source):
+    """The content of an image file, in memory."""
+
+    data: bytes = field(repr=False, kw_only=True)
+
+    def open(self, max_bytes: int) -> AbstractContextManager[bytes]:
+        return nullcontext(self.data)
+
+    def loaded(self, max_bytes: int) -> Source:
+        return self
+
+
+class FailedSource(Source):
+    """Stands for a source that is already known to fail, so that it gets its record unopened."""
+
+    def __init__(self, source: Source, error: ImageError) -> None:
+        super().__init__(source.name, source.key)
+        self.error, self._version = error, source.version()
+
+    def open(self, max_bytes: int) -> AbstractContextManager[bytes]:
+        raise self.error
+
+    def version(self) -> Version | None:
+        return self._version
+
+    def exists(self) -> bool:
+        return False
+
+
+def read_stream(stream: IO[bytes], max_bytes: int) -> bytes:
+    """Read to the end of a stream, or until more than `max_bytes` have come."""
+    parts, total = [], 0
+    while total <= max_bytes and (part := stream.read(1 << 20)):
+        parts.append(part)
+        total += len(part)
+    return b"".join(parts)

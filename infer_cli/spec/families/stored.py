@@ -1,0 +1,82 @@
+"""The ONNX metadata that `convert` and `optimize` store. docs/formats.md gives its keys."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from infer_cli.errors import Error
+from infer_cli.formats.graph import Graph
+from infer_cli.preprocess.recipe import Recipe, from_toml
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.labels import Labels
+from infer_cli.spec.spec import Spec
+
+ORIGIN = "the model's metadata"
+PREFIX = "infer_cli."
+OPTIMIZED = f"{PREFIX}optimized"
+FORMAT_VERSION = "1"
+
+
+def value(graph: Graph, key: str) -> str | None:
+    """Return one entry of our metadata, or None if the graph has none of that key."""
+    metadata: dict[str, str] = graph.summary["metadata"]
+    if (version := metadata.get(f"{PREFIX}format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise Error(
+            f"{graph.name} has metadata of format {version}, "
+            f"and this release reads {FORMAT_VERSION}",
+            hint="upgrade infer-cli",
+        )
+    return metadata.get(PREFIX + key)
+
+
+def to_metadata(spec: Spec) -> dict[str, str]:
+    """Return the entries from which a saved graph resolves to this Spec again."""
+    recipe, labels = spec.recipe, spec.labels
+    guessed = {"recipe": recipe.guessed, "labels": labels.guessed}
+    entries = {
+        "format_version": FORMAT_VERSION,
+        "recipe": recipe.to_toml(),
+        "labels": json.dumps(list(labels.names)),
+        "synsets": json.dumps(list(labels.synsets)),
+        "guessed": json.dumps([part for part, is_guess in guessed.items() if is_guess]),
+        "scores": spec.head.name,
+        "output_name": spec.output.tensor.name,
+    }
+    return {PREFIX + key: text for key, text in entries.items()}
+
+
+def other_metadata(graph: Graph) -> dict[str, str]:
+    """Return the entries that stay true when the graph is saved with another recipe or labels."""
+    entries = graph.summary["metadata"].items()
+    return {key: text for key, text in entries if key == OPTIMIZED or not key.startswith(PREFIX)}
+
+
+def optimization(graph: Graph) -> dict[str, Any] | None:
+    """Return what `optimize` measured, if it made this graph."""
+    with suppress(ValueError, TypeError, KeyError):
+        facts = json.loads(value(graph, "optimized") or "")
+        if all(0 <= facts[key] < math.inf for key in ("agreement", "run_again", "checked")):
+            return {**facts, "guarded": bool(facts["guarded"])}
+    return None
+
+
+def _list(model: ModelBundle, key: str) -> list[str]:
+    return [str(item) for item in json.loads(value(model.graph, key) or "[]")]
+
+
+def recipe(model: ModelBundle) -> Recipe | None:
+    if (toml := value(model.graph, "recipe")) is None:
+        return None
+    return replace(from_toml(toml, ORIGIN), guessed="recipe" in _list(model, "guessed"))
+
+
+def labels(model: ModelBundle) -> Labels | None:
+    if not (names := _list(model, "labels")):
+        return None
+    return Labels(names, ORIGIN, _list(model, "synsets"), "labels" in _list(model, "guessed"))
+
+
+def scores(model: ModelBundle) -> str | None:
+    return value(model.graph, "scores")

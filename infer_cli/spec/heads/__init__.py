@@ -1,0 +1,11 @@
+"""Heads turn a model's outputs into ranked classes with scores.
+
+The table is keyed by the value of `--scores`. It names each class as text, so that the command can
+list the choices without importing NumPy.
+"""
+
+HEADS = {
+    "softmax": "infer_cli.spec.heads.softmax:Softmax",
+    "sigmoid": "infer_cli.spec.heads.sigmoid:Sigmoid",
+    "raw": "infer_cli.spec.heads.raw:Raw",
+}
