@@ -17,7 +17,7 @@ Size = tuple[int, int]
 MAX_SIDE = 65_535
 
 
-def store(step: object, **fields: object) -> None:
+def set_fields(step: object, **fields: object) -> None:
     """Replace fields of a frozen step with their canonical forms."""
     for name, value in fields.items():
         object.__setattr__(step, name, value)
@@ -28,7 +28,7 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
         raise Error(f"unknown {name} {value!r}", hint=suggest(value, choices))
 
 
-def whole(name: str, value: object, least: int = 0, most: int = MAX_SIDE) -> int:
+def whole_number(name: str, value: object, least: int = 0, most: int = MAX_SIDE) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise Error(f"{name} must be a whole number, not {value!r}")
     if not least <= int(value) <= most:
@@ -36,27 +36,27 @@ def whole(name: str, value: object, least: int = 0, most: int = MAX_SIDE) -> int
     return int(value)
 
 
-def number(name: str, value: object) -> float:
+def finite_number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise Error(f"{name} must be a finite number, not {value!r}")
     return float(value)
 
 
-def listed(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """Return a sequence's items, or a list of one for any other value."""
     if isinstance(value, np.ndarray):
         return list(value.ravel())
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def numbers(name: str, value: object) -> tuple[float, ...]:
-    if not (items := listed(value)):
+def finite_numbers(name: str, value: object) -> tuple[float, ...]:
+    if not (items := as_list(value)):
         raise Error(f"{name} is empty")
-    return tuple(number(name, item) for item in items)
+    return tuple(finite_number(name, item) for item in items)
 
 
 def side_or_size(value: object) -> int | Size:
-    sides = [whole("size", side, least=1) for side in listed(value)]
+    sides = [whole_number("size", side, least=1) for side in as_list(value)]
     if len(sides) not in (1, 2):
         raise Error(f"size must be one number or (height, width), not {value!r}")
     return sides[0] if len(sides) == 1 else (sides[0], sides[1])
@@ -66,7 +66,7 @@ def as_size(size: int | Size) -> Size:
     return (size, size) if isinstance(size, int) else size
 
 
-def hwc(step: object, image: object) -> Array:
+def as_hwc(step: object, image: object) -> Array:
     """Check that a step was given an image; a 2-D array is taken as one channel."""
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or image.size == 0:
         got = f"shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__

@@ -28,7 +28,7 @@ def to_8_bits(samples: Array, bits: int | None = None) -> Array:
     return np.asarray(samples.clip(min=0) >> (bits - 8), np.uint8)
 
 
-def narrowed(image: Image.Image) -> Image.Image:
+def grey_to_8_bits(image: Image.Image) -> Image.Image:
     """Scale 16-bit, 32-bit or float grey to 8 bits. Pillow's own conversion clips it to white."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
@@ -67,7 +67,7 @@ def cmyk_to_rgb(image: Image.Image, rounding: str) -> Image.Image:
     return Image.merge("RGB", [ImageChops.multiply(color, black) for color in colors])
 
 
-def over(image: Image.Image, alpha: Image.Image, background: tuple[int, ...]) -> Image.Image:
+def composite(image: Image.Image, alpha: Image.Image, background: tuple[int, ...]) -> Image.Image:
     result = Image.new("RGB", image.size, background)
     result.paste(image, mask=alpha)
     return result

@@ -14,7 +14,7 @@ from PIL import Image, ImageFile
 from infer_cli.errors import Error, ImageError
 from infer_cli.preprocess import color, jpeg_end, readers, sniff
 from infer_cli.preprocess.budget import Budget, return_large_blocks
-from infer_cli.preprocess.checks import Size, listed, one_of, store, whole
+from infer_cli.preprocess.checks import Size, as_list, one_of, set_fields, whole_number
 from infer_cli.preprocess.picture import Picture
 from infer_cli.support.arrays import Array
 
@@ -27,13 +27,13 @@ MAX_BYTES = 1 << 30
 # Always borrowed from in this order, so that two threads cannot wait for each other.
 _FILE_MEMORY = Budget(256 << 20)
 _PIXEL_MEMORY = Budget(1 << 30)
-_NEGLIGIBLE_BYTES = 4 << 20
-_LARGE_BYTES = 32 << 20
+_UNBUDGETED_BYTES = 4 << 20
+_LARGE_PICTURE_BYTES = 32 << 20
 
 # Formats whose libraries keep buffers of their own beside Pillow's.
 _BYTES_PER_PIXEL = {"WEBP": 20, "AVIF": 24, "HEIF": 24, "JPEG2000": 28}
 _ORIENTATION = 274
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -62,20 +62,20 @@ class Decode:
     def __post_init__(self) -> None:
         if not isinstance(self.exact, bool):
             raise Error(f"exact must be true or false, not {self.exact!r}")
-        levels = tuple(whole("background", level, most=255) for level in listed(self.background))
+        levels = tuple(whole_number("background", n, most=255) for n in as_list(self.background))
         if len(levels) != 3:
             raise Error(f"background must be red, green and blue, not {self.background!r}")
-        store(self, background=levels)
+        set_fields(self, background=levels)
         one_of("cmyk", self.cmyk, ("floor", "round"))
-        whole("max_pixels", self.max_pixels, 1, 2**63)
-        whole("max_bytes", self.max_bytes, 1, 2**63)
+        whole_number("max_pixels", self.max_pixels, 1, 2**63)
+        whole_number("max_bytes", self.max_bytes, 1, 2**63)
 
     def __call__(self, data: Encoded | Image.Image) -> Array:
-        with self._picture(data, None) as picture:
+        with self.open_picture(data, None) as picture:
             return np.array(picture.pixels(picture.image))
 
     @contextmanager
-    def _picture(
+    def open_picture(
         self, data: Encoded | Image.Image, target: Callable[[Size], Size] | None
     ) -> Iterator[Picture]:
         """Decode, holding the picture's share of the memory budget until the caller is done.
@@ -83,24 +83,24 @@ class Decode:
         `target` gives the size that the picture is about to be resized to, and allows shortcuts.
         """
         if isinstance(data, Image.Image):
-            with ExitStack() as held:
-                yield _Decoding(self, io.BytesIO(), 0, "", target, held).from_image(data)
+            with ExitStack() as cleanup:
+                yield _FileDecoder(self, io.BytesIO(), 0, "", target, cleanup).from_image(data)
             return
         file = _as_file(data)
         if (file_size := file.seek(0, io.SEEK_END)) > self.max_bytes:
-            raise sniff.over_the_limit(self.max_bytes)
+            raise sniff.file_too_large(self.max_bytes)
         file.seek(0)
         name = sniff.image_format(file.read(sniff.HEAD_BYTES))
         file.seek(0)
-        with ExitStack() as held:
-            if file_size > _NEGLIGIBLE_BYTES:
-                held.enter_context(_FILE_MEMORY.borrow(file_size))
+        with ExitStack() as cleanup:
+            if file_size > _UNBUDGETED_BYTES:
+                cleanup.enter_context(_FILE_MEMORY.borrow(file_size))
             try:
-                picture = _Decoding(self, file, file_size, name, target, held).picture()
+                picture = _FileDecoder(self, file, file_size, name, target, cleanup).decode()
             except Error:
                 raise
             except Exception as error:  # Decoders raise all sorts of things on damaged data.
-                raise _explain(error, name, file, file_size) from error
+                raise _to_image_error(error, name, file, file_size) from error
             try:
                 yield picture
             finally:
@@ -115,12 +115,12 @@ def loaded_copy(image: Image.Image) -> Image.Image:
         is_png = image.format == "PNG" and isinstance(image, ImageFile.ImageFile)
         rawmode = image.tile[0].args if is_png and image.tile else None  # type: ignore[attr-defined]
         image.load()
-        copy = color.narrowed(image).copy()  # Narrowing needs a TIFF's tags, which a copy lacks.
+        copy = color.grey_to_8_bits(image).copy()  # In this order: a copy has no TIFF tags.
         copy.info = dict(image.info)
         copy.getexif()[_ORIENTATION] = _orientation(image)
-        _rescale_png_key(copy, rawmode)
+        _rescale_png_transparency(copy, rawmode)
     except Exception as error:  # Decoders raise all sorts of things on damaged data.
-        raise _explain(error, image.format or "image", io.BytesIO(), 1) from error
+        raise _to_image_error(error, image.format or "image", io.BytesIO(), 1) from error
     return copy
 
 
@@ -139,62 +139,62 @@ def _as_file(data: Encoded) -> IO[bytes]:
 
 
 @dataclass
-class _Decoding:
-    """One file on its way through the decoder."""
+class _FileDecoder:
+    """Decodes one file. The memory that it borrows from the budgets is returned by `cleanup`."""
 
     settings: Decode
     file: IO[bytes]
     file_size: int
-    name: str
+    format: str
     target: Callable[[Size], Size] | None
-    held: ExitStack
+    cleanup: ExitStack
 
-    def picture(self) -> Picture:
-        if self.name == "JPEG":
-            return self._jpeg()
-        if self.name == "JXL":
+    def decode(self) -> Picture:
+        if self.format == "JPEG":
+            return self._decode_jpeg()
+        if self.format == "JXL":
             from infer_cli.preprocess.extra_formats import open_jxl
 
-            return self._from_header(open_jxl(self.file))
+            return self._load(open_jxl(self.file))
         try:
             image = self._open(self.file)
         except SyntaxError:
-            if self.name != "TIFF":
+            if self.format != "TIFF":
                 raise
             from infer_cli.preprocess.extra_formats import open_tiff
 
-            return self._from_header(open_tiff(self.file, self.file_size))
+            return self._load(open_tiff(self.file, self.file_size))
         except OSError:
             from infer_cli.preprocess.bitfields import open_bitfields
 
-            if self.name != "BMP" or not (header := open_bitfields(self.file)):
+            if self.format != "BMP" or not (opened := open_bitfields(self.file)):
                 raise
-            return self._from_header(header)
+            return self._load(opened)
         deep = image.mode[0] in "IF"
-        self._admit(*image.size, _BYTES_PER_PIXEL.get(self.name, 20 if deep else 14))
-        if self.name == "PNG":
-            _rescale_png_key(image, image.tile[0].args if image.tile else None)
-        stored = _orientation(image) if self.name == "TIFF" else 1
+        self._reserve(*image.size, _BYTES_PER_PIXEL.get(self.format, 20 if deep else 14))
+        if self.format == "PNG":
+            _rescale_png_transparency(image, image.tile[0].args if image.tile else None)
+        applied = _orientation(image) if self.format == "TIFF" else 1
         image.load()
-        if self.name != "TIFF":
+        if self.format != "TIFF":
             return self._finish(image, _orientation(image))
         # Pillow has turned the TIFF already, so the stored pixels need the opposite turn.
-        return self._finish(image, 1, undo={6: 8, 8: 6}.get(stored, stored))
+        return self._finish(image, 1, undo={6: 8, 8: 6}.get(applied, applied))
 
     def from_image(self, image: Image.Image) -> Picture:
         """Treat an image that is decoded already as a viewer would treat its file."""
-        self._admit(*image.size, 14)
+        self._reserve(*image.size, 14)
         return self._finish(image, _orientation(image))
 
-    def _from_header(self, header: readers.OpenedImage) -> Picture:
-        self._admit(header.width, header.height, header.bytes_per_pixel)
-        image = header.load()
+    def _load(self, opened: readers.OpenedImage) -> Picture:
+        self._reserve(opened.width, opened.height, opened.bytes_per_pixel)
+        image = opened.load()
         return self._finish(image, _orientation(image))
 
     def _open(self, file: IO[bytes]) -> ImageFile.ImageFile:
-        return readers.open_with_pillow(file, self.name, self.settings.max_pixels)
+        return readers.open_with_pillow(file, self.format, self.settings.max_pixels)
 
-    def _admit(self, width: int, height: int, bytes_per_pixel: float) -> None:
+    def _reserve(self, width: int, height: int, bytes_per_pixel: float) -> None:
         """Refuse a picture that is too large, and wait until there is memory for any other."""
         if width * height > self.settings.max_pixels:
             raise ImageError(
@@ -203,34 +203,34 @@ class _Decoding:
                 "too_large",
             )
         readers.allow_pixels(width * height)
-        if (cost := int(width * height * bytes_per_pixel)) > _NEGLIGIBLE_BYTES:
-            self.held.enter_context(_PIXEL_MEMORY.borrow(cost))
-        if cost > _LARGE_BYTES:
+        if (cost := int(width * height * bytes_per_pixel)) > _UNBUDGETED_BYTES:
+            self.cleanup.enter_context(_PIXEL_MEMORY.borrow(cost))
+        if cost > _LARGE_PICTURE_BYTES:
             return_large_blocks()
 
-    def _jpeg(self) -> Picture:
+    def _decode_jpeg(self) -> Picture:
         image = self._open(self.file)
         (width, height), orientation = image.size, _orientation(image)
         scale = 1
         if self.target:
             full = (width, height) if orientation > 4 else (height, width)
-            spare = min(side // wanted for side, wanted in zip(full, self.target(full)))
-            scale = next((s for s in (8, 4, 2) if 2 * s <= spare), 1)
+            ratio = min(side // wanted for side, wanted in zip(full, self.target(full)))
+            scale = next((s for s in (8, 4, 2) if 2 * s <= ratio), 1)
         # A progressive JPEG keeps all its coefficients, at whatever scale it is decoded.
-        self._admit(width, height, 14 / scale**2 + (8 if "progressive" in image.info else 0))
+        self._reserve(width, height, 14 / scale**2 + (8 if "progressive" in image.info else 0))
         try:
             self._load_jpeg(image, scale)
         except OSError as error:
-            if "truncated" not in str(error) and self._bytes().endswith(jpeg_end.END):
+            if "truncated" not in str(error) and self._read_all().endswith(jpeg_end.END):
                 raise
-            if not jpeg_end.is_whole(body := self._bytes()):
+            if not jpeg_end.is_whole(body := self._read_all()):
                 raise EOFError from error
             image = self._open(io.BytesIO(body + jpeg_end.END))
             self._load_jpeg(image, scale)
         else:
             # Flat mid-grey in the last corner is how libjpeg shows data that never came.
             if image.getpixel((-1, -1)) in (128, (128, 128, 128)):
-                data = self._bytes()
+                data = self._read_all()
                 if not jpeg_end.is_whole(data[: data.rfind(jpeg_end.END)] or data):
                     raise EOFError
         return self._finish(image, orientation, full=(height, width), scale=scale)
@@ -242,7 +242,7 @@ class _Decoding:
         image.decodermaxblock = self.file_size + len(jpeg_end.END)
         image.load()
 
-    def _bytes(self) -> bytes:
+    def _read_all(self) -> bytes:
         self.file.seek(0)
         return self.file.read()
 
@@ -254,10 +254,13 @@ class _Decoding:
         full: Size | None = None,
         scale: int = 1,
     ) -> Picture:
-        """Convert the colours and turn the picture upright."""
+        """Convert the colours and turn the picture upright, or for `exact`, turn it by `undo`.
+
+        `full` is the size of a JPEG that was decoded at 1 / `scale`.
+        """
         settings, profile = self.settings, image.info.get("icc_profile")
         height, width = full or (image.height, image.width)
-        image, alpha = color.split_alpha(color.narrowed(image))
+        image, alpha = color.split_alpha(color.grey_to_8_bits(image))
         if settings.exact:
             orientation, profile, alpha = undo, None, None
         to_srgb = color.to_srgb(profile, image.mode) if isinstance(profile, bytes) else None
@@ -266,9 +269,9 @@ class _Decoding:
         if image.mode == "CMYK":
             image = color.cmyk_to_rgb(image, settings.cmyk)
         if alpha:
-            image = color.over(image, alpha, tuple(settings.background))
-        if orientation in _TURNS:
-            image = image.transpose(_TURNS[orientation])
+            image = color.composite(image, alpha, tuple(settings.background))
+        if orientation in _TRANSPOSES:
+            image = image.transpose(_TRANSPOSES[orientation])
             height, width = (width, height) if orientation > 4 else (height, width)
         # Turning can bring a reduced JPEG's partial last pixel to the front.
         left = image.width - width / scale if orientation in (2, 3, 6, 7) else 0
@@ -282,10 +285,10 @@ def _orientation(image: Image.Image) -> int:
         value = image.getexif().get(_ORIENTATION)
     except Exception:  # A viewer shows a picture with a damaged EXIF block as it is stored.
         return 1
-    return value if isinstance(value, int) and value in _TURNS else 1
+    return value if isinstance(value, int) and value in _TRANSPOSES else 1
 
 
-def _rescale_png_key(image: Image.Image, rawmode: object) -> None:
+def _rescale_png_transparency(image: Image.Image, rawmode: object) -> None:
     """Put a PNG's transparent colour on the 8-bit scale that Pillow gives its pixels."""
     key = image.info.get("transparency")
     if rawmode == "RGB;16B" and isinstance(key, tuple):
@@ -294,20 +297,19 @@ def _rescale_png_key(image: Image.Image, rawmode: object) -> None:
         image.info["transparency"] = key * (85 if rawmode == "L;2" else 17)
 
 
-def _explain(error: Exception, name: str, file: IO[bytes], file_size: int) -> ImageError:
+def _to_image_error(error: Exception, name: str, file: IO[bytes], file_size: int) -> ImageError:
     if isinstance(error, OSError) and error.errno:
         return ImageError(f"cannot read the file: {error.strerror}", "unreadable")
     if isinstance(error, MemoryError):
         return ImageError(f"not enough memory to decode this {name}", "too_large")
     if isinstance(error, Image.DecompressionBombError):
         return ImageError(f"this {name} is over the pixel limit (see --max-pixels)", "too_large")
-    ran_out = file.tell() >= file_size and isinstance(
-        error, IndexError | struct.error | SyntaxError
-    )
+    is_parse_error = isinstance(error, IndexError | struct.error | SyntaxError)
+    hit_the_end = is_parse_error and file.tell() >= file_size
     file.seek(0)
     head = file.read(8)
     if (
-        ran_out
+        hit_the_end
         or isinstance(error, EOFError)
         or re.search("(?i)truncat|end of file|not enough (image )?data", str(error))
         or (name == "WEBP" and int.from_bytes(head[4:], "little") + 8 > file_size)

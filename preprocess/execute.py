@@ -1,15 +1,15 @@
 """Running a chain of transforms, fused where that leaves the values the same."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from infer_cli.errors import Error
-from infer_cli.preprocess.checks import Size, Step, as_size, hwc
+from infer_cli.preprocess.checks import Size, Step, as_hwc, as_size
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Resize
-from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.preprocess.picture import Picture, Region
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 from infer_cli.support.arrays import Array
 
@@ -28,25 +28,26 @@ class Execute:
     """
 
     def __init__(self, steps: Iterable[Step] | Step, *, shortcuts: bool = False) -> None:
-        self._steps = list(steps) if isinstance(steps, Iterable) else [steps]
-        for step in self._steps:
+        chain = list(steps) if isinstance(steps, Iterable) else [steps]
+        for step in chain:
             if isinstance(step, type) or not callable(step):
                 raise Error(f"{step!r} is not a transform", hint="a step looks like Resize(256)")
         self._shortcuts = shortcuts
-        resizes = [(i, s) for i, s in enumerate(self._steps) if isinstance(s, Resize)]
-        at = resizes[0][0] if resizes else len(self._steps)
-        self._resize = resizes[0][1] if resizes else None
-        self._head, self._tail = self._steps[:at], self._steps[at + 1 :]
-        moving = (s for s in self._tail if not isinstance(s, (*_PER_VALUE, ConvertColor)))
-        self._crop = crop if isinstance(crop := next(moving, None), CenterCrop) else None
-        self._table = Table.of([step for step in self._tail if step is not self._crop])
+        resizes = [(i, s) for i, s in enumerate(chain) if isinstance(s, Resize)]
+        at, resize = resizes[0] if resizes else (len(chain), None)
+        self._resize: Resize | None = resize
+        self._before, self._after = chain[:at], chain[at + 1 :]
+        # A crop can be fused with the resize if only per-pixel steps come between them.
+        spatial = (s for s in self._after if not isinstance(s, (*_PER_VALUE, ConvertColor)))
+        self._crop = crop if isinstance(crop := next(spatial, None), CenterCrop) else None
+        self._table = LookupTable.from_steps([s for s in self._after if s is not self._crop])
 
     def __call__(self, data: Any) -> Array:
         return self.run(data)
 
-    def resize_crop_table(self) -> "tuple[Resize, CenterCrop | None, Table] | None":
+    def resize_crop_table(self) -> "tuple[Resize, CenterCrop | None, LookupTable] | None":
         """Return the fused steps, if the whole chain is a Decode followed by just these."""
-        decodes = len(self._head) == 1 and isinstance(self._head[0], Decode)
+        decodes = len(self._before) == 1 and isinstance(self._before[0], Decode)
         if decodes and self._resize and self._table:
             return self._resize, self._crop, self._table
         return None
@@ -54,34 +55,34 @@ class Execute:
     def run(self, data: Any, on_stage: OnStage | None = None) -> Array:
         on_stage = on_stage or ignore_stage
         if self._resize is None:
-            return _apply(self._head, data)
+            return _apply(self._before, data)
         resize = self._resize
-        if len(self._head) == 1 and isinstance(decode := self._head[0], Decode):
-            shortcuts = self._shortcuts and resize._antialiased and not decode.exact
-            with decode._picture(data, resize._size_for if shortcuts else None) as picture:
+        if len(self._before) == 1 and isinstance(decode := self._before[0], Decode):
+            shortcuts = self._shortcuts and resize.is_antialiased and not decode.exact
+            with decode.open_picture(data, resize.output_size if shortcuts else None) as picture:
                 on_stage("decode")
-                pixels = self._resized(resize, picture, picture.size)
+                pixels = self._resize_and_crop(resize, picture, picture.size)
         else:
-            image = _apply(self._head, data)
+            image = _apply(self._before, data)
             on_stage("decode")
-            if hwc(resize, image) is not image:  # Each step has its own way with a 2-D array.
-                return _apply([resize, *self._tail], image)
-            pixels = self._resized(resize, image, (image.shape[0], image.shape[1]))
+            if as_hwc(resize, image) is not image:  # Each step has its own way with a 2-D array.
+                return _apply([resize, *self._after], image)
+            pixels = self._resize_and_crop(resize, image, (image.shape[0], image.shape[1]))
         on_stage("resize")
-        tensor = self._finished(pixels)
+        tensor = self._apply_after(pixels)
         on_stage("normalize")
         return tensor
 
-    def _finished(self, pixels: Array) -> Array:
+    def _apply_after(self, pixels: Array) -> Array:
         padded = self._crop is not None and pixels.shape[:2] != as_size(self._crop.size)
         if self._table and not padded and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return self._table(pixels)
-        return np.require(_apply(self._tail, pixels), requirements="W")
+        return np.require(_apply(self._after, pixels), requirements="W")
 
-    def _resized(self, resize: Resize, source: Array | Picture, source_size: Size) -> Array:
-        size = resize._size_for(source_size)
-        window = self._crop._window_in(size).within(size) if self._crop else Window(0, 0, *size)
-        return resize._window(source, size, window)
+    def _resize_and_crop(self, resize: Resize, source: Array | Picture, source_size: Size) -> Array:
+        size = resize.output_size(source_size)
+        region = self._crop.region_in(size).within(size) if self._crop else Region(0, 0, *size)
+        return resize.resize_region(source, size, region)
 
 
 def ignore_stage(stage: str) -> None:
@@ -91,24 +92,23 @@ def ignore_stage(stage: str) -> None:
 def _apply(steps: Sequence[Step], data: Any) -> Array:
     for step in steps:
         data = step(data)
-    result: Array = data
-    return result
+    return cast("Array", data)
 
 
-class Table:
-    """Steps that treat each 8-bit value alone, worked out ahead for all 256 of them."""
+class LookupTable:
+    """Per-value steps, computed in advance for all 256 levels of each of three channels."""
 
     def __init__(self, values: Array, swapped: bool, channels_first: bool) -> None:
         self.values, self.swapped = values.T.ravel(), swapped
         self._mean_and_std: Array | None = None
         """For Normalize alone, on whole planes, the arithmetic takes half a look-up's time."""
-        self._order = slice(None, None, -1 if swapped else 1)
         self._channels_first = channels_first
         starts = np.arange(3, dtype=np.intp) * 256
         self._starts = starts[:, None, None] if channels_first else starts
 
     @classmethod
-    def of(cls, steps: list[Step]) -> "Table | None":
+    def from_steps(cls, steps: list[Step]) -> "LookupTable | None":
+        """Return None unless the steps only map values, swap channels and move them first."""
         channels_first = bool(steps) and isinstance(steps[-1], HWC2CHW)
         steps = steps[:-1] if channels_first else steps
         swaps = steps.count(ConvertColor("bgr"))
@@ -126,12 +126,11 @@ class Table:
         return table
 
     def __call__(self, pixels: Array) -> Array:
-        pixels = pixels[:, :, self._order]
+        pixels = pixels[:, :, ::-1] if self.swapped else pixels
         pixels = pixels.transpose(2, 0, 1) if self._channels_first else pixels
         if self._mean_and_std is not None:
             planes = pixels.astype(np.float32, order="C")
             planes -= self._mean_and_std[0]
             planes /= self._mean_and_std[1]
             return planes
-        result: Array = self.values.take(np.add(pixels, self._starts, order="C"), mode="clip")
-        return result
+        return np.asarray(self.values.take(np.add(pixels, self._starts, order="C"), mode="clip"))

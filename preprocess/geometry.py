@@ -7,8 +7,8 @@ import numpy as np
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.preprocess import checks, opencv_filters, pillow_filters
-from infer_cli.preprocess.checks import Size, as_size, hwc, store
-from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.preprocess.checks import Size, as_hwc, as_size, set_fields
+from infer_cli.preprocess.picture import Picture, Region
 from infer_cli.support.arrays import Array
 
 _MAX_RESIZED_PIXELS = 100_000_000
@@ -42,22 +42,22 @@ class Resize:
     fit: str = "auto"
 
     def __post_init__(self) -> None:
-        store(self, size=checks.side_or_size(self.size))
+        set_fields(self, size=checks.side_or_size(self.size))
         checks.one_of("filter", self.filter, [*opencv_filters.FILTERS, *pillow_filters.FILTERS])
         checks.one_of("rounding", self.rounding, _ROUNDINGS)
         checks.one_of("fit", self.fit, ("auto", "cover", "contain"))
 
     def __call__(self, image: Array) -> Array:
-        source = hwc(self, image)
-        size = self._size_for((source.shape[0], source.shape[1]))
-        resized = self._window(source, size, Window(0, 0, *size))
+        source = as_hwc(self, image)
+        size = self.output_size((source.shape[0], source.shape[1]))
+        resized = self.resize_region(source, size, Region(0, 0, *size))
         return resized[:, :, 0] if image.ndim == 2 else resized
 
     @property
-    def _antialiased(self) -> bool:
+    def is_antialiased(self) -> bool:
         return self.filter in pillow_filters.ANTIALIASED
 
-    def _size_for(self, source: Size) -> Size:
+    def output_size(self, source: Size) -> Size:
         if self.fit == "auto" and not isinstance(self.size, int):
             return self.size
         (height, width), (to_height, to_width) = source, as_size(self.size)
@@ -66,9 +66,9 @@ class Resize:
             return to_height, max(1, scaled(width, height, to_height))
         return max(1, scaled(height, width, to_width)), to_width
 
-    def _window(self, source: Array | Picture, size: Size, window: Window) -> Array:
-        """Compute one window of the image that resizing `source` to `size` would give."""
-        if window.height * window.width > _MAX_RESIZED_PIXELS:
+    def resize_region(self, source: Array | Picture, size: Size, region: Region) -> Array:
+        """Compute one region of the image that resizing `source` to `size` would give."""
+        if region.height * region.width > _MAX_RESIZED_PIXELS:
             raise ImageError(f"resized, it would be {size[1]} x {size[0]} pixels", "too_large")
         if isinstance(source, np.ndarray) and source.shape[2] > 4:
             raise Error(
@@ -76,7 +76,7 @@ class Resize:
                 hint="Resize takes height x width x channels, so it comes before HWC2CHW",
             )
         library = pillow_filters if self.filter in pillow_filters.FILTERS else opencv_filters
-        return np.asarray(library.resize(source, size, window, self.filter))
+        return np.asarray(library.resize(source, size, region, self.filter))
 
 
 @dataclass(frozen=True)
@@ -92,18 +92,20 @@ class CenterCrop:
     fill: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:
-        store(self, size=checks.side_or_size(self.size), fill=checks.numbers("fill", self.fill))
+        size, fill = checks.side_or_size(self.size), checks.finite_numbers("fill", self.fill)
+        set_fields(self, size=size, fill=fill)
         checks.one_of("rounding", self.rounding, ("floor", "torchvision"))
 
     def __call__(self, image: Array) -> Array:
-        source = hwc(self, image)
-        window = self._window_in((source.shape[0], source.shape[1]))
-        cropped = _cut(source, window, self.fill)
+        source = as_hwc(self, image)
+        region = self.region_in((source.shape[0], source.shape[1]))
+        cropped = _copy_region(source, region, self.fill)
         return cropped[:, :, 0] if image.ndim == 2 else cropped
 
-    def _window_in(self, source: Size) -> Window:
+    def region_in(self, source: Size) -> Region:
+        """Return the region to keep of an image of this size. It may reach past the edges."""
         size = as_size(self.size)
-        return Window(self._start(source[0] - size[0]), self._start(source[1] - size[1]), *size)
+        return Region(self._start(source[0] - size[0]), self._start(source[1] - size[1]), *size)
 
     def _start(self, spare: int) -> int:
         if self.rounding == "floor":
@@ -120,19 +122,19 @@ class Crop:
     size: int | Size
 
     def __post_init__(self) -> None:
-        top, left = checks.whole("top", self.top), checks.whole("left", self.left)
-        store(self, top=top, left=left, size=checks.side_or_size(self.size))
+        top, left = checks.whole_number("top", self.top), checks.whole_number("left", self.left)
+        set_fields(self, top=top, left=left, size=checks.side_or_size(self.size))
 
     def __call__(self, image: Array) -> Array:
-        image = hwc(self, image)
-        window = Window(self.top, self.left, *as_size(self.size))
-        if window.bottom > image.shape[0] or window.right > image.shape[1]:
+        image = as_hwc(self, image)
+        region = Region(self.top, self.left, *as_size(self.size))
+        if region.bottom > image.shape[0] or region.right > image.shape[1]:
             raise ImageError(
                 f"the picture is {image.shape[1]} x {image.shape[0]} pixels, but the crop needs "
-                f"{window.right} x {window.bottom}",
+                f"{region.right} x {region.bottom}",
                 "too_small",
             )
-        return _cut(image, window, (0,))
+        return _copy_region(image, region, (0,))
 
 
 @dataclass(frozen=True)
@@ -146,27 +148,28 @@ class Pad:
     fill: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:
-        edges = {e: checks.whole(e, getattr(self, e)) for e in ("top", "bottom", "left", "right")}
-        store(self, fill=checks.numbers("fill", self.fill), **edges)
+        for edge in ("top", "bottom", "left", "right"):
+            set_fields(self, **{edge: checks.whole_number(edge, getattr(self, edge))})
+        set_fields(self, fill=checks.finite_numbers("fill", self.fill))
 
     def __call__(self, image: Array) -> Array:
-        image = hwc(self, image)
+        image = as_hwc(self, image)
         height = self.top + image.shape[0] + self.bottom
         width = self.left + image.shape[1] + self.right
-        return _cut(image, Window(-self.top, -self.left, height, width), self.fill)
+        return _copy_region(image, Region(-self.top, -self.left, height, width), self.fill)
 
 
-def _cut(image: Array, window: Window, fill: Sequence[float]) -> Array:
-    """Copy a window out of an image, with `fill` wherever it reaches past the edge."""
+def _copy_region(image: Array, region: Region, fill: Sequence[float]) -> Array:
+    """Copy a region out of an image, with `fill` wherever it reaches past the edge."""
     channels = image.shape[2]
     if len(fill) not in (1, channels):
         raise Error(f"the image has {channels} channel(s), but fill has {len(fill)}")
-    inside = window.within((image.shape[0], image.shape[1]))
+    inside = region.within((image.shape[0], image.shape[1]))
     kept = image[inside.top : inside.bottom, inside.left : inside.right]
-    if inside == window:
+    if inside == region:
         return kept.copy()
-    result = np.empty((window.height, window.width, channels), image.dtype)
+    result = np.empty((region.height, region.width, channels), image.dtype)
     result[:] = np.array(fill)
-    top, left = inside.top - window.top, inside.left - window.left
+    top, left = inside.top - region.top, inside.left - region.left
     result[top : top + inside.height, left : left + inside.width] = kept
     return result

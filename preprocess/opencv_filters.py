@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from infer_cli.preprocess.checks import Size
-from infer_cli.preprocess.picture import Picture, Window
+from infer_cli.preprocess.picture import Picture, Region
 from infer_cli.support.arrays import Array
 
 FILTERS = ("linear", "nearest", "cubic", "area")
@@ -36,11 +36,11 @@ class _Taps(NamedTuple):
     weight: Array
 
 
-def resize(source: Array | Picture, size: Size, window: Window, name: str) -> Array:
-    """Compute one window of `source` resized to `size`."""
+def resize(source: Array | Picture, size: Size, region: Region, name: str) -> Array:
+    """Compute one region of `source` resized to `size`."""
     height, width = source.size if isinstance(source, Picture) else source.shape[:2]
-    y = _Axis(height, size[0], np.arange(window.top, window.bottom))
-    x = _Axis(width, size[1], np.arange(window.left, window.right))
+    y = _Axis(height, size[0], np.arange(region.top, region.bottom))
+    x = _Axis(width, size[1], np.arange(region.left, region.right))
     averaging = name == "area" and min(x.scale, y.scale) >= 1
     if name == "nearest":
         rows, columns = _nearest(y), _nearest(x)

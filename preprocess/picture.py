@@ -10,7 +10,7 @@ from infer_cli.preprocess.checks import Size
 from infer_cli.support.arrays import Array
 
 
-class Window(NamedTuple):
+class Region(NamedTuple):
     """A rectangle of pixels."""
 
     top: int
@@ -30,10 +30,10 @@ class Window(NamedTuple):
     def box(self) -> tuple[int, int, int, int]:
         return self.left, self.top, self.right, self.bottom
 
-    def within(self, size: Size) -> "Window":
+    def within(self, size: Size) -> "Region":
         """Return the part that lies inside an image of this size."""
         top, left = max(self.top, 0), max(self.left, 0)
-        return Window(top, left, min(self.bottom, size[0]) - top, min(self.right, size[1]) - left)
+        return Region(top, left, min(self.bottom, size[0]) - top, min(self.right, size[1]) - left)
 
 
 class Picture(NamedTuple):

@@ -58,6 +58,6 @@ def image_format(head: bytes) -> str:
     raise ImageError(f"not an image in a supported format (it starts {start})", "not_an_image")
 
 
-def over_the_limit(max_bytes: int) -> ImageError:
+def file_too_large(max_bytes: int) -> ImageError:
     message = f"the file is over the limit of {max_bytes:,} bytes (see --max-bytes)"
     return ImageError(message, "too_large")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from infer_cli.errors import Error
-from infer_cli.preprocess.checks import hwc, number, numbers, one_of, store
+from infer_cli.preprocess.checks import as_hwc, finite_number, finite_numbers, one_of, set_fields
 from infer_cli.support.arrays import Array
 
 DTYPES = ("float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64")
@@ -20,7 +20,8 @@ class Normalize:
     std: Sequence[float]
 
     def __post_init__(self) -> None:
-        store(self, mean=numbers("mean", self.mean), std=numbers("std", self.std))
+        set_fields(self, mean=finite_numbers("mean", self.mean))
+        set_fields(self, std=finite_numbers("std", self.std))
         if len(self.mean) != len(self.std) or min(self.std) <= 0:
             raise Error(
                 f"cannot normalize with mean {list(self.mean)} and std {list(self.std)}",
@@ -28,7 +29,7 @@ class Normalize:
             )
 
     def __call__(self, image: Array) -> Array:
-        image = hwc(self, image)
+        image = as_hwc(self, image)
         if len(self.mean) not in (1, image.shape[2]):
             raise Error(
                 f"the image has {image.shape[2]} channel(s), but mean has {len(self.mean)}",
@@ -46,12 +47,13 @@ class Rescale:
     shift: float = 0.0
 
     def __post_init__(self) -> None:
-        store(self, rescale=number("rescale", self.rescale), shift=number("shift", self.shift))
+        rescale, shift = finite_number("rescale", self.rescale), finite_number("shift", self.shift)
+        set_fields(self, rescale=rescale, shift=shift)
 
     def __call__(self, image: Array) -> Array:
         # MindSpore rounds once, with a fused multiply-add; float64 gives the same bits.
         rescale, shift = float(np.float32(self.rescale)), float(np.float32(self.shift))
-        return (hwc(self, image).astype(np.float64) * rescale + shift).astype(np.float32)
+        return (as_hwc(self, image).astype(np.float64) * rescale + shift).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class TypeCast:
         one_of("dtype", self.dtype, DTYPES)
 
     def __call__(self, image: Array) -> Array:
-        return hwc(self, image).astype(self.dtype)
+        return as_hwc(self, image).astype(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class ConvertColor:
         one_of("colour order", self.to, ("bgr", "gray", "rgba", "bgra"))
 
     def __call__(self, image: Array) -> Array:
-        image = hwc(self, image)
+        image = as_hwc(self, image)
         if image.shape[2] != 3:
             raise Error(f"ConvertColor takes 3 channels, not {image.shape[2]}")
         if self.to == "gray":
@@ -96,4 +98,4 @@ class HWC2CHW:
     """Move the channels first."""
 
     def __call__(self, image: Array) -> Array:
-        return np.ascontiguousarray(hwc(self, image).transpose(2, 0, 1))
+        return np.ascontiguousarray(as_hwc(self, image).transpose(2, 0, 1))

@@ -64,7 +64,7 @@ class Harness:
         return replace(replace(default, precision=self.precision), **overrides)
 
     def build(self, graph: Graph, **overrides: Any) -> Model:
-        prepared = choosing.prepare(self.device, self.info, graph, self.config(**overrides))
+        prepared = choosing.prepare_on(self.device, self.info, graph, self.config(**overrides))
         return self.cleanup.enter_context(Model(graph, prepared))
 
     def build_add(self, shape: str = "2,3", **overrides: Any) -> Model:

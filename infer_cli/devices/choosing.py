@@ -30,7 +30,9 @@ class PreparedGraph(NamedTuple):
     precision: str
 
 
-def choose(graph: Graph, context: Context, streams: int, profile: bool = False) -> PreparedGraph:
+def choose_device(
+    graph: Graph, context: Context, streams: int, profile: bool = False
+) -> PreparedGraph:
     """Prepare `graph` on the first of the context's devices that can run it."""
     failures: list[DeviceError] = []
     for info in registry.candidates(context.devices):
@@ -40,7 +42,7 @@ def choose(graph: Graph, context: Context, streams: int, profile: bool = False) 
                 if info.kind not in registry.BUILT_IN:  # Built-in ones raise when offline.
                     require_online(device, info)
                 config = configure(device, context, streams, profile)
-                prepared = prepare(device, info, graph, config)
+                prepared = prepare_on(device, info, graph, config)
         except DeviceError as error:
             failures.append(error)
             continue
@@ -74,7 +76,7 @@ def configure(device: Device, context: Context, streams: int = 1, profile: bool 
     )
 
 
-def prepare(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> PreparedGraph:
+def prepare_on(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> PreparedGraph:
     """Prepare `graph` on one device, or raise an error that lists the nodes it cannot run."""
     if refusals := device.refusals(graph, config):
         raise unsupported(str(info), graph, refusals)

@@ -109,7 +109,7 @@ def unavailable(info: DeviceInfo, reason: str, remedy: str) -> DeviceError:
     return DeviceError(f"{info} is unavailable: {reason}", "unavailable", hint=remedy)
 
 
-def or_default(context: object) -> Context:
+def context_or_default(context: object) -> Context:
     """Check the `context` argument of a public function. None gives the default context."""
     if context is not None and not isinstance(context, Context):
         raise Error(f"context must be a Context, not {context!r}", hint='such as Context("cpu")')

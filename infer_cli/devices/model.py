@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from infer_cli.devices.choosing import PreparedGraph, choose
-from infer_cli.devices.context import Context, or_default
+from infer_cli.devices.choosing import PreparedGraph, choose_device
+from infer_cli.devices.context import Context, context_or_default
 from infer_cli.devices.interface import Executable
 from infer_cli.devices.registry import catching_driver_bugs
 from infer_cli.errors import DeviceError, Error
@@ -37,7 +37,7 @@ class Model:
             raise Error(f"Model.build takes a Graph, not {graph!r}", hint="call infer_cli.load")
         if not isinstance(streams, Integral) or streams < 1:
             raise Error(f"streams must be a whole number from 1, not {streams!r}")
-        return cls(graph, choose(graph, or_default(context), streams))
+        return cls(graph, choose_device(graph, context_or_default(context), streams))
 
     def predict(self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Run on arrays given in the order of `self.inputs`, or by name."""

@@ -21,7 +21,7 @@ def nvjpeg_library() -> str | None:
     return next(filter(None, paths), None)
 
 
-def missing() -> str | None:
+def missing_package() -> str | None:
     """Name the first part of the cuda extra that is not installed, if any."""
     if not _find_on_path("torch/lib/libtorch_cuda.so"):
         return "PyTorch with CUDA"
@@ -47,4 +47,4 @@ def usable_cards() -> int:
     """Count the cards, or return 0 if the driver or the cuda extra is missing."""
     # The driver's device file is the quickest way to rule a machine out. WSL has another.
     has_driver = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
-    return card_count() if has_driver and not missing() else 0
+    return card_count() if has_driver and not missing_package() else 0

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from infer_cli.devices.context import Context, or_default
+from infer_cli.devices.context import Context, context_or_default
 from infer_cli.errors import DeviceError, Error, ModelError
 from infer_cli.jobs.job import Job
 from infer_cli.models import DEFAULT_MODEL
@@ -192,14 +192,14 @@ class Classifier:
 
 def options_from_keywords(keywords: Mapping[str, Any]) -> tuple[ModelOptions, RunOptions, Context]:
     """Check the arguments that `Classifier` and `classify` share, and sort them into options."""
-    from infer_cli.preprocess.checks import number, whole
+    from infer_cli.preprocess.checks import finite_number, whole_number
 
-    context = or_default(keywords["context"])
+    context = context_or_default(keywords["context"])
     top_k, min_score, batch_size = (keywords[name] for name in RunOptions._fields)
     run = RunOptions(
-        whole("top_k", top_k, 1, 2**63),
-        None if min_score is None else number("min_score", min_score),
-        None if batch_size is None else whole("batch_size", batch_size, 1, 2**63),
+        whole_number("top_k", top_k, 1, 2**63),
+        None if min_score is None else finite_number("min_score", min_score),
+        None if batch_size is None else whole_number("batch_size", batch_size, 1, 2**63),
     )
     if not isinstance(recipe := keywords["recipe"], str | os.PathLike | None):
         raise Error(f"recipe is a built-in name or a TOML file, not {type(recipe).__name__}")

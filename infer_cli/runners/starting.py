@@ -1,6 +1,6 @@
 """Preparing a Spec on a device, and starting the runner that suits that device."""
 
-from infer_cli.devices.choosing import choose
+from infer_cli.devices.choosing import choose_device
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.devices.model import Model
 from infer_cli.errors import Error
@@ -23,7 +23,7 @@ def start_runner(
     check_min_score(spec, options.min_score)
     threads = context.threads or usable_cpus()
     streams = batching.streams_for(spec, threads, options.batch_size, count)
-    model = Model(spec.graph, choose(spec.graph, context, streams, profile))
+    model = Model(spec.graph, choose_device(spec.graph, context, streams, profile))
     if DeviceInfo(model.device).kind == "cuda" and spec.preprocessor.is_uniform:
         from infer_cli.runners.cuda.runner import CudaRunner
 

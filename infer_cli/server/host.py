@@ -74,9 +74,7 @@ class Host:
             except DeviceError as error:
                 failures.append(error)
         if not usable:
-            raise DeviceError(
-                "; ".join(map(str, failures)), failures[-1].kind, hint=failures[-1].hint
-            )
+            raise registry.combined_error(failures)
         for failure in failures:
             note(str(failure))
         self._devices = [device for _, device in usable]
@@ -198,7 +196,7 @@ class Host:
         blueprint = Blueprint(
             (graph.digest, context, streams, private),
             _model_bytes(graph),
-            lambda: Model(graph, choosing.choose(graph, context, streams, config.profile)),
+            lambda: Model(graph, choosing.choose_device(graph, context, streams, config.profile)),
         )
         with self._pool.use(blueprint) as model:
             self._repeat_notes(blueprint)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from infer_cli.devices.service import address, wire
-from infer_cli.devices.service.wire import Broken, Channel, Message
+from infer_cli.devices.service.wire import Channel, ChannelError, Message
 from infer_cli.errors import DeviceError, Error
 from infer_cli.server.host import Host, Reply, Session
 from infer_cli.support.notes import collecting
@@ -29,7 +29,7 @@ def listening(path: str) -> Iterator[socket.socket]:
         with (
             open(os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock,
             socket.socket(socket.AF_UNIX) as listener,
-            address.short(path) as name,
+            address.short_name(path) as name,
         ):
             _remove_stale_socket(path, name, lock.fileno())
             before = os.umask(0o177)
@@ -120,9 +120,9 @@ class Server:
                 with self._session(channel) as session:
                     while self._answer(channel, session):
                         pass
-        except Broken as error:
-            with suppress(Broken):
-                channel.send(wire.from_error(DeviceError(str(error), "disconnected")))
+        except ChannelError as error:
+            with suppress(ChannelError):
+                channel.send(wire.pack_error(DeviceError(str(error), "disconnected")))
         finally:
             channel.close()
             if not self._sessions:
@@ -132,12 +132,12 @@ class Server:
     def _session(self, channel: Channel) -> Iterator[Session]:
         hello, _ = channel.receive(_SECONDS_TO_GREET)
         if hello.get("op") != "hello" or hello.get("version") != wire.VERSION:
-            raise Broken(
+            raise ChannelError(
                 f"it speaks version {wire.VERSION} of the protocol, not {hello.get('version')}"
             )
         with self._changed:
             if hello.get("joining") and str(hello.get("session")) not in self._sessions:
-                raise Broken("it has been restarted")
+                raise ChannelError("it has been restarted")
             session = self._sessions.setdefault(name := str(hello.get("session")), Session())
             session.connections += 1
         try:
@@ -162,7 +162,7 @@ class Server:
             try:
                 channel.send(reply | {"notes": notes} if notes else reply, results)
             except DeviceError as error:
-                channel.send(wire.from_error(error))
+                channel.send(wire.pack_error(error))
         finally:
             with self._changed:
                 self._under_way -= 1
@@ -175,12 +175,12 @@ class Server:
         try:
             return self._host.operations[request["op"]](session, request, blocks)
         except Error as error:
-            return wire.from_error(error), []
+            return wire.pack_error(error), []
         except MemoryError:
-            return wire.from_error(DeviceError("the service is out of memory", "out_of_memory")), []
+            return wire.pack_error(DeviceError("the service is out of memory", "out_of_memory")), []
         except Exception as error:  # A bad request or a driver's bug; neither may end the service.
             message = (
                 f"the service could not do {request.get('op')}: {type(error).__name__}: {error}"
             )
             self._log(message)
-            return wire.from_error(DeviceError(message)), []
+            return wire.pack_error(DeviceError(message)), []

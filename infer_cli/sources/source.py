@@ -69,9 +69,9 @@ class Source(ABC):
         """Read all of it now. Return a `BytesSource`, or a `FailedSource` with the reason."""
         try:
             if (version := self.version()) and version[0] > max_bytes:
-                from infer_cli.preprocess.sniff import over_the_limit
+                from infer_cli.preprocess.sniff import file_too_large
 
-                raise over_the_limit(max_bytes)
+                raise file_too_large(max_bytes)
             return BytesSource(self.name, data=self._read(max_bytes))
         except ImageError as error:
             return FailedSource(self, error)

@@ -74,14 +74,14 @@ def test_resizing_only_the_crop_moves_few_pixels_by_one_level():
 def test_when_a_jpeg_is_decoded_at_reduced_scale(
     monkeypatch, decode, filter, short_side, decoded_width
 ):
-    data, widths, window = encoded(cat((2405, 1803)), "JPEG"), [], Resize._window
+    data, widths, region = encoded(cat((2405, 1803)), "JPEG"), [], Resize.resize_region
 
     def spy(self, picture, *rest):
         widths.append(picture.image.width)
-        return window(self, picture, *rest)
+        return region(self, picture, *rest)
 
     steps = [decode, Resize(short_side, filter), CenterCrop(short_side)]
     full = Execute(steps)(data)
-    monkeypatch.setattr(Resize, "_window", spy)
+    monkeypatch.setattr(Resize, "resize_region", spy)
     assert np.abs(Execute(steps, shortcuts=True)(data).astype(int) - full).mean() < 0.8
     assert widths == [decoded_width]

@@ -15,7 +15,7 @@ class Cuda(Device):
     def __init__(self, info: DeviceInfo) -> None:
         if ":" in info.name or info.options:
             raise DeviceError("cuda takes a card's number, and no options", "invalid_config")
-        if part := nvidia.missing():
+        if part := nvidia.missing_package():
             raise unavailable(info, f"{part} is not installed", install_hint("cuda"))
         if not (count := nvidia.card_count()):
             remedy = "check nvidia-smi, and CUDA_VISIBLE_DEVICES"

@@ -23,7 +23,7 @@ def socket_path(path: str | None = None) -> str:
 
 
 @contextmanager
-def short(path: str) -> Iterator[str]:
+def short_name(path: str) -> Iterator[str]:
     """Yield a name for `path` that fits in a socket address, which has room for about 100 bytes."""
     if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES or not os.path.isdir("/proc/self/fd"):
         yield path

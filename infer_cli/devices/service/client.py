@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from infer_cli.devices.context import DeviceInfo, unavailable
 from infer_cli.devices.service import address, wire
-from infer_cli.devices.service.wire import Block, Broken, Channel, Message
+from infer_cli.devices.service.wire import Block, Channel, ChannelError, Message
 from infer_cli.errors import DeviceError
 from infer_cli.support.notes import note
 
@@ -33,7 +33,7 @@ class Client:
             channel, self.hello = self._connect()
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             raise unavailable(info, f"no service is listening at {self._path}", remedy) from None
-        except (OSError, Broken) as error:
+        except (OSError, ChannelError) as error:
             reason = f"cannot use the service at {self._path}: {error}"
             raise unavailable(info, reason, "stop it, and start it again") from error
         self._open.append(channel)
@@ -55,14 +55,14 @@ class Client:
                 self._open.remove(channel)
                 self._changed.notify_all()
             channel.close()
-            if isinstance(error, Broken):
+            if isinstance(error, ChannelError):
                 raise self._disconnected(str(error)) from error
             raise
         self._release(channel)
         for text in reply.get("notes", ()):
             note(text)
         if "error" in reply:
-            raise wire.to_error(reply)
+            raise wire.unpack_error(reply)
         return reply, results
 
     def _acquire(self) -> Channel:
@@ -76,7 +76,7 @@ class Client:
                     continue
                 try:
                     self._open.append(channel := self._connect(joining=True)[0])
-                except (OSError, Broken):  # A draining service still serves the open ones.
+                except (OSError, ChannelError):  # A draining service still serves the open ones.
                     self._may_connect = False
                 else:
                     return channel
@@ -89,19 +89,19 @@ class Client:
 
     def _connect(self, joining: bool = False) -> tuple[Channel, Message]:
         if os.stat(self._path).st_uid != os.geteuid():
-            raise Broken("it is another user's")
+            raise ChannelError("it is another user's")
         channel = Channel(socket.socket(socket.AF_UNIX), wire.new_region())
         try:
             channel.socket.settimeout(_CONNECT_TIMEOUT_SECONDS)
-            with address.short(self._path) as name:
+            with address.short_name(self._path) as name:
                 channel.socket.connect(name)
             if not wire.is_same_user(channel.socket):
-                raise Broken("it is another user's")
+                raise ChannelError("it is another user's")
             hello = {"version": wire.VERSION, "session": self._session, "joining": joining}
             channel.send({"op": "hello", **hello})
             reply, _ = channel.receive(_CONNECT_TIMEOUT_SECONDS)
             if "error" in reply or reply.get("version") != wire.VERSION:
-                raise Broken(reply.get("error", "it speaks another version of the protocol"))
+                raise ChannelError(reply.get("error", "it speaks another version of the protocol"))
         except BaseException:
             channel.close()
             raise

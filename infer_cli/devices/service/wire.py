@@ -16,8 +16,8 @@ from typing import Any
 from infer_cli.errors import DeviceError, Error, ImageError, ModelError
 
 VERSION = 1
-LONGEST_MESSAGE = 1 << 20
-MOST_SHARED_BYTES = 4 << 30
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_SHARED_BYTES = 4 << 30
 
 _KEPT_SHARED_BYTES = 64 << 20  # After a larger message, the region's memory is given back.
 _MESSAGE_TIMEOUT_SECONDS = 30
@@ -27,7 +27,7 @@ Message = dict[str, Any]
 Block = bytes | bytearray | memoryview
 
 
-class Broken(Exception):
+class ChannelError(Exception):
     """The other end has gone, or does not keep to the protocol."""
 
 
@@ -41,7 +41,7 @@ class Channel:
     def send(self, message: Message, blocks: Sequence[Block] = ()) -> None:
         sizes = [len(block) for block in blocks]
         data = json.dumps(message | {"sizes": sizes}).encode()
-        if len(data) > LONGEST_MESSAGE or sum(sizes) > MOST_SHARED_BYTES:
+        if len(data) > MAX_MESSAGE_BYTES or sum(sizes) > MAX_SHARED_BYTES:
             raise DeviceError("that is too much for one call to the service", "invalid_input")
         data = len(data).to_bytes(4) + data
         try:
@@ -52,7 +52,7 @@ class Channel:
                 self._unsent_fds = []
             self.socket.sendall(data)
         except OSError as error:
-            raise Broken(error.strerror or str(error)) from error
+            raise ChannelError(error.strerror or str(error)) from error
 
     def receive(self, timeout: float | None = None) -> tuple[Message, list[bytearray]]:
         """Return the next message and its blocks. `timeout` limits the wait for its start."""
@@ -62,14 +62,14 @@ class Channel:
             self._region = descriptors[0] if descriptors else self._region
             self.socket.settimeout(_MESSAGE_TIMEOUT_SECONDS)
             length = int.from_bytes(start + self._receive_exactly(4 - len(start)))
-            if length > LONGEST_MESSAGE:
-                raise Broken(f"a message of {length:,} bytes is over the limit")
+            if length > MAX_MESSAGE_BYTES:
+                raise ChannelError(f"a message of {length:,} bytes is over the limit")
             message = json.loads(self._receive_exactly(length))
             return message, self._read_blocks(message.pop("sizes", []))
         except OSError as error:
-            raise Broken(error.strerror or str(error)) from error
+            raise ChannelError(error.strerror or str(error)) from error
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise Broken("a message is malformed") from error
+            raise ChannelError("a message is malformed") from error
 
     def close(self) -> None:
         self.socket.close()
@@ -81,7 +81,7 @@ class Channel:
         parts = []
         while count:
             if not (part := self.socket.recv(count)):
-                raise Broken("the connection was closed")
+                raise ChannelError("the connection was closed")
             parts.append(part)
             count -= len(part)
         return b"".join(parts)
@@ -96,16 +96,16 @@ class Channel:
 
     def _read_blocks(self, sizes: list[int]) -> list[bytearray]:
         total = sum(sizes)
-        if total and not total <= min(MOST_SHARED_BYTES, os.fstat(self._region_fd()).st_size):
-            raise Broken("a message names more shared memory than there is")
+        if total and not total <= min(MAX_SHARED_BYTES, os.fstat(self._region_fd()).st_size):
+            raise ChannelError("a message names more shared memory than there is")
         if min(sizes, default=0) < 0:
-            raise Broken("a message is malformed")
+            raise ChannelError("a message is malformed")
         blocks, offset = [bytearray(size) for size in sizes], 0
         for block in blocks:
             view = memoryview(block)
             while view:
                 if not (count := os.preadv(self._region_fd(), [view], offset)):
-                    raise Broken("the shared memory has shrunk")
+                    raise ChannelError("the shared memory has shrunk")
                 view, offset = view[count:], offset + count
         if total > _KEPT_SHARED_BYTES:
             os.ftruncate(self._region_fd(), 0)
@@ -113,7 +113,7 @@ class Channel:
 
     def _region_fd(self) -> int:
         if self._region is None:
-            raise Broken("no shared memory was handed over")
+            raise ChannelError("no shared memory was handed over")
         return self._region
 
 
@@ -135,14 +135,14 @@ def is_same_user(connection: socket.socket) -> bool:
     return int.from_bytes(credentials[4:8], sys.byteorder) == os.geteuid()
 
 
-def from_error(error: Error) -> Message:
+def pack_error(error: Error) -> Message:
     name = next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in _ERRORS)
     kind = error.kind if isinstance(error, DeviceError | ImageError) else None
-    text = str(error)[: LONGEST_MESSAGE // 16]
+    text = str(error)[: MAX_MESSAGE_BYTES // 16]
     return {"error": text, "type": name, "kind": kind, "hint": error.hint}
 
 
-def to_error(reply: Message) -> Error:
+def unpack_error(reply: Message) -> Error:
     error = _ERRORS.get(reply.get("type", ""), DeviceError)(reply["error"], hint=reply.get("hint"))
     if isinstance(error, DeviceError | ImageError) and reply.get("kind"):
         error.kind = reply["kind"]

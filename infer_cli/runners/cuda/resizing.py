@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from infer_cli.preprocess import color
-from infer_cli.preprocess.execute import Table
+from infer_cli.preprocess.execute import LookupTable
 from infer_cli.preprocess.geometry import CenterCrop, Resize
-from infer_cli.preprocess.picture import Window
+from infer_cli.preprocess.picture import Region
 from infer_cli.sources.jpeg_header import Header
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
@@ -49,7 +49,9 @@ class Jpeg(NamedTuple):
 class ResizePlan:
     """A recipe in the form that resize.cu takes: a resize, a centre crop and a table of values."""
 
-    def __init__(self, spec: Spec, resize: Resize, crop: CenterCrop | None, table: Table) -> None:
+    def __init__(
+        self, spec: Spec, resize: Resize, crop: CenterCrop | None, table: LookupTable
+    ) -> None:
         self._decode, self._resize, self._crop = spec.recipe.decode, resize, crop
         shape = spec.preprocessor.sample_shape
         self.size = shape[:2] if spec.input.channels_last else shape[1:]
@@ -85,8 +87,8 @@ class ResizePlan:
         steps, upright = ((y, x), (width, height)) if orientation > 4 else ((x, y), (height, width))
         across, down = sampling >> 4 == 2, sampling & 15 == 2
         subsampled = (down, across) if orientation > 4 else (across, down)
-        resized = self._resize._size_for(upright)
-        crop = self._crop._window_in(resized) if self._crop else Window(0, 0, *resized)
+        resized = self._resize.output_size(upright)
+        crop = self._crop.region_in(resized) if self._crop else Region(0, 0, *resized)
         if (
             width * height > self._decode.max_pixels
             or crop.within(resized) != crop

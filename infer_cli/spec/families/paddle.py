@@ -6,7 +6,7 @@ from typing import Any
 
 from infer_cli.errors import Error
 from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, normalize
-from infer_cli.preprocess.checks import listed
+from infer_cli.preprocess.checks import as_list
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
@@ -76,7 +76,7 @@ def _steps(name: str, given: dict[str, Any]) -> list[Transform]:
 
 
 def _size(value: Any) -> tuple[int, int]:
-    sides = [int(side) for side in listed(value)]
+    sides = [int(side) for side in as_list(value)]
     return sides[-1], sides[0]  # PaddleClas writes the width first.
 
 

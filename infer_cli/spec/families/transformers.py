@@ -4,7 +4,7 @@ from typing import Any
 
 from infer_cli.errors import Error
 from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, PILLOW_DECODE, normalize
-from infer_cli.preprocess.checks import listed
+from infer_cli.preprocess.checks import as_list
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor, Rescale
@@ -93,7 +93,7 @@ def _geometry(kind: str, settings: dict[str, Any]) -> list[Transform]:
             steps += [CenterCrop(size) if size < 384 else Resize((size, size), filter)]
         else:
             if kind == "poolformer":
-                sides = [int(side / settings["crop_pct"]) for side in listed(size)]
+                sides = [int(side / settings["crop_pct"]) for side in as_list(size)]
                 size = sides[0] if len(set(sides)) == 1 else (sides[0], sides[1])
             elif kind == "levit" and isinstance(size, int):
                 size = int(256 / 224 * size)
@@ -105,7 +105,7 @@ def _geometry(kind: str, settings: dict[str, Any]) -> list[Transform]:
 
 def _values(kind: str, settings: dict[str, Any], model: ModelBundle) -> list[Transform]:
     factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
-    mean, std = (listed(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
+    mean, std = (as_list(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
     if model.input.channels == 1:
         mean, std = ([sum(values) / len(values)] for values in (mean, std))
     if not settings.get("do_normalize", True):
