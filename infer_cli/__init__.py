@@ -15,23 +15,6 @@ if TYPE_CHECKING:
     from infer_cli.models.loading import load
     from infer_cli.spec.results import Prediction, Result
 
-__all__ = [
-    "Classifier",
-    "Context",
-    "DeviceError",
-    "DeviceInfo",
-    "Error",
-    "Graph",
-    "ImageError",
-    "Model",
-    "ModelError",
-    "Prediction",
-    "Result",
-    "TensorInfo",
-    "classify",
-    "load",
-]
-
 # Each name is imported on first use, so that `--help` never pays for NumPy.
 _MODULE_OF = {
     "Classifier": "jobs.classifier",
@@ -45,6 +28,8 @@ _MODULE_OF = {
     "classify": "jobs.api",
     "load": "models.loading",
 }
+__all__ = ["Classifier", "Context", "DeviceInfo", "Graph", "Model", "Prediction", "Result"]
+__all__ += ["DeviceError", "Error", "ImageError", "ModelError", "TensorInfo", "classify", "load"]
 
 if not TYPE_CHECKING:
 

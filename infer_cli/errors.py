@@ -36,7 +36,7 @@ class ImageError(Error):
 
 
 class OperatorError(Error):
-    """An operator cannot take its tensors. `code` is that of CANN's aclnn operators."""
+    """An operator cannot take its tensors. `code` is the status that CANN's aclnn would give."""
 
     MISSING, INVALID = 161001, 161002
 

@@ -11,24 +11,21 @@ from infer_cli.devices.context import Context, DeviceInfo
 Command = Callable[..., None]
 
 
-def grouped(**builders: Callable[..., object]) -> Callable[[Command], Command]:
-    """Pass a command objects in place of single values.
+def typed_options(command: Command) -> Command:
+    """Let a command take groups of options in place of single values.
 
-    With `@grouped(job=JobOptions)`, the command's argument `job` is a `JobOptions` built from the
-    values whose names are among that class's parameters. Later groups can use earlier ones,
-    and other arguments are passed as they are.
+    An argument annotated with a class of ours, such as `job: JobOptions`, is built from the values
+    whose names are among that class's parameters. Other arguments are passed as they are.
     """
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def call(**values: Any) -> None:
-            for name, build in builders.items():
-                values[name] = _call_with(build, values)
-            _call_with(command, values)
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        for name, parameter in inspect.signature(command).parameters.items():
+            if (group := parameter.annotation).__module__.startswith("infer_cli."):
+                values[name] = _call_with(make_context if group is Context else group, values)
+        _call_with(command, values)
 
-        return call
-
-    return decorate
+    return call
 
 
 def _call_with(function: Callable[..., object], values: Mapping[str, Any]) -> object:
@@ -54,10 +51,5 @@ def make_context(
     if device_option:
         first, *others = Context(device).devices
         devices = [DeviceInfo(first.name, first.device_id, device_option), *others]
-    return Context(
-        devices,
-        threads=threads,
-        precision=precision,
-        priority=priority,
-        performance_mode=performance_mode,
-    )
+    settings = {"precision": precision, "priority": priority, "performance_mode": performance_mode}
+    return Context(devices, threads=threads, **settings)

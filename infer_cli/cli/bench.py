@@ -1,22 +1,18 @@
-"""`infer-cli bench`"""
-
 import itertools
 import re
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.cli.arguments import make_context, typed_options
 from infer_cli.devices.context import Context
 from infer_cli.errors import DeviceError
 from infer_cli.spec.options import ModelOptions
-
-Setting = tuple[str, Context, int | None]
-"""A device as it was named, its context, and a batch size."""
 
 
 def _counts(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
@@ -26,21 +22,22 @@ def _counts(context: click.Context, option: click.Parameter, values: tuple[str, 
     return list(dict.fromkeys(map(int, words))) or [None]
 
 
-def _settings(
-    device: tuple[str, ...],
-    threads: list[int | None],
-    batch_size: list[int | None],
-    device_option: dict[str, str],
-    precision: str | None,
-    performance_mode: str | None,
-) -> list[Setting]:
-    """Combine each device with each count. `--device-option` is for the first device alone."""
-    names, settings = device or (None,), []
-    for name, count, size in itertools.product(names, threads, batch_size):
-        own_options = device_option if name == names[0] else {}
-        context = make_context(name, own_options, count, precision, None, performance_mode)
-        settings.append((name or "auto", context, size))
-    return settings
+class Grid(NamedTuple):
+    """The settings to compare. `--device-option` is for the first device alone."""
+
+    device: tuple[str, ...]
+    threads: list[int | None]
+    batch_size: list[int | None]
+    device_option: dict[str, str]
+    precision: str | None
+    performance_mode: str | None
+
+    def combinations(self) -> Iterator[tuple[str, Context, int | None]]:
+        names = self.device or (None,)
+        for name, threads, size in itertools.product(names, self.threads, self.batch_size):
+            own = self.device_option if name == names[0] else {}
+            context = make_context(name, own, threads, self.precision, None, self.performance_mode)
+            yield name or "auto", context, size
 
 
 @click.command()
@@ -69,24 +66,23 @@ def _settings(
     metavar="N[,N...]",
     help="The batch sizes to compare.",
 )
-@click.option(
+@options.number(
     "--seconds",
-    type=click.FloatRange(0, min_open=True),
+    "S",
+    "How long to measure each figure. By default 3.",
+    type=options.POSITIVE,
     default=3.0,
-    callback=options.finite,
-    metavar="S",
-    help="How long to measure each figure. By default 3.",
 )
 @click.option("--profile", is_flag=True, help="Also show the time of each kind of operator.")
 @options.as_json
 @options.recipe
 @options.limits
 @options.classes
-@grouped(model=ModelOptions, settings=_settings)
+@typed_options
 def bench(
     paths: tuple[str, ...],
     model: ModelOptions,
-    settings: list[Setting],
+    grid: Grid,
     seconds: float,
     profile: bool,
     as_json: bool,
@@ -103,15 +99,11 @@ def bench(
     from infer_cli.sources.finder import Finder
     from infer_cli.spec.resolver import resolve
 
-    runs, failures = [], list[DeviceError]()
+    settings, runs, failures = list(grid.combinations()), [], list[DeviceError]()
     with tempfile.TemporaryDirectory() as folder, closing(StageBars()) as bars:
         sources = Finder(paths).start() if paths else samples.synthetic_jpegs(Path(folder))
         start = time.perf_counter()
-        spec = resolve(model)
-        figures: dict[str, Any] = {
-            "model": model.model,
-            "load_seconds": time.perf_counter() - start,
-        }
+        spec, load_seconds = resolve(model), time.perf_counter() - start
         images = samples.readable(spec, sources, bars.failure)
         benchmark, tick = Benchmark(spec, images, seconds), bars.begin("measuring", len(settings))
         for device, context, batch_size in settings:
@@ -122,7 +114,8 @@ def bench(
                 runs.append({"device": device, "error": str(error)})
             tick()
     if len(failures) < len(runs):
-        figures |= {"images": len(images), "made_up": not paths, "runs": runs}
+        figures = {"model": model.model, "load_seconds": load_seconds, "images": len(images)}
+        figures |= {"made_up": not paths, "runs": runs}
         console.show(figures, as_json, table.to_text)
     if failures:
         raise DeviceError("; ".join(dict.fromkeys(map(str, failures))), hint=failures[-1].hint)

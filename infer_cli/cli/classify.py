@@ -1,5 +1,3 @@
-"""`infer-cli classify`"""
-
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +6,7 @@ from typing import Any
 import click
 
 from infer_cli.cli import options
-from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.cli.arguments import typed_options
 from infer_cli.cli.progress import run_with_progress
 from infer_cli.devices.context import Context
 from infer_cli.errors import Error
@@ -31,38 +29,12 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
     return int(match[1]), int(match[2])
 
 
-def _finder(
-    paths: tuple[str, ...],
-    files_from: str | None,
-    null: bool,
-    sort_into: Path | None,
-    selection: Selection,
-) -> Finder:
-    if not paths and not files_from:
-        raise click.UsageError("Missing argument 'PATH...'.")
-    if null and not files_from:
-        raise click.UsageError("-0 describes the list of --files-from.")
-    if STDIN in paths and (files_from == STDIN or sort_into or paths.count(STDIN) > 1):
-        raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
-    if any(map(selection.is_sorting_folder, paths)):
-        hint = f"try --sort-into {sort_into}/sorted"
-        raise Error(f"cannot sort {sort_into} into itself", hint=hint)
-    path_list = PathList(files_from, "\0" if null else "\n") if files_from else None
-    return Finder(paths, selection, path_list)
-
-
 @click.command()
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @options.model
 @options.records(options.FILE_OR_STDOUT)
 @click.option("--resume", is_flag=True, help="Continue -o: do only new, changed and failed files.")
-@click.option(
-    "--min-score",
-    type=float,
-    callback=options.finite,
-    metavar="X",
-    help="Mark weaker answers as unsure.",
-)
+@options.number("--min-score", "X", "Mark weaker answers as unsure.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first input that fails.")
 @click.option("--files-from", metavar="FILE", help="Also take the paths listed here; - is stdin.")
 @click.option("-0", "--null", is_flag=True, help="The list is separated by NUL, not by newlines.")
@@ -74,10 +46,10 @@ def _finder(
     metavar="DIR",
     help="Also put each image at DIR/label/relative/path.",
 )
-@click.option(
+@options.choice(
     "--sort-mode",
-    type=click.Choice(["copy", "link", "symlink"]),
-    help="How --sort-into does it. By default it copies; link makes hard links where it can.",
+    ["copy", "link", "symlink"],
+    "How --sort-into does it. By default it copies; link makes hard links where it can.",
 )
 @click.option("--shard", callback=_shard, metavar="I/N", help="Do only part I of N, from 1.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; local starts one.")
@@ -87,16 +59,12 @@ def _finder(
 @options.device
 @options.priority
 @options.batch_size
-@grouped(
-    selection=Selection,
-    finder=_finder,
-    model=ModelOptions,
-    run=RunOptions,
-    context=make_context,
-    job=JobOptions,
-)
+@typed_options
 def classify(
-    finder: Finder,
+    paths: tuple[str, ...],
+    files_from: str | None,
+    null: bool,
+    selection: Selection,
     model: ModelOptions,
     run: RunOptions,
     context: Context,
@@ -107,9 +75,20 @@ def classify(
 
     Folders are searched recursively, and - reads one image from stdin.
     """
+    if not paths and not files_from:
+        raise click.UsageError("Missing argument 'PATH...'.")
+    if null and not files_from:
+        raise click.UsageError("-0 describes the list of --files-from.")
     if job.sort_mode and not job.sort_into:
         raise click.UsageError("--sort-mode needs --sort-into.")
+    if STDIN in paths and (files_from == STDIN or job.sort_into or paths.count(STDIN) > 1):
+        raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
+    finder = Finder(paths, selection, PathList(files_from, null) if files_from else None)
     finder.require_an_input()
+    if any(map(selection.is_sorting_folder, paths)):
+        hint = f"try --sort-into {job.sort_into}/sorted"
+        raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
+
     job = job if job.output or job.format else replace(job, format="text")
     with Classifier.from_options(model, run, context, delegate=True, ray=ray) as classifier:
         results = run_with_progress(Job(classifier, finder.start(), job, finder))

@@ -1,28 +1,19 @@
-"""`infer-cli convert`"""
-
 from pathlib import Path
 
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped
+from infer_cli.cli.arguments import typed_options
 from infer_cli.spec.options import ModelOptions
 
 
 @click.command()
 @click.argument("model")
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    required=True,
-    metavar="OUT.onnx",
-    help="The file to write.",
-)
+@options.output_file("OUT.onnx")
 @options.key_file
 @options.recipe
 @options.classes
-@grouped(model=ModelOptions)
+@typed_options
 def convert(model: ModelOptions, output: Path) -> None:
     """Write plain ONNX, with the recipe and labels in its metadata."""
     from infer_cli.jobs.destinations import check_destinations, check_ending, refuse_to_overwrite

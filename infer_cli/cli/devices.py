@@ -1,11 +1,9 @@
-"""`infer-cli devices` and `infer-cli devices check`"""
-
 from pathlib import Path
 
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.cli.arguments import typed_options
 from infer_cli.devices.context import Context
 
 
@@ -27,7 +25,7 @@ def devices(as_json: bool) -> None:
 @options.as_json
 @options.device_option
 @options.threads
-@grouped(context=make_context)
+@typed_options
 def check(
     device: str, context: Context, junit: Path | None, only: tuple[str, ...], as_json: bool
 ) -> None:

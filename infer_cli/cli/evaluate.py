@@ -1,12 +1,9 @@
-"""`infer-cli eval`"""
-
 from dataclasses import replace
-from typing import Any
 
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.cli.arguments import typed_options
 from infer_cli.devices.context import Context
 from infer_cli.evaluation.options import EvalOptions
 from infer_cli.jobs.options import JobOptions
@@ -15,11 +12,7 @@ from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
 _NOT_WITH_FIND_RECIPE = ("min_top1", "min_top5", "baseline", "output", "junit", "summary", "report")
-_SHARE: dict[str, Any] = {
-    "type": click.FloatRange(0, 1),
-    "callback": options.finite,
-    "metavar": "X",
-}
+_SHARE = click.FloatRange(0, 1)
 
 
 @click.command("eval")
@@ -28,8 +21,8 @@ _SHARE: dict[str, Any] = {
 @click.option(
     "--truth", type=options.FILE, help="Each image's class. By default its folder's name."
 )
-@click.option("--min-top1", **_SHARE, help="Exit 3 if top-1 accuracy is lower.")
-@click.option("--min-top5", **_SHARE, help="Exit 3 if top-5 accuracy is lower.")
+@options.number("--min-top1", "X", "Exit 3 if top-1 accuracy is lower.", type=_SHARE)
+@options.number("--min-top5", "X", "Exit 3 if top-5 accuracy is lower.", type=_SHARE)
 @click.option("--baseline", type=options.FILE, help="Earlier records to compare the classes with.")
 @click.option(
     "--max-changed",
@@ -49,14 +42,7 @@ _SHARE: dict[str, Any] = {
 @options.device
 @options.priority
 @options.batch_size
-@grouped(
-    selection=Selection,
-    model=ModelOptions,
-    run=RunOptions,
-    context=make_context,
-    job=JobOptions,
-    checks=EvalOptions,
-)
+@typed_options
 def evaluate(
     path: str,
     selection: Selection,

@@ -1,9 +1,7 @@
-"""`infer-cli inspect`"""
-
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped
+from infer_cli.cli.arguments import typed_options
 from infer_cli.models import DEFAULT_MODEL
 from infer_cli.spec.options import ModelOptions
 
@@ -14,7 +12,7 @@ from infer_cli.spec.options import ModelOptions
 @options.key_file
 @options.recipe
 @options.classes
-@grouped(model=ModelOptions)
+@typed_options
 def inspect(model: ModelOptions, as_json: bool) -> None:
     """Show a model's inputs, outputs, operators, labels and recipe."""
     from infer_cli.spec.description import describe, to_text

@@ -40,12 +40,11 @@ def reduce_min(**arguments: Any) -> None:
 @click.argument("source", type=options.FILE, metavar="IN.csv|IN.npy")
 @click.option("-o", "--output", type=options.FILE, help="A .csv or .npy file. By default, stdout.")
 @click.option("--inverse", is_flag=True, help="Go from a spectrum to its signal.")
-@click.option(
+@options.number(
     "--rate",
-    type=click.FloatRange(0, min_open=True),
-    callback=options.finite,
-    metavar="HZ",
-    help="The sampling rate. Prints the peak frequency, in place of the CSV.",
+    "HZ",
+    "The sampling rate. Prints the peak frequency, in place of the CSV.",
+    type=options.POSITIVE,
 )
 @click.option("--plot", type=options.FILE, metavar="FILE.png", help="Draw signal and spectrum.")
 @_device_options

@@ -1,5 +1,3 @@
-"""`infer-cli optimize`"""
-
 import warnings
 from contextlib import closing
 from pathlib import Path
@@ -7,7 +5,7 @@ from pathlib import Path
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped
+from infer_cli.cli.arguments import typed_options
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
@@ -15,21 +13,12 @@ from infer_cli.spec.options import ModelOptions
 @click.command()
 @click.argument("model")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    required=True,
-    metavar="OUT.onnx",
-    help="The file to write.",
-)
-@click.option(
+@options.output_file("OUT.onnx")
+@options.number(
     "--agreement",
+    "SHARE",
+    "The share of images that must keep their class. By default 0.998, and with --no-guard none.",
     type=click.FloatRange(0, 1, min_open=True),
-    callback=options.finite,
-    metavar="SHARE",
-    help="The share of images that must keep their class. By default 0.998, "
-    "and with --no-guard none.",
 )
 @click.option("--no-guard", is_flag=True, help="Write plain int8, which never runs an image again.")
 @click.option(
@@ -46,7 +35,7 @@ from infer_cli.spec.options import ModelOptions
 @options.limits
 @options.classes
 @options.threads
-@grouped(selection=Selection, model=ModelOptions)
+@typed_options
 def optimize(
     model: ModelOptions,
     paths: tuple[str, ...],

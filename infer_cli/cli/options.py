@@ -1,12 +1,13 @@
 """Options that mean the same in every command that has them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from infer_cli.devices.context import PERFORMANCE_MODES, PRECISIONS, PRIORITIES
 from infer_cli.jobs.writers import FORMATS
 from infer_cli.models import DEFAULT_MODEL
 from infer_cli.spec.heads import HEADS
@@ -29,6 +30,7 @@ class _File(click.Path):
 
 FILE = _File(dir_okay=False, readable=False, path_type=Path)
 FILE_OR_STDOUT = _File(dir_okay=False, readable=False, path_type=Path, allow_dash=True)
+POSITIVE = click.FloatRange(0, min_open=True)
 COUNT = click.IntRange(min=1)
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -64,7 +66,7 @@ def _key_values(context: click.Context, option: click.Parameter, values: tuple[s
     return dict(value.split("=", 1) for value in values)
 
 
-def finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
     if value is not None and not abs(value) < float("inf"):
         raise click.BadParameter(f"{value} is not a number")
     return value
@@ -79,6 +81,23 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def output_file(metavar: str, help: str = "The file to write.") -> Callable[[Command], Command]:
+    return output_file(metavar, help)
+
+
+def number(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
+    """Declare an option that takes a finite float."""
+    return click.option(
+        name, callback=_finite, metavar=metavar, help=help, **{"type": float} | more
+    )
+
+
+def choice(
+    name: str, choices: Iterable[str], help: str, **more: Any
+) -> Callable[[Command], Command]:
+    return click.option(name, type=click.Choice([*choices]), help=help, **more)
 
 
 key_file = click.option("--key-file", type=FILE, help="The key of an encrypted MindIR export.")
@@ -132,11 +151,11 @@ classes = together(
     click.option(
         "--label-offset", type=int, metavar="N", help="The index of the first label's class."
     ),
-    click.option(
+    choice(
         "--scores",
-        type=click.Choice(["auto", *HEADS]),
+        ["auto", *HEADS],
+        "What to apply to the model's output. auto decides from the graph.",
         default="auto",
-        help="What to apply to the model's output. auto decides from the graph.",
     ),
     click.option("--output-name", metavar="NAME", help="Which output holds the classes."),
 )
@@ -159,14 +178,12 @@ device_option = click.option(
 
 device_settings = together(
     device_option,
-    click.option(
+    choice(
         "--performance-mode",
-        type=click.Choice(["low", "medium", "high", "extreme"]),
-        help="How much power to trade for speed, on a device that can.",
+        PERFORMANCE_MODES,
+        "How much power to trade for speed, on a device that can.",
     ),
-    click.option(
-        "--precision", type=click.Choice(["fp32", "fp16"]), help="By default the device's own."
-    ),
+    choice("--precision", PRECISIONS, "By default the device's own."),
 )
 
 device = together(
@@ -181,20 +198,16 @@ device = together(
     threads,
 )
 
-priority = click.option(
-    "--priority",
-    type=click.Choice(["low", "medium", "high"]),
-    help="Against the other clients of a service.",
-)
+priority = choice("--priority", PRIORITIES, "Against the other clients of a service.")
 
 
 def records(output: click.Path) -> Callable[[Command], Command]:
     return together(
         click.option("-k", "--top-k", type=COUNT, default=1, metavar="N", help="How many classes."),
-        click.option(
+        choice(
             "--format",
-            type=click.Choice([*FORMATS]),
-            help="How records are written. By default the ending of -o decides, or else text.",
+            FORMATS,
+            "How records are written. By default the ending of -o decides, or else text.",
         ),
         click.option("-o", "--output", type=output, help="Write the records to this file."),
         click.option(

@@ -1,24 +1,20 @@
-"""`infer-cli preprocess`"""
-
 from pathlib import Path
 
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped
+from infer_cli.cli.arguments import typed_options
 from infer_cli.errors import Error, ImageError
 from infer_cli.spec.options import ModelOptions
 
 
 @click.command()
 @click.argument("image")
-@click.option(
-    "-o", "--output", type=options.FILE, required=True, metavar="OUT", help="An .npy or .png file."
-)
+@options.output_file("OUT", "An .npy or .png file.")
 @options.model
 @options.recipe
 @options.limits
-@grouped(model=ModelOptions)
+@typed_options
 def preprocess(image: str, model: ModelOptions, output: Path) -> None:
     """Write the tensor that classify would feed.
 

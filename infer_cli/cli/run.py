@@ -1,11 +1,9 @@
-"""`infer-cli run`"""
-
 from pathlib import Path
 
 import click
 
 from infer_cli.cli import options
-from infer_cli.cli.arguments import grouped, make_context
+from infer_cli.cli.arguments import typed_options
 from infer_cli.devices.context import Context
 from infer_cli.spec.options import ModelOptions
 
@@ -13,13 +11,11 @@ from infer_cli.spec.options import ModelOptions
 @click.command()
 @click.argument("model")
 @click.argument("inputs", type=options.FILE, metavar="INPUTS.npz")
-@click.option(
-    "-o", "--output", type=options.FILE, required=True, metavar="OUT.npz", help="The file to write."
-)
+@options.output_file("OUT.npz")
 @options.key_file
 @options.device
 @options.priority
-@grouped(model=ModelOptions, context=make_context)
+@typed_options
 def run(model: ModelOptions, context: Context, inputs: Path, output: Path) -> None:
     """Run any graph on raw tensors.
 

@@ -1,5 +1,3 @@
-"""`infer-cli serve`"""
-
 import os
 import signal
 from contextlib import suppress
@@ -7,16 +5,9 @@ from contextlib import suppress
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import grouped, make_context
-from infer_cli.devices.context import Context
+from infer_cli.cli.arguments import typed_options
+from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.support.notes import set_up_logging
-
-
-def _hosted_device(device: str | None) -> str | None:
-    """Ignore INFER_CLI_DEVICE=service, which is meant for the clients."""
-    source = click.get_current_context().get_parameter_source("device")
-    from_environment = source is click.core.ParameterSource.ENVIRONMENT
-    return None if from_environment and "service" in str(device) else device
 
 
 @click.command()
@@ -33,17 +24,16 @@ def _hosted_device(device: str | None) -> str | None:
     metavar="N",
     help="For the models that are kept warm. By default 2GiB.",
 )
-@click.option(
+@options.number(
     "--drain",
+    "SECONDS",
+    "How long clients may go on after SIGTERM. By default 30.",
     type=click.FloatRange(0),
     default=30.0,
-    callback=options.finite,
-    metavar="SECONDS",
-    help="How long clients may go on after SIGTERM. By default 30.",
 )
 @options.device
-@grouped(device=_hosted_device, context=make_context)
-def serve(path: str | None, max_memory: int, drain: float, context: Context) -> None:
+@typed_options
+def serve(path: str | None, max_memory: int, drain: float, device: str, context: Context) -> None:
     """Run a device in its own process, keeping models warm.
 
     Other commands use it with --device service, or service:PATH.
@@ -56,6 +46,10 @@ def serve(path: str | None, max_memory: int, drain: float, context: Context) -> 
     from infer_cli.server.host import Host
     from infer_cli.server.server import Server, listening
 
+    source = click.get_current_context().get_parameter_source("device")
+    # INFER_CLI_DEVICE=service is meant for the clients.
+    if source is click.core.ParameterSource.ENVIRONMENT and "service" in device:
+        context = context.replace(devices=DeviceInfo("auto", 0, context.devices[0].options))
     set_up_logging()
     host = Host(context, max_memory)
     with suppress(OSError, ValueError):  # Each connection takes two descriptors.

@@ -20,18 +20,20 @@ from infer_cli.spec.results import Result
 from infer_cli.support import text
 
 
-class Record(NamedTuple):
+class BaselineRecord(NamedTuple):
     path: str
     answer: int | None
     """None if the image failed."""
     label: str | None
 
 
-def read(path: Path, root: str, found: Sequence[Source], selection: Selection) -> dict[str, Record]:
-    """The baseline's records by relative path, wherever the images were when it was made."""
+def read(
+    path: Path, root: str, found: Sequence[Source], selection: Selection
+) -> dict[str, BaselineRecord]:
+    """Return the baseline's records by key, wherever the images were when it was made."""
     if is_unfinished(path):
         raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
-    records = {_parts(record.path): record for record in _records(path)}
+    records = {_parts(record.path): record for record in _parse_records(path)}
     answered = (parts for parts, record in records.items() if record.answer is not None)
     here = {tuple(source.key.split("/")) for source in found}
     if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
@@ -50,12 +52,13 @@ def read(path: Path, root: str, found: Sequence[Source], selection: Selection) -
 
 
 def _parts(path: str) -> tuple[str, ...]:
+    """Split a path, which may have been written on Windows."""
     from_windows = "/" not in path or re.match(r"[A-Za-z]:[\\/]", path)
     parts = re.split(r"[\\/]" if from_windows else "/", path)
     return tuple(part for part in parts if part not in ("", "."))
 
 
-def _records(path: Path) -> Iterator[Record]:
+def _parse_records(path: Path) -> Iterator[BaselineRecord]:
     content, line = text.decode(text.read_file(path, "baseline")), 0
     try:
         if content.startswith("path,index,"):
@@ -63,14 +66,16 @@ def _records(path: Path) -> Iterator[Record]:
                 line = rows.line_num
                 if row["index"] != "index":  # Shards that were joined bring a header each.
                     index = int(row["index"]) if row["index"] else None
-                    yield Record(from_cell(row["path"]), index, from_cell(row["label"]) or None)
+                    yield BaselineRecord(
+                        from_cell(row["path"]), index, from_cell(row["label"]) or None
+                    )
             return
         for line, data in enumerate(content.split("\n"), 1):  # noqa: B007
             if data.strip():
                 row = json.loads(data)
                 raw = base64.b64decode(row.get("path_bytes", ""))
                 index = None if "error" in row else int(row["index"])
-                yield Record(os.fsdecode(raw) or str(row["path"]), index, row.get("label"))
+                yield BaselineRecord(os.fsdecode(raw) or str(row["path"]), index, row.get("label"))
     except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
         raise Error(
             f"line {line} of the baseline {path} is not a record",
@@ -78,7 +83,10 @@ def _records(path: Path) -> Iterator[Record]:
         ) from None
 
 
-def compare(before: Mapping[str, Record], results: Mapping[Source, Result]) -> dict[str, Any]:
+def compare(
+    before: Mapping[str, BaselineRecord], results: Mapping[Source, Result]
+) -> dict[str, Any]:
+    """List the images whose class differs from the baseline's, or that are now missing."""
     now = {source.key: result for source, result in results.items()}
     changes = [
         {

@@ -13,23 +13,31 @@ from infer_cli.spec.labels import IMAGENET_CLASSES, Labels, imagenet_synsets
 _MOST_LISTED = 10
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return " ".join(re.sub("[_-]", " ", unicodedata.normalize("NFC", name)).casefold().split())
 
 
-class Classes:
+class ClassLookup:
+    """An exact label wins. Looser spellings are tried next, and a plain index last."""
+
     def __init__(self, labels: Labels, count: int | None) -> None:
         self._labels, self._count = labels, count
         names, synsets, known = labels.names, _synsets(labels), imagenet_synsets()
         full = [f"{name},{known.get(synset, '')}" for name, synset in zip(names, synsets)]
-        self._exact = _index([name] for name in names)
-        # In the order in which they are tried, each with what it takes from the name.
+        self._exact = _lookup_table([name] for name in names)
+        # Tables in the order in which they are tried, each with the function that makes its key.
         self._loose: list[tuple[dict[str, set[int]], Callable[[str], str]]] = [
-            (_index([_folded(name)] for name in names), _folded),
-            (_index([_folded(name)] for name in folder_names(names)), _folded),
-            (_index([synset] for synset in synsets), lambda name: _folded(name).partition(" ")[0]),
-            (_index([_folded(known.get(synset, ""))] for synset in synsets), _folded),
-            (_index(map(_folded, name.split(",")) for name in full), _folded),
+            (_lookup_table([_normalized(name)] for name in names), _normalized),
+            (_lookup_table([_normalized(name)] for name in folder_names(names)), _normalized),
+            (
+                _lookup_table([synset] for synset in synsets),
+                lambda name: _normalized(name).partition(" ")[0],
+            ),
+            (
+                _lookup_table([_normalized(known.get(synset, ""))] for synset in synsets),
+                _normalized,
+            ),
+            (_lookup_table(map(_normalized, name.split(",")) for name in full), _normalized),
         ]
 
     def matches(self, name: str) -> set[int]:
@@ -43,7 +51,7 @@ class Classes:
         return {int(number[1])} if number and int(number[1]) < (self._count or 2**31) else set()
 
     def resolve(self, names: Iterable[str], origin: str) -> dict[str, int]:
-        """Each name's index, or one error that lists all the names in doubt."""
+        """Map each name to its class, or raise one error that lists all the doubtful names."""
         found = {name: self.matches(name) for name in names}
         if problems := [self._problem(n, each) for n, each in found.items() if len(each) != 1]:
             more = f"; and {len(problems) - _MOST_LISTED} more" if problems[_MOST_LISTED:] else ""
@@ -57,8 +65,8 @@ class Classes:
         if matches:
             return f"the class {name!r} matches several labels: {self._listed(matches)}"
         aliases = self._loose[-1][0]
-        near = get_close_matches(_folded(name), aliases, 3, 0.6)
-        near += [alias for alias in aliases if _folded(name) in alias.split()][:5]
+        near = get_close_matches(_normalized(name), aliases, 3, 0.6)
+        near += [alias for alias in aliases if _normalized(name) in alias.split()][:5]
         indices = {index for alias in near for index in aliases[alias]}
         if not self._labels.names:
             return (
@@ -71,7 +79,7 @@ class Classes:
         return ", ".join(f"{index} {self._labels[index]!r}" for index in sorted(indices))
 
 
-def _index(spellings: Iterable[Iterable[str]]) -> dict[str, set[int]]:
+def _lookup_table(spellings: Iterable[Iterable[str]]) -> dict[str, set[int]]:
     table = defaultdict(set)
     for index, each in enumerate(spellings):
         for spelling in filter(None, each):
@@ -80,13 +88,15 @@ def _index(spellings: Iterable[Iterable[str]]) -> dict[str, set[int]]:
 
 
 def _synsets(labels: Labels) -> Sequence[str]:
-    """Each class's WordNet id. A list that plainly is ImageNet's need not carry them."""
+    """Return each class's WordNet id. Labels that are mostly ImageNet's get ImageNet's ids."""
     if labels.synsets:
         return labels.synsets
     known, spare = imagenet_synsets(), len(labels.names) - IMAGENET_CLASSES
     for offset in range(spare + 1) if spare in (0, 1) else ():
         pairs = zip(labels.names[offset:], known.values())
-        same = sum(_folded(a.partition(",")[0]) == _folded(b.partition(",")[0]) for a, b in pairs)
+        same = sum(
+            _normalized(a.partition(",")[0]) == _normalized(b.partition(",")[0]) for a, b in pairs
+        )
         if same > IMAGENET_CLASSES // 2:
             return [""] * offset + list(known) + [""] * (spare - offset)
     return [""] * len(labels.names)

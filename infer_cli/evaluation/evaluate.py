@@ -39,12 +39,8 @@ class Evaluation:
         job: JobOptions,
         run_job: Callable[[Job], Results] = Job.run,
     ) -> None:
-        self._classifier, self._options, self._job, self._run_job = (
-            classifier,
-            options,
-            job,
-            run_job,
-        )
+        self._classifier, self._run_job = classifier, run_job
+        self._options, self._job = options, job
         self._finder = Finder([path], selection)
         self._found = found = [source for source in self._finder.start() if source]
         self._baseline = None
@@ -52,14 +48,8 @@ class Evaluation:
             self._baseline = baseline.read(options.baseline, path, found, selection)
         spec = classifier.spec
         outputs = (job.output, job.report, options.junit, options.summary)
-        inputs = [
-            path,
-            options.truth,
-            options.baseline,
-            *classifier.model_options.files,
-            *spec.files,
-        ]
-        check_destinations([*filter(None, outputs)], [*filter(None, inputs)])
+        inputs = [*filter(None, (path, options.truth, options.baseline)), *spec.files]
+        check_destinations([*filter(None, outputs)], [*inputs, *classifier.model_options.files])
         if options.truth:
             self._truth = truth.from_file(options.truth, path, found, spec, selection)
         else:
@@ -85,8 +75,7 @@ class Evaluation:
         }
         if self._baseline is not None:
             summary["baseline"] = baseline.compare(self._baseline, results)
-        least = {"top1": options.min_top1, "top5": options.min_top5}
-        summary["gates"] = gates.judge(summary, least, options.max_changed or 0)
+        summary["gates"] = gates.judge(summary, options)
         summary["passed"] = all(gate["passed"] for gate in summary["gates"])
         if options.junit:
             _write(options.junit, summaries.junit(summary))
@@ -114,9 +103,8 @@ class Evaluation:
                 pairs = self._with_truth(self._classify(classifier, [*self._truth], JobOptions()))
             scores = metrics.score(pairs, classifier.spec)
             row = {key: scores[key] for key in ("top1", "top1_interval", "top5")}
-            ranking.append(
-                {"recipe": name, **row, "true_class_score": metrics.true_class_score(pairs)}
-            )
+            row["true_class_score"] = metrics.true_class_score(pairs)
+            ranking.append({"recipe": name, **row})
         ranking.sort(key=lambda row: (-row["top1"], -(row["top5"] or 0), -row["true_class_score"]))
         return {"model": own.spec.graph.name, "images": len(self._truth), "ranking": ranking}
 

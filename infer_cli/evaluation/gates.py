@@ -1,38 +1,28 @@
-"""The checks that decide `eval`'s exit code. They use the point estimate."""
+"""The checks that decide `eval`'s exit code. They use the measured value, not its interval."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from infer_cli.evaluation.options import EvalOptions
 
-def judge(
-    summary: Mapping[str, Any], least: Mapping[str, float | None], max_changed: int
-) -> list[dict[str, Any]]:
-    gates = [
-        {
-            "name": f"min-{name}",
-            "limit": limit,
-            "value": summary[name],
-            "passed": summary[name] >= limit,
-        }
-        for name, limit in least.items()
+Gate = dict[str, Any]
+
+
+def judge(summary: Mapping[str, Any], options: EvalOptions) -> list[Gate]:
+    """Return each gate that applies, with its limit, the measured value and whether it passed."""
+    checks = [
+        (f"min-{name}", limit, summary[name], summary[name] >= limit)
+        for name, limit in (("top1", options.min_top1), ("top5", options.min_top5))
         if limit is not None
     ]
     if summary["baseline"]:
-        changed = summary["baseline"]["changed"]
-        gates.append(
-            {
-                "name": "max-changed",
-                "limit": max_changed,
-                "value": changed,
-                "passed": changed <= max_changed,
-            }
-        )
-    return gates
+        limit, changed = options.max_changed or 0, summary["baseline"]["changed"]
+        checks.append(("max-changed", limit, changed, changed <= limit))
+    return [dict(zip(("name", "limit", "value", "passed"), check)) for check in checks]
 
 
-def describe(gate: Mapping[str, Any]) -> str:
-    if gate["name"] == "max-changed":
-        return f"{gate['value']} changed, and at most {gate['limit']} may"
-    return (
-        f"top-{gate['name'][-1]} is {gate['value']:.6g}, and at least {gate['limit']:g} is needed"
-    )
+def describe(gate: Gate) -> str:
+    name, limit, value = gate["name"], gate["limit"], gate["value"]
+    if name == "max-changed":
+        return f"{value} changed, and at most {limit} may"
+    return f"top-{name[-1]} is {value:.6g}, and at least {limit:g} is needed"

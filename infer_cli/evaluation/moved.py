@@ -9,9 +9,9 @@ Parts = tuple[str, ...]
 
 
 def old_root(paths: Iterable[Parts], here: Container[Parts], root: Parts) -> Parts | None:
-    """The start that, taken off, leaves the most paths that are here; None if none is.
+    """Find where the images used to be: the prefix whose removal leaves the most `paths` in `here`.
 
-    Where folders hold files of the same names, the one that ends most like `root` wins.
+    On a tie, the prefix that ends most like `root` wins. Return None if no path matches at all.
     """
     votes = Counter(path[:n] for path in paths for n in range(len(path)) if path[n:] in here)
 

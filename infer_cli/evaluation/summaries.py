@@ -19,66 +19,48 @@ def percent(share: float | None) -> str:
 
 
 def headline(summary: Summary) -> list[tuple[str, str]]:
+    """Return the main figures and the gates' verdicts, as pairs of a name and a text."""
     rows = [("images", f"{summary['images']:,}, of which {summary['failed']:,} failed")]
     for k in (1, 5):
-        if summary[f"top{k}"] is not None:
+        if (accuracy := summary[f"top{k}"]) is not None:
             low, high = map(percent, summary[f"top{k}_interval"])
-            rows.append(
-                (f"top-{k}", f"{percent(summary[f'top{k}'])} (95% interval {low} to {high})")
-            )
-    if found := summary["baseline"]:
-        rows.append(
-            (
-                "baseline",
-                f"{found['changed']:,} of {found['compared']:,} changed, {found['new']:,} new",
-            )
-        )
+            rows.append((f"top-{k}", f"{percent(accuracy)} (95% interval {low} to {high})"))
+    if baseline := summary["baseline"]:
+        counts = "{changed:,} of {compared:,} changed, {new:,} new".format(**baseline)
+        rows.append(("baseline", counts))
     return rows + [("passed" if g["passed"] else "FAILED", describe(g)) for g in summary["gates"]]
 
 
-def _changes(summary: Summary) -> list[tuple[str, str, str]]:
-    def named(index: int | None, label: str | None) -> str:
-        return "failed" if index is None else f"{index} {label}"
+def _class_name(entry: Mapping[str, Any], prefix: str = "") -> str:
+    index = entry[f"{prefix}index"]
+    return "failed" if index is None else f"{index} {entry[f'{prefix}label']}"
 
-    return [
-        (
-            c["path"],
-            named(c["before_index"], c["before_label"]),
-            c["error"] or named(c["index"], c["label"]),
-        )
-        for c in (summary["baseline"] or {}).get("changes", ())
-    ]
+
+def _changes(summary: Summary) -> list[tuple[str, str, str]]:
+    changes = summary["baseline"]["changes"] if summary["baseline"] else []
+    return [(c["path"], _class_name(c, "before_"), c["error"] or _class_name(c)) for c in changes]
 
 
 def tables(summary: Summary, most_changes: int | None = None) -> list[Table]:
+    """Return the tables of classes, confusions and changes, leaving out any that is empty."""
     classes, title = [c for c in summary["classes"] if c["images"]], "By class"
     if len(classes) > _MOST_CLASSES:
         title = f"The {_MOST_CLASSES} of {len(classes):,} classes with the lowest recall"
         classes = sorted(classes, key=lambda c: (c["recall"], -c["images"]))[:_MOST_CLASSES]
     by_class = [
-        (
-            f"{c['index']} {c['label']}",
-            f"{c['images']:,}",
-            percent(c["precision"]),
-            percent(c["recall"]),
-        )
+        (_class_name(c), f"{c['images']:,}", percent(c["precision"]), percent(c["recall"]))
         for c in classes
     ]
-    confusions = [
-        (f"{c['true_index']} {c['true_label']}", f"{c['index']} {c['label']}", f"{c['count']:,}")
-        for c in summary["confusions"][:_MOST_CONFUSIONS]
-    ]
-    changes = _changes(summary)
-    shown = changes[:most_changes]
-    changed = (
-        "Changed" if shown == changes else f"The first {len(shown)} of {len(changes):,} changed"
-    )
-    found = [
+    commonest = summary["confusions"][:_MOST_CONFUSIONS]
+    confusions = [(_class_name(c, "true_"), _class_name(c), f"{c['count']:,}") for c in commonest]
+    shown = (changes := _changes(summary))[:most_changes]
+    partly = f"The first {len(shown)} of {len(changes):,} changed"
+    all_tables = [
         Table(title, ("class", "images", "precision", "recall"), by_class),
         Table("Commonest confusions", ("true class", "taken for", "images"), confusions),
-        Table(changed, ("image", "before", "now"), shown),
+        Table("Changed" if shown == changes else partly, ("image", "before", "now"), shown),
     ]
-    return [table for table in found if table.rows]
+    return [table for table in all_tables if table.rows]
 
 
 def _aligned(table: Table) -> str:
@@ -87,40 +69,36 @@ def _aligned(table: Table) -> str:
 
 
 def text(summary: Summary) -> str:
-    """The verdict comes last, where a terminal or a CI log leaves it in view."""
+    """Lay out the summary with the verdict last, where a terminal or CI log leaves it in view."""
     last = (f"{name:<10}{value}\n" for name, value in headline(summary))
     return "".join([*map(_aligned, tables(summary)), *last])
 
 
-def ranking(found: Summary) -> str:
-    rows = [
-        (r["recipe"], percent(r["top1"]), " to ".join(map(percent, r["top1_interval"])),
-         percent(r["top5"]), f"{r['true_class_score']:.4f}")
-        for r in found["ranking"]
-    ]  # fmt: skip
+def ranking(summary: Summary) -> str:
+    """Lay out the result of `--find-recipe`."""
+    rows = []
+    for row in summary["ranking"]:
+        interval = " to ".join(map(percent, row["top1_interval"]))
+        score = f"{row['true_class_score']:.4f}"
+        rows.append((row["recipe"], percent(row["top1"]), interval, percent(row["top5"]), score))
+    title = f"Recipes on {plural(summary['images'], 'image')}, best first"
     columns = ("recipe", "top-1", "95% interval", "top-5", "true class's score")
-    return _aligned(
-        Table(f"Recipes on {plural(found['images'], 'image')}, best first", columns, rows)
-    )[:-1]
+    return _aligned(Table(title, columns, rows)).removesuffix("\n")
 
 
-def _inert(cell: str) -> str:
-    """Text in which Markdown, HTML and GitHub find nothing to act on."""
+def _escaped(cell: str) -> str:
+    """Escape whatever Markdown, HTML or GitHub would take as markup, a link or a mention."""
     return re.sub(r"[\\`*_\[\]<>|&~!#@:$]|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(cell))
 
 
 def markdown(summary: Summary) -> str:
     verdict = ("passed" if summary["passed"] else "failed") if summary["gates"] else "results"
-    lines = [f"## {_inert(summary['model'])}: {verdict}", ""]
+    lines = [f"## {_escaped(summary['model'])}: {verdict}", ""]
     lines += [f"- **{name}**: {value}" for name, value in headline(summary)]
     for table in tables(summary, _MOST_CHANGES_IN_MARKDOWN):
         rows = (table.columns, ["---"] * len(table.columns), *table.rows)
-        lines += [
-            "",
-            f"### {table.title}",
-            "",
-            *(f"| {' | '.join(map(_inert, row))} |" for row in rows),
-        ]
+        lines += ["", f"### {table.title}", ""]
+        lines += (f"| {' | '.join(map(_escaped, row))} |" for row in rows)
     return "\n".join(lines) + "\n"
 
 

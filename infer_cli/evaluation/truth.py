@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.classes import Classes
+from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.moved import Parts, old_root
-from infer_cli.evaluation.truth_files import Row, read_rows
+from infer_cli.evaluation.truth_files import TruthRow, read_rows
 from infer_cli.sources import folder
 from infer_cli.sources.file import FileSource, is_present
 from infer_cli.sources.selection import Selection
@@ -20,9 +20,9 @@ from infer_cli.support.text import plural
 
 
 def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Source, int]:
-    """Where no truth is `needed`, the folders may be named anything."""
+    """Take classes from the top folders' names. Unless `needed`, unknown names give no truth."""
     names = {s: s.key.partition("/")[0] for s in found if "/" in s.key.lstrip("/")}
-    classes = Classes(spec.labels, spec.output.classes)
+    classes = ClassLookup(spec.labels, spec.output.classes)
     if not needed:
         unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
         if unknown and unknown != set(names.values()):
@@ -42,10 +42,10 @@ def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Sour
 def from_file(
     path: Path, root: str, found: Sequence[Source], spec: Spec, selection: Selection
 ) -> dict[Source, int]:
-    classes = Classes(spec.labels, spec.output.classes)
+    classes = ClassLookup(spec.labels, spec.output.classes)
     rows = read_rows(path, lambda name: bool(classes.matches(name)))
     indices = classes.resolve((row.name for row in rows), str(path))
-    images, known, elsewhere = _Images(root, found, path, rows), dict[Source, int](), 0
+    images, known, elsewhere = _ImageLookup(root, found, path, rows), dict[Source, int](), 0
     for row in rows:
         source = images.named_by(row)
         if source is None or not selection.takes_file(source.key, source.name):
@@ -67,34 +67,33 @@ def _note_unscored(count: int, why: str) -> None:
         note(f"not scored: {plural(count, 'image')} {why}")
 
 
-def _folded(parts: Sequence[str]) -> Parts:
+def _normalized(parts: Sequence[str]) -> Parts:
     return tuple(unicodedata.normalize("NFC", part).casefold() for part in parts)
 
 
-class _Images:
+class _ImageLookup:
     """Finds the image that a row means, even if the row was written on another machine."""
 
     def __init__(
-        self, root: str, found: Sequence[Source], truth_file: Path, rows: Sequence[Row]
+        self, root: str, found: Sequence[Source], truth_file: Path, rows: Sequence[TruthRow]
     ) -> None:
         self._root = root if folder.claims(root) else os.path.dirname(root)
         self._file = truth_file
         self._by_path = {os.path.abspath(source.name): source for source in found}
-        self._by_relative: defaultdict[Parts, list[Source]] = defaultdict(list)
+        self._by_key: defaultdict[Parts, list[Source]] = defaultdict(list)
         self._by_ending: defaultdict[Parts, list[Source]] = defaultdict(list)
         for source in found:
-            parts = _folded(source.key.split("/"))
-            self._by_relative[parts].append(source)
+            parts = _normalized(source.key.split("/"))
+            self._by_key[parts].append(source)
             for start in range(len(parts)):
                 self._by_ending[parts[start:]].append(source)
             self._by_ending[os.path.splitext(parts[-1])[:1]].append(source)
-        written = (_folded(PureWindowsPath(row.path).parts) for row in rows)
-        self._old_root = (
-            old_root(written, self._by_relative, _folded(Path(root).absolute().parts)) or ()
-        )
+        written = (_normalized(PureWindowsPath(row.path).parts) for row in rows)
+        root_parts = _normalized(Path(root).absolute().parts)
+        self._old_root = old_root(written, self._by_key, root_parts) or ()
 
-    def named_by(self, row: Row) -> Source | None:
-        """None for a file that exists elsewhere. A missing one gets a source, and will fail."""
+    def named_by(self, row: TruthRow) -> Source | None:
+        """Return the row's image, or None if it is outside the root. A missing one fails later."""
         written, inside = PureWindowsPath(row.path), os.path.join(os.path.abspath(self._root), "")
         places = [
             os.path.abspath(os.path.join(base, spelling))
@@ -105,9 +104,9 @@ class _Images:
         for place in existing:
             if place.startswith(inside):
                 return self._by_path.get(place) or self._source(place.removeprefix(inside))
-        parts = _folded(written.parts)
+        parts = _normalized(written.parts)
         start = len(self._old_root) if parts[: len(self._old_root)] == self._old_root else 0
-        matches = self._by_relative.get(parts[start:]) or self._by_ending.get(parts)
+        matches = self._by_key.get(parts[start:]) or self._by_ending.get(parts)
         if matches and len(matches) > 1:
             raise Error(
                 f"line {row.line} of {self._file} could mean {matches[0].name} "

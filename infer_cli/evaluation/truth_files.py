@@ -10,18 +10,14 @@ from infer_cli.errors import Error
 from infer_cli.sources.folder import IMAGE_SUFFIXES
 from infer_cli.support import text
 
-_PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img")
-_PATH_TITLES_TOO = ("imagefile", "imageid", "photo", "picture", "fname", "name", "id")
-_CLASS_TITLES = ("truth", "groundtruth", "truelabel", "trueclass", "index", "classindex", "classid")
-_CLASS_TITLES_TOO = (
-    "labelid",
-    "label",
-    "class",
-    "classname",
-    "category",
-    "target",
-    "wnid",
-    "synset",
+# Column titles, the likeliest first.
+_PATH_TITLES = (
+    *("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img"),
+    *("imagefile", "imageid", "photo", "picture", "fname", "name", "id"),
+)
+_CLASS_TITLES = (
+    *("truth", "groundtruth", "truelabel", "trueclass", "index", "classindex", "classid"),
+    *("labelid", "label", "class", "classname", "category", "target", "wnid", "synset"),
 )
 _TITLE_ROWS = 10
 _ENDING = "|".join(suffix.decode()[1:] for suffix in IMAGE_SUFFIXES)
@@ -29,41 +25,43 @@ _IMAGE = re.compile(rf"(?i).*\.(?:{_ENDING})", re.DOTALL)
 _SPACED = re.compile(rf"(?i)\"?(.*?\.(?:{_ENDING}))\"?\s+(.*)|(\S+)\s+(.*)")
 
 
-class Row(NamedTuple):
+class TruthRow(NamedTuple):
     line: int
     path: str
-    name: str
+    name: str  # Of the class, as it was written.
 
 
-def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[Row]:
+def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[TruthRow]:
     data = text.read_file(path, "truth file")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Error(f"{path} is a workbook or an archive", hint="save it as CSV")
     lines = re.sub(r"\r\n?", "\n", text.decode(data)).rstrip("\x1a").splitlines(keepends=True)
     # The right separator leaves the most rows with an image's name alone in one cell.
-    delimiter, table = max(((d, _split(lines, d)) for d in ",\t;| "), key=lambda t: _fitness(t[1]))
+    delimiter, table = max(
+        ((d, _split(lines, d)) for d in ",\t;| "), key=lambda t: _separator_score(t[1])
+    )
     table = [(line, cells) for line, cells in table if any(cells) and not _is_comment(cells)]
-    start, where, what = _columns(table, is_class, path)
+    start, path_at, class_at = _columns(table, is_class, path)
     rows = []
     for line, cells in table[start:]:
         if start and cells == table[start - 1][1]:  # The header again, from files joined together.
             continue
-        cells = cells + [""] * (max(where, what) + 1 - len(cells))
-        name = cells[what]
+        cells = cells + [""] * (max(path_at, class_at) + 1 - len(cells))
+        name = cells[class_at]
         # Commas in an unquoted last column belong to the name.
         if not is_class(name) and is_class(
-            joined := f"{delimiter} ".join(filter(None, cells[what:]))
+            joined := f"{delimiter} ".join(filter(None, cells[class_at:]))
         ):
             name = joined
-        if not cells[where] or not name:
-            missing = "class" if cells[where] else "image"
+        if not cells[path_at] or not name:
+            missing = "class" if cells[path_at] else "image"
             shown = delimiter.join(cells)
             raise Error(
                 f"line {line} of {path} has no {missing}: {shown}", hint="fill or remove it"
             )
         # A spreadsheet, and our own CSV, put a quote before what would be read as a formula.
         rows.append(
-            Row(line, *(re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[where], name)))
+            TruthRow(line, *(re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[path_at], name)))
         )
     if not rows:
         raise Error(f"there are no images in {path}", hint="each row needs a path and a class")
@@ -86,7 +84,7 @@ def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
         return []
 
 
-def _fitness(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
+def _separator_score(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
     wide = [cells for _, cells in table if len(cells) > 1]
     return sum(any(map(_IMAGE.fullmatch, cells)) for cells in wide), len(wide)
 
@@ -94,25 +92,25 @@ def _fitness(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
 def _columns(
     table: list[tuple[int, list[str]]], is_class: Callable[[str], bool], path: Path
 ) -> tuple[int, int, int]:
-    """The first row of data, and the columns of the image and of its class."""
+    """Return the first row of data, the column of the image, and the column of its class."""
     data = next(
         (n for n, (_, c) in enumerate(table) if len(c) > 1 and any(map(_IMAGE.fullmatch, c))), None
     )
     for number, (_, cells) in enumerate(table[: _TITLE_ROWS if data is None else data]):
         titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-        where = [titles.index(t) for t in (*_PATH_TITLES, *_PATH_TITLES_TOO) if t in titles]
+        path_at = [titles.index(t) for t in _PATH_TITLES if t in titles]
         if data is not None:
-            where = [n for n, cell in enumerate(table[data][1]) if _IMAGE.fullmatch(cell)]
-        what = [titles.index(t) for t in (*_CLASS_TITLES, *_CLASS_TITLES_TOO) if t in titles]
+            path_at = [n for n, cell in enumerate(table[data][1]) if _IMAGE.fullmatch(cell)]
+        class_at = [titles.index(t) for t in _CLASS_TITLES if t in titles]
         # Beside another column of classes, an `index` that counts the rows is only a row number.
-        what = [n for n in what if not _counts_rows(table[number + 1 :], n)] or what
-        if where and what:
-            return number + 1, where[0], what[0]
+        class_at = [n for n in class_at if not _is_row_number(table[number + 1 :], n)] or class_at
+        if path_at and class_at:
+            return number + 1, path_at[0], class_at[0]
     start = data or 0
     first = table[start][1] if table else []
-    where_ = next((n for n, cell in enumerate(first) if _IMAGE.fullmatch(cell)), 0)
-    others = [n for n, cell in enumerate(first) if n != where_ and cell]
-    others = [n for n in others if not _counts_rows(table[start:], n)] or others
+    image_at = next((n for n, cell in enumerate(first) if _IMAGE.fullmatch(cell)), 0)
+    others = [n for n, cell in enumerate(first) if n != image_at and cell]
+    others = [n for n in others if not _is_row_number(table[start:], n)] or others
     if len(others) > 1 and not is_class(", ".join(first[n] for n in others)):
         others = [n for n in others if is_class(first[n])] or others
         if len(others) > 1:
@@ -120,9 +118,9 @@ def _columns(
                 f"cannot tell which column of {path} holds the class",
                 hint="add a header row with the titles path and label",
             )
-    return start, where_, others[0] if others else where_ + 1
+    return start, image_at, others[0] if others else image_at + 1
 
 
-def _counts_rows(table: list[tuple[int, list[str]]], column: int) -> bool:
+def _is_row_number(table: list[tuple[int, list[str]]], column: int) -> bool:
     values = [cells[column] if column < len(cells) else "" for _, cells in table]
     return any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))

@@ -1,8 +1,9 @@
 """`infer_cli.classify`: a `Classifier` for one job."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import cast
 
 from infer_cli.devices.context import Context
 from infer_cli.errors import Error
@@ -12,7 +13,6 @@ from infer_cli.jobs.job import Job
 from infer_cli.models import DEFAULT_MODEL
 from infer_cli.sources.finder import Finder
 from infer_cli.spec.results import Result
-from infer_cli.support.generators import eager
 
 
 def classify(
@@ -39,14 +39,15 @@ def classify(
     `infer_cli.Error`. The keywords mean what the command's options do.
     """
     classifier = Classifier.from_options(*options_from_keywords(locals()))
-    return _run_and_close(classifier, Finder(_as_names(paths)))
+    finder = Finder(_as_names(paths))
 
+    def run() -> Iterator[Result | None]:
+        with classifier, closing(Job(classifier, finder.start()).run()) as results:
+            yield None
+            yield from (result for _, result in results)
 
-@eager
-def _run_and_close(classifier: Classifier, finder: Finder) -> Generator[Result | None, None, None]:
-    with classifier, closing(Job(classifier, finder.start()).run()) as results:
-        yield None
-        yield from (result for _, result in results)
+    next(started := run())  # So this call raises what prevents the job, and clean-up always runs.
+    return cast(Iterator[Result], started)
 
 
 def _as_names(paths: Iterable[PathLike] | PathLike) -> Iterable[str]:

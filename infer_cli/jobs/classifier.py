@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from infer_cli.devices.context import Context, context_or_default
 from infer_cli.errors import DeviceError, Error, ModelError
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from infer_cli.support.arrays import Array
 
 PathLike = str | os.PathLike[str]
+Input: TypeAlias = "PathLike | bytes | Image | Array"
 
 
 class Classifier:
@@ -83,18 +84,16 @@ class Classifier:
         self._runners: list[Runner] = []
         self._lock, self._closed = threading.Lock(), False
 
-    def __call__(self, image: "PathLike | bytes | Image | Array") -> Result:
+    def __call__(self, image: Input) -> Result:
         """Classify one image. If it is bad, the result has an `error`."""
         from infer_cli.sources.memory import source_for
 
-        is_path = isinstance(image, str | os.PathLike)
-        source = source_named(os.fsdecode(image)) if is_path else source_for(image)  # type: ignore[arg-type]
-        (((_, result),),) = self.runner_for(1, self.context).run([source])
-        return result
+        item = _as_input(image)
+        source = source_named(item) if isinstance(item, str) else source_for(item)
+        (batch,) = self.runner_for(1, self.context).run([source])
+        return batch[0][1]
 
-    def stream(
-        self, inputs: "Iterable[PathLike | bytes | Image | Array] | PathLike"
-    ) -> Iterator[Result]:
+    def stream(self, inputs: "Iterable[Input] | Input") -> Iterator[Result]:
         """Classify files, folders and images in memory, and yield a result for each, in order."""
         results = Job(self, Finder(_as_inputs(inputs)).start()).run()
         return (result for _, result in results)
@@ -152,10 +151,9 @@ class Classifier:
                 return self._runners[0]
             if len(self._runners) == 1:
                 plan = self._runners[0].plan
+                context = context.pinned_to(plan.device, plan.precision)
                 with suppress(ModelError):  # The model's file has gone since it was loaded.
-                    self._runners.append(
-                        self._start(None, context.pinned_to(plan.device, plan.precision))
-                    )
+                    self._runners.append(self._start(None, context))
             return self._runners[-1]
 
     @cached_property
@@ -172,9 +170,8 @@ class Classifier:
             return runner
         from infer_cli.runners.ray import RayRunner
 
-        with closing(runner):  # It has settled the device and the precision for every actor.
-            plan = runner.plan
-        return RayRunner(self._ray, self.spec, context, self.run_options, plan)
+        runner.close()  # It has settled the device and the precision for every actor.
+        return RayRunner(self._ray, self.spec, context, self.run_options, runner.plan)
 
     def _start_on_this_machine(self, count: int | None, context: Context) -> Runner:
         if self._remote_spec:
@@ -211,9 +208,10 @@ def _as_inputs(inputs: object) -> Iterable[object]:
     """Make paths text. A sequence stays one, since keys start from its common folder."""
     from infer_cli.sources.memory import is_one_image
 
-    def as_input(item: object) -> object:
-        return os.fsdecode(item) if isinstance(item, os.PathLike) else item
-
     if isinstance(inputs, str) or is_one_image(inputs) or not isinstance(inputs, Iterable):
-        return [as_input(inputs)]
-    return [*map(as_input, inputs)] if isinstance(inputs, Sequence) else map(as_input, inputs)
+        return [_as_input(inputs)]
+    return [*map(_as_input, inputs)] if isinstance(inputs, Sequence) else map(_as_input, inputs)
+
+
+def _as_input(item: object) -> object:
+    return os.fsdecode(item) if isinstance(item, os.PathLike) else item

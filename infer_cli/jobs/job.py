@@ -4,8 +4,8 @@ import itertools
 import pkgutil
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -16,13 +16,12 @@ from infer_cli.jobs.output import Output
 from infer_cli.jobs.resumable_output import open_output
 from infer_cli.jobs.writers import FORMATS
 from infer_cli.jobs.writers.writer import Writer
-from infer_cli.runners.runner import FinishedBatch, Runner, RunOptions, SpecInfo
+from infer_cli.runners.runner import Batches, FinishedBatch, Runner, RunOptions, SpecInfo
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Result
 from infer_cli.support.cpus import usable_cpus
-from infer_cli.support.generators import eager
 
 if TYPE_CHECKING:
     from infer_cli.spec.spec import Spec
@@ -65,22 +64,17 @@ class Job:
         self.counts: Counter[str] = Counter()
         """How many of this run's results were `classified`, `unsure` and `failed`."""
 
-    @eager
-    def run(
-        self, around_writing: AroundWriting = nullcontext
-    ) -> Generator[tuple[Source, Result] | None, None, None]:
+    def run(self, around_writing: AroundWriting = nullcontext) -> Results:
         """Start the job, raising whatever prevents that, and return its results.
 
         Each result is yielded once it is safely written. `around_writing` is entered while a batch
         is written, so that a progress bar can make way.
         """
-        with open_output(self.options) as self.output:
-            sources = self._start(self.output)
-            yield None
-            with closing(self.runner.run(sources)) as batches:
-                complete = yield from self._write_all(batches, around_writing)
-            self.output.end(complete)
-            self._finish(complete)
+        with ExitStack() as on_failure:
+            self.output = on_failure.enter_context(open_output(self.options))
+            batches = self._start(self.output)
+            on_failure.pop_all()
+        return self._results(batches, around_writing)
 
     @property
     def reused(self) -> int:
@@ -93,8 +87,8 @@ class Job:
             return len(self._sources)
         return self.finder.count() if self.finder else None
 
-    def _start(self, output: Output) -> Sources:
-        """Load the model, start a runner and begin the output. Return the sources to classify."""
+    def _start(self, output: Output) -> Batches:
+        """Load the model, start a runner and begin the output. Return the runner's batches."""
         classifier, options, info = self._classifier, self.options, self._classifier.info
         self.start_time = time.monotonic()
         if outputs := [path for path in (options.output, options.report) if path]:
@@ -106,9 +100,8 @@ class Job:
         sources = output.pending(self._sources, lambda: classifier.spec)
 
         threads = context.threads or usable_cpus()
-        sources = _look_ahead(
-            sources, _BATCHES_OF_A_LONG_JOB * threads * (batch_size or info.batch_size)
-        )
+        long_job = _BATCHES_OF_A_LONG_JOB * threads * (batch_size or info.batch_size)
+        sources = _look_ahead(sources, long_job)
         few = sources if isinstance(sources, list) else None
         self.runner = classifier.runner_for(None if few is None else len(few), context)
 
@@ -131,33 +124,38 @@ class Job:
                 names=[source.name for source in few or ()],
             )
             output.begin(writer, self.runner)
-        return sources
+        return self.runner.run(sources)
 
-    def _write_all(
-        self, batches: Iterable[FinishedBatch], around_writing: AroundWriting
-    ) -> Generator[tuple[Source, Result], None, bool]:
-        """Write and yield every result. Return False if `--fail-fast` ends the job early."""
-        for batch in batches:
-            failures = [n for n, (_, result) in enumerate(batch) if result.error]
-            if failures and self.finder:
-                self.finder.check_roots()
-            stop = bool(failures) and self.options.fail_fast
-            batch = batch[: failures[0] + 1] if stop else batch
-            for source, result in batch:
-                self.counts["failed" if result.error else "classified"] += 1
-                self.counts["unsure"] += result.unsure
-                if self._sorter:
-                    self._sorter.place(source, result)
-                if self._report and not self.output.previous:
-                    self._report.add(result)
-            with around_writing(batch):
-                self.output.add(_shortened(batch, self.options.recorded_top_k))
-            yield from batch
-            if stop:
-                return False
+    def _results(self, batches: Batches, around_writing: AroundWriting) -> Results:
+        with self.output, closing(batches):
+            stopped = False
+            for batch in batches:
+                if failures := [n for n, (_, result) in enumerate(batch) if result.error]:
+                    self._check_roots()
+                    if stopped := self.options.fail_fast:
+                        batch = batch[: failures[0] + 1]
+                for source, result in batch:
+                    self._take(source, result)
+                with around_writing(batch):
+                    self.output.add(_shortened(batch, self.options.recorded_top_k))
+                yield from batch
+                if stopped:
+                    break
+            self._check_roots()
+            self.output.end(complete=not stopped)
+            self._finish(complete=not stopped)
+
+    def _take(self, source: Source, result: Result) -> None:
+        self.counts["failed" if result.error else "classified"] += 1
+        self.counts["unsure"] += result.unsure
+        if self._sorter:
+            self._sorter.place(source, result)
+        if self._report and not self.output.previous:
+            self._report.add(result)
+
+    def _check_roots(self) -> None:
         if self.finder:
             self.finder.check_roots()
-        return True
 
     def _finish(self, complete: bool) -> None:
         """Write the report. After a resume, it and the sorting cover the earlier results too."""

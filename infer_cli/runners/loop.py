@@ -4,12 +4,12 @@ import itertools
 import threading
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from infer_cli.errors import DeviceError
-from infer_cli.runners.runner import BatchPlan, FinishedBatch, Runner, RunOptions
+from infer_cli.runners.runner import Batches, BatchPlan, FinishedBatch, Runner, RunOptions
 from infer_cli.sources.source import BytesSource, Source, Sources
 from infer_cli.spec.results import Result
 
@@ -49,7 +49,7 @@ class LoopRunner(Runner):
             room -= len(source.data) if isinstance(source, BytesSource) else 0
         return fetched
 
-    def run(self, sources: Sources) -> Generator[FinishedBatch, None, None]:
+    def run(self, sources: Sources) -> Batches:
         if isinstance(sources, list) and len(sources) <= self.plan.batch_size:
             if batch := [source for source in sources if source]:  # Not worth starting threads.
                 yield self._finish(batch, self.prefetch(batch))

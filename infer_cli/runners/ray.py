@@ -6,7 +6,6 @@ import pickle
 import signal
 import sys
 from collections import Counter
-from collections.abc import Generator
 from contextlib import ExitStack, redirect_stdout
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.errors import Error, install_hint
-from infer_cli.runners.runner import BatchPlan, FinishedBatch, Runner, RunOptions
+from infer_cli.runners.runner import Batches, BatchPlan, Runner, RunOptions
 from infer_cli.runners.screening import screened
 from infer_cli.runners.starting import start_runner
 from infer_cli.sources.source import Source, Sources
@@ -70,7 +69,7 @@ class RayRunner(Runner):
         context = context.pinned_to(actors.device, plan.precision).replace(threads=actors.cpus)
         self._actor_arguments = spec, context, options
 
-    def run(self, sources: Sources) -> Generator[FinishedBatch, None, None]:
+    def run(self, sources: Sources) -> Batches:
         ray, size = self._ray, self._actors.chunk_size
         everything = [source.portable() for source in sources if source]
         if not (chunks := [everything[n : n + size] for n in range(0, len(everything), size)]):

@@ -11,6 +11,7 @@ from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.results import Result
 
 FinishedBatch = list[tuple[Source, Result]]
+Batches = Generator[FinishedBatch, None, None]
 
 
 class RunOptions(NamedTuple):
@@ -61,7 +62,7 @@ class Runner(ABC):
     """The most sources that are under way at once."""
 
     @abstractmethod
-    def run(self, sources: Sources) -> Generator[FinishedBatch, None, None]:
+    def run(self, sources: Sources) -> Batches:
         """Yield a result for every source, a batch at a time. A bad input gives a failed result."""
 
     @abstractmethod

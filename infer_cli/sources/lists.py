@@ -19,7 +19,7 @@ class PathList:
     """A file that lists paths, or stdin."""
 
     name: str
-    separator: str = "\n"
+    nul_separated: bool = False
 
     def can_reopen(self) -> bool:
         return self.name != STDIN and os.path.isfile(self.name)
@@ -34,7 +34,7 @@ class PathList:
             raise Error(f"cannot read the list {name}: {error.strerror}") from error
 
     def _entries(self, descriptor: int) -> Iterator[str | None]:
-        name, separator = self.name, self.separator
+        name, separator = self.name, "\0" if self.nul_separated else "\n"
         regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
         decoder, rest, data = None, "", b"start"
         while data:

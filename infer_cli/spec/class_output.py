@@ -1,4 +1,4 @@
-"""Reading from a graph which output names the class, and what its numbers are."""
+"""Finding which of a graph's outputs holds the classes, and what kind of numbers it holds."""
 
 import re
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from infer_cli.spec.image_input import ImageInput, not_a_classifier
 from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
 
-Probe = Callable[[], list[Array]]
-"""Gives all the model's outputs for one batch of noise."""
+RunOnNoise = Callable[[], list[Array]]
+"""Returns all the model's outputs for one batch of noise."""
 
 _SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
-_SIDE_NAMES = re.compile("aux|hidden_state|pooler|embed|feature", re.IGNORECASE)
+_AUXILIARY_NAMES = re.compile("aux|hidden_state|pooler|embed|feature", re.IGNORECASE)
 _MEANINGS = {
     "Softmax": "probabilities",
     "Sigmoid": "probabilities",
@@ -28,6 +28,8 @@ _MEANINGS = {
 
 @dataclass(frozen=True)
 class ClassOutput:
+    """The output that holds the classes."""
+
     tensor: TensorInfo
     position: int
     classes: int | None
@@ -38,15 +40,18 @@ class ClassOutput:
     """The classes of a ZipMap, in order."""
 
     def rows(self, outputs: list[Array], count: int) -> Array:
-        """This output as one row for each of the `count` images that went in."""
+        """Pick this output from the model's, as a row for each of the `count` images."""
         return _rows(self.tensor, self.keys, outputs[self.position], count)
 
 
-def find_output(graph: Graph, image: ImageInput, name: str | None, probe: Probe) -> ClassOutput:
-    position = _named(graph, name) if name else _choose(graph, image)
-    tensor, facts = graph.outputs[position], graph.summary["outputs"][position]
-    keys = tuple(facts["keys"] or ())
-    if not _could_name_a_class(tensor, facts, image):
+def find_output(
+    graph: Graph, image: ImageInput, name: str | None, probe: RunOnNoise
+) -> ClassOutput:
+    """Return the output called `name`, or else the likeliest. `probe` runs only if it must."""
+    position = _position_of(graph, name) if name else _choose(graph, image)
+    tensor, summary = graph.outputs[position], graph.summary["outputs"][position]
+    keys = tuple(summary["keys"] or ())
+    if not _could_hold_classes(tensor, summary, image):
         raise ModelError(
             f"the output {tensor} is not one score per class",
             hint=f"the outputs are {'; '.join(map(str, graph.outputs))}",
@@ -58,15 +63,15 @@ def find_output(graph: Graph, image: ImageInput, name: str | None, probe: Probe)
     sizes = (tensor.shape or ())[1:] or tensor.shape
     classes = len(keys) or (max(sizes, key=lambda size: size or np.inf) if sizes else None)
     one_number = classes == 1 or (tensor.shape is not None and len(tensor.shape) < 2)
-    if tensor.dtype.kind in "iu" and (facts["ending"] in ("ArgMax", "TopK") or one_number):
-        return ClassOutput(tensor, position, facts["classes"], "indices")
+    if tensor.dtype.kind in "iu" and (summary["ending"] in ("ArgMax", "TopK") or one_number):
+        return ClassOutput(tensor, position, summary["classes"], "indices")
     if classes is None or (not keys and len(tensor.shape or ()) < 2):
         classes = noise().shape[1]
-    meaning = "integers" if tensor.dtype.kind in "iu" else _MEANINGS.get(facts["ending"])
+    meaning = "integers" if tensor.dtype.kind in "iu" else _MEANINGS.get(summary["ending"])
     return ClassOutput(tensor, position, classes, meaning or _meaning_of(noise()), keys)
 
 
-def _named(graph: Graph, name: str) -> int:
+def _position_of(graph: Graph, name: str) -> int:
     names = [tensor.name for tensor in graph.outputs]
     positions = {f"output_{number}": number for number in range(len(names))}
     positions |= {name: number for number, name in enumerate(names)}
@@ -77,14 +82,13 @@ def _named(graph: Graph, name: str) -> int:
 
 def _choose(graph: Graph, image: ImageInput) -> int:
     outputs = list(zip(graph.outputs, graph.summary["outputs"]))
-    usable = [n for n, (t, facts) in enumerate(outputs) if _could_name_a_class(t, facts, image)]
-    has_boxes = any(
-        "box" in t.name.lower() or (len(t.shape or ()) == 3 and (t.shape or ())[2] == 4)
-        for t in graph.outputs
-    )
+    usable = [n for n, (t, summary) in enumerate(outputs) if _could_hold_classes(t, summary, image)]
+    shapes = [tensor.shape or () for tensor in graph.outputs]
+    has_boxes = any("box" in tensor.name.lower() for tensor in graph.outputs)
+    has_boxes |= any(len(shape) == 3 and shape[2] == 4 for shape in shapes)
     if has_boxes or "NonMaxSuppression" in graph.summary["operators"]:
         raise not_a_classifier(graph, "an object detector")
-    main = [n for n in usable if not _SIDE_NAMES.search(graph.outputs[n].name)]
+    main = [n for n in usable if not _AUXILIARY_NAMES.search(graph.outputs[n].name)]
     if not main:
         hint = "if one output does hold class scores, name it with --output-name" if usable else ""
         raise not_a_classifier(graph, _other_kind(graph, bool(usable)), hint)
@@ -96,19 +100,20 @@ def _choose(graph: Graph, image: ImageInput) -> int:
     return named[0]
 
 
-def _could_name_a_class(tensor: TensorInfo, facts: dict[str, Any], image: ImageInput) -> bool:
-    if facts["keys"]:
+def _could_hold_classes(tensor: TensorInfo, summary: dict[str, Any], image: ImageInput) -> bool:
+    if summary["keys"]:
         return True
-    if tensor.dtype.kind not in "fiu" or facts["ending"] == "TopKValues":
+    if tensor.dtype.kind not in "fiu" or summary["ending"] == "TopKValues":
         return False
-    return sum(size not in (None, 1) for size in (tensor.shape or ())[1:]) <= 1 and (
-        len(tensor.shape or ()) < 2 or (tensor.shape or ())[0] in (None, image.batch or 1)
-    )
+    batch, *others = tensor.shape or (None,)
+    is_one_row = sum(size not in (None, 1) for size in others) <= 1
+    return is_one_row and (not others or batch in (None, image.batch or 1))
 
 
 def _other_kind(graph: Graph, has_vectors: bool) -> str:
+    """Say what a model that is no classifier seems to be, for the error message."""
     first = graph.outputs[0]
-    if has_vectors or _SIDE_NAMES.search(first.name):
+    if has_vectors or _AUXILIARY_NAMES.search(first.name):
         return "a feature extractor"
     if len(first.shape or ()) == 3:
         return "an object detector, or a model that gives a sequence"
@@ -120,11 +125,8 @@ def _other_kind(graph: Graph, has_vectors: bool) -> str:
 def _rows(tensor: TensorInfo, keys: tuple[str | int, ...], value: Any, count: int) -> Array:
     array = np.array([[row[key] for key in keys] for row in value]) if keys else np.asarray(value)
     per_image = array.shape[1:] if array.shape[:1] == (count,) else array.shape
-    if (
-        not array.size
-        or sum(size > 1 for size in per_image) > 1
-        or (count > 1 and array.shape[:1] != (count,))
-    ):
+    has_batch_axis = count == 1 or array.shape[:1] == (count,)
+    if not array.size or not has_batch_axis or sum(size > 1 for size in per_image) > 1:
         raise ModelError(
             f"for {count} image(s) the output {tensor.name} has shape {shape_text(array.shape)}, "
             "which is not one score per class: it seems to be a segmentation or detection model",
@@ -134,7 +136,7 @@ def _rows(tensor: TensorInfo, keys: tuple[str | int, ...], value: Any, count: in
 
 
 def _meaning_of(rows: Array) -> str:
-    """Tell from a sample what the graph does not show, such as a softmax spelt out."""
+    """Tell logits from probabilities by their values, where the graph's last node does not."""
     rows = rows.astype(np.float64)
     if rows.shape[1] > 1:
         if rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=5e-3):

@@ -90,46 +90,35 @@ _PARTS = {
 }
 
 
-def to_text(description: dict[str, Any]) -> str:
-    kind = _FORMATS[description["format"]] + (", encrypted" if description["encrypted"] else "")
-    producer = description["producer"] if description["format"] != "checkpoint" else ""
+def to_text(facts: dict[str, Any]) -> str:
+    kind = _FORMATS[facts["format"]] + (", encrypted" if facts["encrypted"] else "")
+    producer = facts["producer"] if facts["format"] != "checkpoint" else ""
     rows = [
-        ("model", description["model"]),
+        ("model", facts["model"]),
         ("format", f"{kind}, from {producer}" if producer else kind),
-        ("parameters", f"{description['parameters']:,}"),
+        ("parameters", f"{facts['parameters']:,}"),
         *(
             (side, f"{tensor['name']}  {tensor['dtype']}  {shape_text(tensor['shape'])}")
             for side in ("input", "output")
-            for tensor in description[f"{side}s"]
+            for tensor in facts[f"{side}s"]
         ),
-        (
-            "operators",
-            ", ".join(f"{name} {count}" for name, count in description["operators"].items()),
-        ),
+        ("operators", ", ".join(f"{name} {count}" for name, count in facts["operators"].items())),
     ]
-    if optimized := description["optimized"]:
-        how = (
-            f"guarded, {optimized['run_again']:.1%} run again"
-            if optimized["guarded"]
-            else "no guard"
-        )
-        measured = (
-            f"{optimized['agreement']:.2%} of {optimized['checked']:,} images kept their class"
-        )
+    if int8 := facts["optimized"]:
+        how = f"guarded, {int8['run_again']:.1%} run again" if int8["guarded"] else "no guard"
+        measured = f"{int8['agreement']:.2%} of {int8['checked']:,} images kept their class"
         rows.append(("optimized", f"int8, {how}; {measured}"))
-    if classifier := description["classifier"]:
-        rows.append(("images", f"{classifier['layout']}, {classifier['channels']} channel(s)"))
-        count = classifier["classes"] or "unknown"
-        rows.append(
-            ("classes", f"{count}, as {classifier['output_holds']} in {classifier['output']}")
-        )
-        rows.append(("scores", classifier["scores"]))
-    if labels := description["labels"]:
+    if head := facts["classifier"]:
+        rows.append(("images", f"{head['layout']}, {head['channels']} channel(s)"))
+        count = head["classes"] or "unknown"
+        rows.append(("classes", f"{count}, as {head['output_holds']} in {head['output']}"))
+        rows.append(("scores", head["scores"]))
+    if labels := facts["labels"]:
         names = labels["names"]
         names = [*names[:_LABELS_SHOWN], "..."] if len(names) > _LABELS_SHOWN else names
         rows.append(("labels", _origin(labels) + (f": {'; '.join(names)}" if names else "")))
-    rows += [("problem", problem) for problem in description["problems"]]
-    if recipe := description["recipe"]:
+    rows += [("problem", problem) for problem in facts["problems"]]
+    if recipe := facts["recipe"]:
         rows.append(("recipe", _origin(recipe)))
     table = "".join(f"{title:<12}{printable(value)}\n" for title, value in rows)
     return f"{table}\n{recipe['toml']}" if recipe else table

@@ -1,4 +1,4 @@
-"""Reading from a graph how it takes images."""
+"""Finding how a graph takes images: the batch, the size, the channels and their order."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ _USUAL_SIDE = 224
 
 @dataclass(frozen=True)
 class ImageInput:
+    """A graph's one input, read as images. A size is None where the model takes any."""
+
     tensor: TensorInfo
     batch: int | None
     """None when the model takes any number of images."""
@@ -26,7 +28,7 @@ class ImageInput:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The size that the model takes, or the usual one where it leaves the choice to us."""
+        """The height and width that the model takes, or the usual ones if it takes any."""
         either = self.height or self.width or _USUAL_SIDE
         return self.height or either, self.width or either
 
@@ -36,7 +38,7 @@ class ImageInput:
         return (*sides, self.channels) if self.channels_last else (self.channels, *sides)
 
     def batch_shape(self, count: int, sample: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape in which the model takes `count` samples: it may lack an axis of size 1."""
+        """Return the input's shape for `count` samples. It may lack a batch or a channel axis."""
         shape = self.tensor.shape
         if shape is None or len(shape) == 4:
             return (count, *sample)
@@ -71,20 +73,22 @@ def find_input(graph: Graph) -> ImageInput:
 
 
 def _is_one_image(shape: Shape) -> bool:
+    """Whether a 3-D input is one image with channels, rather than a batch of grey ones."""
     return shape[0] == 3 or shape[2] in (1, 3)
 
 
 def _other_kind(graph: Graph) -> str | None:
+    """Say what the model seems to be if its inputs are not images, or else return None."""
     task = graph.summary["metadata"].get("task")
     tasks = {"detect": "an object detector", "obb": "an object detector"}
     tasks |= {"segment": "a segmentation model", "pose": "a pose estimator"}
     if task in tasks:
         return tasks[task]
     if any(tensor.dtype.name in ("int32", "int64", "object") for tensor in graph.inputs):
-        words = any(len(tensor.shape or ()) <= 2 for tensor in graph.inputs)
-        pictures = any(len(tensor.shape or ()) == 4 for tensor in graph.inputs)
-        if words:
-            return "a model of images and other inputs together" if pictures else "a text model"
+        has_tokens = any(len(tensor.shape or ()) <= 2 for tensor in graph.inputs)
+        has_images = any(len(tensor.shape or ()) == 4 for tensor in graph.inputs)
+        if has_tokens:
+            return "a model of images and other inputs together" if has_images else "a text model"
     if len(graph.inputs) != 1:
         return f"a model with {len(graph.inputs)} inputs"
     if graph.inputs[0].dtype.kind not in "fiu":
@@ -99,7 +103,6 @@ def _other_kind(graph: Graph) -> str | None:
         return None if square or _is_one_image(shape) else "a model of audio or other sequences"
     if len(shape) > 4:
         return "a model of videos or volumes"
-    flat = (
-        math.isqrt(shape[-1] or 0) ** 2 == shape[-1] and (shape[-1] or 0) > 64 if shape else False
-    )
+    length = (shape[-1] or 0) if shape else 0
+    flat = length > 64 and math.isqrt(length) ** 2 == length
     return "a model of flattened pixels" if flat else "a model of tables, audio or other vectors"

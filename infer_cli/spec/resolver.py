@@ -13,8 +13,7 @@ from infer_cli.spec.class_output import ClassOutput, find_output
 from infer_cli.spec.families import discovery, stored
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.heads import HEADS
-from infer_cli.spec.heads.class_index import ClassIndex
-from infer_cli.spec.heads.head import Head
+from infer_cli.spec.heads.head import ClassIndex, Head
 from infer_cli.spec.image_input import find_input
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from, read_labels

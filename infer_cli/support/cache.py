@@ -23,7 +23,7 @@ GRAPH_BUILDERS = ("infer_cli.formats", "infer_cli.models")
 """The packages whose source code is part of every cache key."""
 SIZE_LIMIT = 8 << 30
 _MANIFEST = "manifest.json"
-_SPARED_SECONDS = 3600  # Anything used this recently may be open in another process.
+_SPARED_SECONDS = 3600  # An entry used this recently may be open in another process.
 
 
 def digest(*parts: str | bytes) -> str:
@@ -44,7 +44,7 @@ def file_digest(path: Path) -> str:
 
 
 def key(*parts: str) -> str:
-    """Name something made from a model. With the converters' code in it, no upgrade goes stale."""
+    """Make the key for something built from a model. It changes when the builders' code does."""
     return digest(_code_digest(), *parts)
 
 
@@ -57,7 +57,7 @@ def _code_digest() -> str:
 
 
 def roots() -> Iterator[Path]:
-    """The cache folder, then a private temporary one for when that cannot be written."""
+    """Yield the cache folder, then a private temporary one for when that cannot be written."""
     if chosen := os.environ.get("INFER_CLI_CACHE"):
         yield Path(os.path.abspath(os.path.expanduser(chosen)))
     else:
@@ -70,14 +70,14 @@ def roots() -> Iterator[Path]:
         user = os.getuid() if hasattr(os, "getuid") else None
         spare = Path(tempfile.gettempdir(), f"infer-cli-{user or 0}")
         spare.mkdir(mode=0o700, exist_ok=True)
-        found = spare.lstat()  # Anyone may have made this name first.
-        private = user is None or (found.st_uid == user and not found.st_mode & 0o077)
-        if private and stat.S_ISDIR(found.st_mode):
+        status = spare.lstat()  # Anyone may have made this name first.
+        private = user is None or (status.st_uid == user and not status.st_mode & 0o077)
+        if private and stat.S_ISDIR(status.st_mode):
             yield spare
 
 
 def find(key: str) -> Path | None:
-    """The folder of an intact entry."""
+    """Return the entry's folder, if it is there and intact."""
     for root in roots():
         if _is_intact(entry := root / "entries" / key):
             with suppress(OSError):
@@ -113,14 +113,14 @@ def store(key: str, fill: Callable[[Path], object], replace: bool = False) -> Pa
                     shutil.rmtree(entry, ignore_errors=True)
                     entry.unlink(missing_ok=True)
                     draft.rename(entry)
-            if _size(entry) > SIZE_LIMIT >> 13:  # Looking through them all is not free.
+            if _size(entry) > SIZE_LIMIT >> 13:  # Tiny entries do not pay for a scan.
                 _prune(entry.parent)
             return entry
     return None
 
 
 def recall(key: str) -> Any:
-    """The value given to `remember`, or None."""
+    """Return the value that was given to `remember`, or None."""
     entry = find(key)
     return entry and json.loads((entry / "value.json").read_bytes())
 
@@ -130,7 +130,7 @@ def remember(key: str, value: object) -> None:
 
 
 def memo(key: str, compute: Callable[[], Any]) -> Any:
-    """Compute a JSON value once."""
+    """Return a cached JSON value, computing and storing it if there is none."""
     with suppress(OSError):  # Another process may be replacing the entry.
         if (value := recall(key)) is not None:
             return value

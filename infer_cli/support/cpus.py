@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The affinity mask, capped by the tightest cgroup quota that applies."""
+    """Count the processors in the affinity mask, capped by the tightest cgroup quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min([count or 1, *(math.ceil(quota) for quota in _quotas(root))]))
 

@@ -13,7 +13,7 @@ UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
 _SHORT_ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -74,7 +74,7 @@ def read_file(path: Path, what: str) -> bytes:
 
 def decode(data: bytes) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, and failing those GBK or Windows' Latin-1."""
-    for mark, encoding in _MARKS:
+    for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return data.decode(encoding, errors="replace")
     # Without a mark, UTF-16 shows by a NUL in every line break.

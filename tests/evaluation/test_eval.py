@@ -19,7 +19,7 @@ from common import (
 )
 
 import infer_cli as ic
-from infer_cli.evaluation.classes import Classes
+from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.metrics import wilson
 from infer_cli.evaluation.truth_files import read_rows
 from infer_cli.spec import labels
@@ -163,7 +163,7 @@ def test_paths_in_a_truth_file(spell, data):
 @pytest.mark.parametrize("with_ids", [True, False])
 def test_ways_to_name_a_class(name, index, with_ids):
     known = labels.imagenet("") if with_ids else labels.Labels(labels.imagenet("").names, "")
-    assert Classes(known, 1000).resolve([name], "here") == {name: index}
+    assert ClassLookup(known, 1000).resolve([name], "here") == {name: index}
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_ways_to_name_a_class(name, index, with_ids):
 )
 def test_a_class_in_doubt_lists_the_candidates(name, words):
     with pytest.raises(ic.Error, match=words):
-        Classes(labels.imagenet(""), 1000).resolve([name], "here")
+        ClassLookup(labels.imagenet(""), 1000).resolve([name], "here")
 
 
 @pytest.mark.parametrize("baseline", ["before.jsonl", "before.csv"])

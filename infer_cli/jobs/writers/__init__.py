@@ -17,7 +17,7 @@ FORMATS = {
     "text": RecordFormat("infer_cli.jobs.writers.text:TextWriter", (".txt", ".tsv")),
     "jsonl": RecordFormat("infer_cli.jobs.writers.jsonl:JsonlWriter", (".jsonl", ".ndjson"), True),
     "csv": RecordFormat("infer_cli.jobs.writers.csv:CsvWriter", (".csv",), True),
-    "mindspore": RecordFormat("infer_cli.jobs.writers.mindspore:MindSporeWriter"),
+    "mindspore": RecordFormat("infer_cli.jobs.writers.text:MindSporeWriter"),
 }
 
 

@@ -34,6 +34,13 @@ class TextWriter(Writer):
         )
 
 
+class MindSporeWriter(Writer):
+    """The lines that MindSpore's inference sample prints."""
+
+    def record(self, result: Result) -> str:
+        return f"Image: {escaped(result.path)} infer result: {result.index}\n" if result.top else ""
+
+
 def _score(prediction: Prediction) -> str:
     return "" if prediction.score is None else f"{prediction.score:.4f}"
 

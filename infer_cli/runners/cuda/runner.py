@@ -20,7 +20,7 @@ from infer_cli.runners.cuda.replay import Replay, input_type
 from infer_cli.runners.local import LocalRunner
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.source import Source
-from infer_cli.spec.heads.head import MonotonicHead, TopOutputs
+from infer_cli.spec.heads.monotonic import MonotonicHead, TopOutputs
 from infer_cli.spec.results import Ranking
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache

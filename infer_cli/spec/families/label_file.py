@@ -16,8 +16,10 @@ _ENDINGS = ("txt", "json", "csv", "tsv", "yaml", "yml", "names")
 
 
 def labels(model: ModelBundle) -> Labels | None:
-    own = [f"{model.stem}{joint}{word}" for word in ("labels", "classes") for joint in "._-"]
-    names = [f"{stem}.{ending}" for stem in own for ending in _ENDINGS]
+    named_after_model = [
+        f"{model.stem}{joint}{word}" for word in ("labels", "classes") for joint in "._-"
+    ]
+    names = [f"{stem}.{ending}" for stem in named_after_model for ending in _ENDINGS]
     names += [f"{model.stem}.{ending}" for ending in ("labels", "names", "txt")]
     names += [f"{stem}.{ending}" for stem in _USUAL_NAMES for ending in _ENDINGS]
     path = next(model.beside(*names), None)

@@ -16,7 +16,7 @@ _FILTERS = ("linear", "nearest", "cubic", "area", "pillow-bicubic")
 
 def recipe(model: ModelBundle) -> Recipe | None:
     steps: list[Transform] = []
-    operations = _on_images(json.loads(model.metadata.get("mindspore.preprocess", "[]")))
+    operations = _image_operations(json.loads(model.metadata.get("mindspore.preprocess", "[]")))
     for operation in operations:
         steps += _steps(operation["tensor_op_name"], operation["tensor_op_params"] or {}, steps)
     # Without a resize or crop, the images had the right size to begin with.
@@ -26,8 +26,8 @@ def recipe(model: ModelBundle) -> Recipe | None:
     return Recipe(Decode(), tuple(steps), ORIGIN) if operations else None
 
 
-def _on_images(maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The operations on the image column, in order; other columns have maps too."""
+def _image_operations(maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the operations on the image column, in order. Other columns have some too."""
     columns: dict[str, list[dict[str, Any]]] = {}
     for entry in maps:
         source = "".join(entry["input_columns"][:1]) or "image"
@@ -39,21 +39,22 @@ def _on_images(maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return columns.get("image", [])
 
 
-def _steps(name: str, given: dict[str, Any], before: list[Transform]) -> list[Transform]:
+def _steps(name: str, parameters: dict[str, Any], before: list[Transform]) -> list[Transform]:
+    """Translate one operation. `before` is the steps so far, into which it may insert."""
     channels_first = values.HWC2CHW() in before
     match name:
         case "Decode":
-            return [] if given.get("rgb", True) else [values.ConvertColor("bgr")]
+            return [] if parameters.get("rgb", True) else [values.ConvertColor("bgr")]
         case "Resize":
-            return [geometry.Resize(given["size"], _FILTERS[given["interpolation"]])]
+            return [geometry.Resize(parameters["size"], _FILTERS[parameters["interpolation"]])]
         case "CenterCrop":
-            return [geometry.CenterCrop(given["size"])]
+            return [geometry.CenterCrop(parameters["size"])]
         case "Crop":
-            left, top = given["coordinates"]  # The other way round from Python's argument.
-            return [geometry.Crop(top, left, given["size"])]
-        case "Pad" if given["padding_mode"] == 0:
-            left, top, right, bottom = (given["padding"] * 4)[:4]
-            return [geometry.Pad(top, bottom, left, right, given["fill_value"])]
+            left, top = parameters["coordinates"]  # The other way round from Python's argument.
+            return [geometry.Crop(top, left, parameters["size"])]
+        case "Pad" if parameters["padding_mode"] == 0:
+            left, top, right, bottom = (parameters["padding"] * 4)[:4]
+            return [geometry.Pad(top, bottom, left, right, parameters["fill_value"])]
         case "RgbToBgr" | "SwapRedBlue":
             return [values.ConvertColor("bgr")]
         case "HwcToChw":
@@ -62,19 +63,19 @@ def _steps(name: str, given: dict[str, Any], before: list[Transform]) -> list[Tr
             return [values.Normalize([0], [255]), values.HWC2CHW()]
         case "Compose":
             steps: list[Transform] = []
-            for inner in given["transforms"]:
+            for inner in parameters["transforms"]:
                 steps += _steps(inner["tensor_op_name"], inner["tensor_op_params"] or {}, before)
             return steps
         case "Rescale":
-            step: Transform = values.Rescale(given["rescale"], given["shift"])
-        case "Normalize" if given.get("is_hwc", True) != channels_first:
-            step = values.Normalize(given["mean"], given["std"])
+            step: Transform = values.Rescale(parameters["rescale"], parameters["shift"])
+        case "Normalize" if parameters.get("is_hwc", True) != channels_first:
+            step = values.Normalize(parameters["mean"], parameters["std"])
         case "TypeCast":
-            step = values.TypeCast(given["data_type"])
+            step = values.TypeCast(parameters["data_type"])
         case _:
             kind = "random, as for training" if name.startswith("Random") else "not supported"
-            raise Error(f"its step {name} {given} is {kind}")
-    if channels_first:  # Our steps take channels last, and these ones do not mind going earlier.
+            raise Error(f"its step {name} {parameters} is {kind}")
+    if channels_first:  # Our steps take channels last, so this one goes before the HWC2CHW.
         before.insert(before.index(values.HWC2CHW()), step)
         return []
     return [step]

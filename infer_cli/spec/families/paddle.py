@@ -19,11 +19,12 @@ from infer_cli.support import text
 ORIGIN = "PaddleClas's YAML"
 
 _OPENCV_FILTERS = {"bilinear": "linear", "bicubic": "cubic"}
-_NOTHING = ("", "null", "None", "~")
+_YAML_NULLS = ("", "null", "None", "~")
 _LARGEST_FILE = 8 << 20
 
 
 def _config(model: ModelBundle) -> tuple[dict[str, Any], Path] | None:
+    """Find PaddleClas's YAML beside the model, and return its content and its path."""
     stems = (model.stem, "inference", "inference_cls", "infer_cfg", "deploy", "config")
     paths = list(model.beside(*(f"{stem}.{end}" for stem in stems for end in ("yml", "yaml"))))
     for main in model.graph.files[:1]:
@@ -44,35 +45,35 @@ def recipe(model: ModelBundle) -> Recipe | None:
         return None
     steps: list[Transform] = []
     for operation in found[0]["PreProcess"]["transform_ops"]:
-        ((name, given),) = operation.items()
-        given = given if isinstance(given, dict) else {}
-        steps += _steps(name, {k: v for k, v in given.items() if v not in _NOTHING})
+        ((name, settings),) = operation.items()
+        settings = settings if isinstance(settings, dict) else {}
+        steps += _steps(name, {k: v for k, v in settings.items() if v not in _YAML_NULLS})
     return Recipe(Decode(), tuple(steps), str(found[1]))
 
 
-def _steps(name: str, given: dict[str, Any]) -> list[Transform]:
+def _steps(name: str, settings: dict[str, Any]) -> list[Transform]:
     match name:
         case "ResizeImage":
-            filter = given.get("interpolation", "bilinear").lower()
-            if given.get("backend", "cv2").lower() == "pil":
+            filter = settings.get("interpolation", "bilinear").lower()
+            if settings.get("backend", "cv2").lower() == "pil":
                 filter = f"pillow-{filter}"
             filter = _OPENCV_FILTERS.get(filter, filter)
-            if int(given.get("resize_short", 0)) > 0:
-                return [Resize(int(given["resize_short"]), filter, "paddle")]
-            return [Resize(_size(given["size"]), filter)]
+            if int(settings.get("resize_short", 0)) > 0:
+                return [Resize(int(settings["resize_short"]), filter, "paddle")]
+            return [Resize(_size(settings["size"]), filter)]
         case "CropImage":
-            return [CenterCrop(_size(given["size"]))]
-        case "NormalizeImage" if given.get("channel_num", "3") == "3":
+            return [CenterCrop(_size(settings["size"]))]
+        case "NormalizeImage" if settings.get("channel_num", "3") == "3":
             # PaddleClas evaluates the scale as Python. It is always a number or a fraction.
-            above, _, below = given.get("scale", "1/255").partition("/")
-            mean = map(float, given.get("mean", IMAGENET_MEAN))
-            std = map(float, given.get("std", IMAGENET_STD))
+            above, _, below = settings.get("scale", "1/255").partition("/")
+            mean = map(float, settings.get("mean", IMAGENET_MEAN))
+            std = map(float, settings.get("std", IMAGENET_STD))
             return [normalize(mean, std, float(below or 1) / float(above))]
         case "DecodeImage":
-            return [ConvertColor("bgr")] if given.get("to_rgb", "").lower() == "false" else []
+            return [ConvertColor("bgr")] if settings.get("to_rgb", "").lower() == "false" else []
         case "ToCHWImage":
             return []
-    raise Error(f"its step {name} {given} is not supported")
+    raise Error(f"its step {name} {settings} is not supported")
 
 
 def _size(value: Any) -> tuple[int, int]:
@@ -87,7 +88,7 @@ def labels(model: ModelBundle) -> Labels | None:
     topk = (config.get("PostProcess") or {}).get("Topk") or {}
     if topk.get("label_list"):
         return labels_from(topk["label_list"], str(path))
-    if (location := topk.get("class_id_map_file", "")) not in _NOTHING:
+    if (location := topk.get("class_id_map_file", "")) not in _YAML_NULLS:
         # The path is relative to wherever PaddleClas was run, so look for the bare name too.
         for candidate in (path.parent / location, path.parent / PureWindowsPath(location).name):
             if candidate.is_file():

@@ -16,11 +16,12 @@ ORIGIN = "timm's config.json"
 
 
 def _settings(model: ModelBundle) -> tuple[dict[str, Any], str]:
+    """Return timm's settings, or {} if the config is not timm's, and the config's name."""
     config, origin = model.json("config.json")
     if "pretrained_cfg" not in config and not {"architecture", "input_size"} <= set(config):
         return {}, origin
-    given = (config.get("pretrained_cfg") or {}) | config  # Old files have no inner table.
-    return {key: value for key, value in given.items() if value is not None}, origin
+    merged = (config.get("pretrained_cfg") or {}) | config  # Old files have no inner table.
+    return {key: value for key, value in merged.items() if value is not None}, origin
 
 
 def recipe(model: ModelBundle) -> Recipe | None:
@@ -29,10 +30,10 @@ def recipe(model: ModelBundle) -> Recipe | None:
         return None
     trained = tuple(settings.get("input_size", (3, 224, 224))[-2:])
     size = model.input.fixed_size or (trained[0], trained[1])
-    share = settings.get("crop_pct") or 0.875
+    crop_pct = settings.get("crop_pct") or 0.875
     if size != trained and size == tuple(settings.get("test_input_size", ())[-2:]):
-        share = settings.get("test_crop_pct") or share
-    scaled = (math.floor(size[0] / share), math.floor(size[1] / share))
+        crop_pct = settings.get("test_crop_pct") or crop_pct
+    scaled = (math.floor(size[0] / crop_pct), math.floor(size[1] / crop_pct))
     filter = f"pillow-{settings.get('interpolation', 'bicubic')}"
     mean, std = settings.get("mean", IMAGENET_MEAN), settings.get("std", IMAGENET_STD)
     steps: list[Transform] = []

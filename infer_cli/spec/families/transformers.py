@@ -48,29 +48,29 @@ _BY_MODEL_TYPE |= {"convnextv2": "convnext", "swin": "vit", "swinv2": "vit"}
 
 
 def recipe(model: ModelBundle) -> Recipe | None:
-    given, origin = model.json("preprocessor_config.json")
+    processor, origin = model.json("preprocessor_config.json")
     config, config_origin = model.json("config.json")
     model_type = config.get("model_type", "vit").replace("_", "")
-    kind = given.get("image_processor_type") or given.get("feature_extractor_type") or ""
+    kind = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
     kind = kind.lower().split("imageprocessor")[0].split("featureextractor")[0]
     kind = kind or _BY_MODEL_TYPE.get(model_type, model_type)
-    guessed = kind not in _PROCESSORS or not given
-    if not given:
+    guessed = kind not in _PROCESSORS or not processor
+    if not processor:
         if config.get("model_type") != "vit":
             return None
         origin = f"ViT's defaults, as there is only {config_origin}"
     settings = {"size": 224, "resample": 2, "square": True} | _PROCESSORS.get(kind, {})
-    settings |= {key: value for key, value in given.items() if value is not None}
-    steps = _geometry(kind, settings) if given else []
+    settings |= {key: value for key, value in processor.items() if value is not None}
+    steps = _geometry_steps(kind, settings) if processor else []
     if not steps:
         steps = [Resize(model.input.size, "pillow-bilinear")]
     if model.input.channels == 1:
         steps.insert(0, ConvertColor("gray"))
-    return Recipe(PILLOW_DECODE, (*steps, *_values(kind, settings, model)), origin, guessed)
+    return Recipe(PILLOW_DECODE, (*steps, *_value_steps(kind, settings, model)), origin, guessed)
 
 
 def _size(value: Any, square: bool) -> int | tuple[int, int]:
-    """A short side, or a height and width."""
+    """Parse transformers' `size` into a short side, or into a height and a width."""
     if isinstance(value, dict):
         value = {key: side for key, side in value.items() if side is not None}
         if set(value) == {"shortest_edge"}:
@@ -83,7 +83,7 @@ def _size(value: Any, square: bool) -> int | tuple[int, int]:
     return (value, value) if square else int(value)
 
 
-def _geometry(kind: str, settings: dict[str, Any]) -> list[Transform]:
+def _geometry_steps(kind: str, settings: dict[str, Any]) -> list[Transform]:
     size, steps = _size(settings["size"], settings["square"]), list[Transform]()
     filter = f"pillow-{_FILTERS[settings['resample']]}"
     if settings.get("do_resize", True):
@@ -103,7 +103,7 @@ def _geometry(kind: str, settings: dict[str, Any]) -> list[Transform]:
     return steps
 
 
-def _values(kind: str, settings: dict[str, Any], model: ModelBundle) -> list[Transform]:
+def _value_steps(kind: str, settings: dict[str, Any], model: ModelBundle) -> list[Transform]:
     factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     mean, std = (as_list(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
     if model.input.channels == 1:

@@ -5,7 +5,7 @@ list the choices without importing NumPy.
 """
 
 HEADS = {
-    "softmax": "infer_cli.spec.heads.softmax:Softmax",
-    "sigmoid": "infer_cli.spec.heads.sigmoid:Sigmoid",
-    "raw": "infer_cli.spec.heads.raw:Raw",
+    "softmax": "infer_cli.spec.heads.monotonic:Softmax",
+    "sigmoid": "infer_cli.spec.heads.monotonic:Sigmoid",
+    "raw": "infer_cli.spec.heads.monotonic:Raw",
 }

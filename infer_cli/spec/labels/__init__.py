@@ -33,13 +33,13 @@ INDICES = Labels((), "the class indices")
 
 @cache
 def imagenet_synsets() -> dict[str, str]:
-    """ImageNet-1k in class order: each WordNet id with all its names."""
+    """Map ImageNet-1k's WordNet ids, in class order, to their comma-separated names."""
     lines = Path(models.__path__[0], "imagenet.txt").read_text("utf-8").splitlines()
     return {line[:9]: line[10:] for line in lines}
 
 
 def from_synsets(synsets: Sequence[str], origin: str) -> Labels:
-    """Name classes given as WordNet ids, as far as they are ImageNet-1k's."""
+    """Make labels from WordNet ids. An id outside ImageNet-1k stays as its own name."""
     known = imagenet_synsets()
     return Labels([known.get(s, s).partition(",")[0] for s in synsets], origin, synsets)
 

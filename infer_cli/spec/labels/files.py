@@ -33,14 +33,14 @@ def parse_labels(content: str, origin: str) -> Labels:
     content = re.sub(r"\r\n?", "\n", content).rstrip("\x1a").strip()
     if content.startswith("version https://git-lfs"):
         raise Error(f"{origin} is a Git LFS pointer", hint="fetch the labels with git lfs pull")
-    document = _structured(content, origin)
+    document = _parse_structured(content, origin)
     if document is None:
         document = _from_lines([line.strip() for line in content.split("\n")], origin)
     return labels_from(document, origin)
 
 
 def labels_from(document: Any, origin: str) -> Labels:
-    """Take a list of names, a map between indices and names, or a document that holds either."""
+    """Make labels from a list, a map between indices and names, or a document that holds one."""
     if isinstance(document, Mapping):
         for key in _LIST_KEYS:
             if isinstance(document.get(key), list | Mapping):
@@ -48,12 +48,12 @@ def labels_from(document: Any, origin: str) -> Labels:
         document = _in_order(document, origin)
     if not isinstance(document, list | tuple) or all(item == "" for item in document):
         raise Error(f"there are no labels in {origin}")
-    if all(_is_pair(item) for item in document):
+    if all(_is_synset_and_name(item) for item in document):
         return Labels([str(item[1]) for item in document], origin, [item[0] for item in document])
     if not all(isinstance(item, str | int | float) for item in document):
         raise Error(f"the labels in {origin} are not plain names", hint="see docs/labels.md")
     names = [str(item) for item in document]
-    spare = len(names) > 2  # A `background` line may stand among WordNet ids.
+    spare = 1 if len(names) > 2 else 0  # A `background` line may stand among WordNet ids.
     if sum(not _SYNSET.fullmatch(name) for name in names) <= spare:
         return from_synsets(names, origin)
     matches = [_WITH_SYNSET.fullmatch(name) for name in names]
@@ -65,11 +65,12 @@ def labels_from(document: Any, origin: str) -> Labels:
     return Labels(names, origin)
 
 
-def _is_pair(item: object) -> bool:
+def _is_synset_and_name(item: object) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str)
 
 
 def _in_order(mapping: Mapping[Any, Any], origin: str) -> list[Any]:
+    """Turn a map from indices to names, or the reverse, into a list. Indices may start at 1."""
     if all(_SYNSET.fullmatch(str(key)) and isinstance(mapping[key], str) for key in mapping):
         return [list(item) for item in mapping.items()]
     if all(str(key).strip().isdecimal() for key in mapping):
@@ -86,7 +87,7 @@ def _in_order(mapping: Mapping[Any, Any], origin: str) -> list[Any]:
     return [by_index[index] for index in sorted(by_index)]
 
 
-def _structured(content: str, origin: str) -> Any:
+def _parse_structured(content: str, origin: str) -> Any:
     """Parse JSON, a Python literal or YAML; None if the content is plain lines."""
     if literal := re.match(r"(?:\w+\s*=\s*)?(?=\{|\[\s*[\"'\[\d\]])", content):
         import ast
@@ -116,6 +117,7 @@ def load_yaml(content: str, origin: str) -> Any:
 
 
 def _from_lines(lines: list[str], origin: str) -> Sequence[str] | Mapping[int, str]:
+    """Read a table, numbered lines, one line of names, or a name on each line."""
     if table := _from_table(lines):
         return table
     # Blank lines shift no class. If one did stand for a class, the count will not match.
@@ -128,9 +130,9 @@ def _from_lines(lines: list[str], origin: str) -> Sequence[str] | Mapping[int, s
         if numbers[0] == 0 and numbers[-1] < len(numbers) + 2:
             return {int(match[1]): match[2] for match in matches}  # A gap, reported as such.
     if len(lines) == 1 and (delimiter := next((d for d in "\t;," if d in lines[0]), None)):
-        return [cell for cell in _cells(lines, delimiter)[0] if cell]
+        return [cell for cell in _split_cells(lines, delimiter)[0] if cell]
     for delimiter in "\t;,":
-        rows = _cells(lines, delimiter)
+        rows = _split_cells(lines, delimiter)
         if len(rows) > 1 and [row[1:] for row in rows] == [[str(n)] for n in range(len(rows))]:
             return [row[0] for row in rows]
     return [_unquoted(line) for line in lines]
@@ -139,7 +141,7 @@ def _from_lines(lines: list[str], origin: str) -> Sequence[str] | Mapping[int, s
 def _from_table(lines: list[str]) -> Sequence[str] | Mapping[int, str] | None:
     """Read a CSV or TSV that has a header, perhaps under a title."""
     for delimiter in "\t;,":
-        rows = [row for row in _cells(lines, delimiter) if any(row)]
+        rows = [row for row in _split_cells(lines, delimiter) if any(row)]
         for at, row in enumerate(rows[:4]):
             header = [cell.lower() for cell in row]
             named = [n for n, cell in enumerate(header) if _NAME_COLUMN.fullmatch(cell)]
@@ -158,13 +160,12 @@ def _from_table(lines: list[str]) -> Sequence[str] | Mapping[int, str] | None:
             # Commas in an unquoted last column belong to the name.
             end = None if column == len(header) - 1 else column + 1
             names = [f"{delimiter} ".join(filter(None, r[column:end])) for r in body]
-            if numeric and len(by_index := dict(zip((int(r[numeric[0]]) for r in body), names))):
-                return by_index if len(by_index) == len(names) else names
-            return names
+            by_index = dict(zip((int(r[numeric[0]]) for r in body), names)) if numeric else {}
+            return by_index if len(by_index) == len(names) else names
     return None
 
 
-def _cells(lines: list[str], delimiter: str) -> list[list[str]]:
+def _split_cells(lines: list[str], delimiter: str) -> list[list[str]]:
     import csv
 
     try:
