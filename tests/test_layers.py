@@ -75,7 +75,7 @@ def cycle_in(imports):
     siblings = defaultdict(set)
     for module, targets in imports.items():
         for target in targets - {module}:
-            shared = len(os.path.commonprefix([module, target]))
+            shared = next(n for n, (a, b) in enumerate(zip(module, target)) if a != b)
             siblings[module[: shared + 1]].add(target[: shared + 1])
     try:
         graphlib.TopologicalSorter(siblings).prepare()
@@ -136,7 +136,7 @@ def test_only_sources_touches_an_inputs_storage(color_default, here, monkeypatch
         def call(path, *arguments, **keywords):
             if not isinstance(path, int) and re.search(r"(^|/)in/", os.fsdecode(path)):
                 frame = sys._getframe()
-                while not frame.f_globals["__name__"].startswith("infer_cli."):
+                while not re.match(r"infer_cli\.(?!support)", frame.f_globals["__name__"]):
                     frame = frame.f_back
                 touching.add(frame.f_globals["__name__"].split(".")[1])
             return function(path, *arguments, **keywords)

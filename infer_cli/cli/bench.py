@@ -115,8 +115,7 @@ def bench(
             tick()
     if len(failures) < len(runs):
         figures = {"model": model.model, "load_seconds": load_seconds, "images": len(images)}
-        figures |= {"made_up": not paths, "runs": runs}
-        console.show(figures, as_json, table.to_text)
+        console.show(figures | {"made_up": not paths, "runs": runs}, as_json, table.to_text)
     if failures:
         raise DeviceError("; ".join(dict.fromkeys(map(str, failures))), hint=failures[-1].hint)
     raise click.exceptions.Exit(1 if bars.failures else 0)

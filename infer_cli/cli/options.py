@@ -84,14 +84,13 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def output_file(metavar: str, help: str = "The file to write.") -> Callable[[Command], Command]:
-    return output_file(metavar, help)
+    return click.option("-o", "--output", type=FILE, required=True, metavar=metavar, help=help)
 
 
 def number(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
     """Declare an option that takes a finite float."""
-    return click.option(
-        name, callback=_finite, metavar=metavar, help=help, **{"type": float} | more
-    )
+    more.setdefault("type", float)
+    return click.option(name, callback=_finite, metavar=metavar, help=help, **more)
 
 
 def choice(

@@ -48,8 +48,9 @@ class Evaluation:
             self._baseline = baseline.read(options.baseline, path, found, selection)
         spec = classifier.spec
         outputs = (job.output, job.report, options.junit, options.summary)
-        inputs = [*filter(None, (path, options.truth, options.baseline)), *spec.files]
-        check_destinations([*filter(None, outputs)], [*inputs, *classifier.model_options.files])
+        inputs = [*filter(None, (options.truth, options.baseline)), *spec.files]
+        inputs += classifier.model_options.files
+        check_destinations([*filter(None, outputs)], [path, *inputs])
         if options.truth:
             self._truth = truth.from_file(options.truth, path, found, spec, selection)
         else:

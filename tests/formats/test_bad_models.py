@@ -191,7 +191,7 @@ def test_only_the_weights_may_be_a_symlink_too(tmp_path):
     assert added(path) == [0, 1, 2]
 
 
-def test_report_18_external_weights_are_named_and_hashed(tmp_path, monkeypatch):
+def test_external_weights_are_named_and_hashed(tmp_path, monkeypatch):
     monkeypatch.setattr("infer_cli.devices.choosing._MIN_CACHED_BYTES", 0)
     path = external_model(tmp_path)
     assert added(path) == [0, 1, 2]
@@ -204,7 +204,7 @@ def test_report_18_external_weights_are_named_and_hashed(tmp_path, monkeypatch):
     assert "weights.data, which is missing" in refusal(path)
 
 
-def test_report_19_versions_that_are_too_new(tmp_path):
+def test_versions_that_are_too_new(tmp_path):
     model = onnx.load(path := color_model(tmp_path / "m.onnx"))
     model.ir_version = 99
     onnx.save(model, path)

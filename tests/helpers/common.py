@@ -141,6 +141,13 @@ def cat(size=None):
     return picture.resize(size) if size else picture
 
 
+def many_photos(count):
+    cat((700, 500)).save("photo.png")
+    os.mkdir("in")
+    for number in range(count):
+        os.link("photo.png", f"in/{number:05}.png")
+
+
 def softmax(x):
     exps = np.exp(np.asarray(x, np.float64) - np.max(x))
     return exps / exps.sum()

@@ -26,7 +26,7 @@ from PIL import Image
 
 import infer_cli as ic
 from infer_cli.devices.cpu import Cpu
-from infer_cli.devices.runtime import Session
+from infer_cli.devices.runtime import OrtSession
 
 RESNET = DATA / "mindir/ms2.10_resnet.mindir"
 
@@ -40,9 +40,9 @@ def colors(tmp_path):
 @pytest.fixture
 def sessions(monkeypatch):
     """Every model that the CPU has prepared and not yet closed."""
-    alive, prepare, close = [], Cpu.prepare, Session.close
+    alive, prepare, close = [], Cpu.prepare, OrtSession.close
     monkeypatch.setattr(Cpu, "prepare", lambda *a: alive.append(prepare(*a)) or alive[-1])
-    monkeypatch.setattr(Session, "close", lambda self: (alive.remove(self), close(self)))
+    monkeypatch.setattr(OrtSession, "close", lambda self: (alive.remove(self), close(self)))
     return alive
 
 

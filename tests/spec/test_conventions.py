@@ -48,7 +48,7 @@ def red(tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_reports_1_and_2_each_family_gets_its_own_librarys_tensor(name, tmp_path, caplog):
+def test_each_family_gets_its_own_librarys_tensor(name, tmp_path, caplog):
     case, expected = CASES[name], ARRAYS[name]
     shape = ",".join(map(str, ("N", *expected.shape[1:])))
     path = tmp_path / "m.onnx"
@@ -203,7 +203,7 @@ POOLED = "pooled = GlobalAveragePool(x)  z = Flatten(pooled)"
         ("N,K", "y = Sigmoid(z)", "sigmoid"),
     ],
 )
-def test_report_3_softmax_is_applied_exactly_once(output, body, expected, tmp_path, red):
+def test_softmax_is_applied_exactly_once(output, body, expected, tmp_path, red):
     text = f"(float[N,3,8,8] x) => (float[{output}] y) {{ {POOLED}  {body} }}"
     (result,) = ic.classify(red, save_model(tmp_path / "m.onnx", text, one=np.array([1])), top_k=9)
     scores = softmax(RED_LOGITS) if expected == "softmax" else 1 / (1 + np.exp(-RED_LOGITS))
@@ -311,7 +311,7 @@ MIXING = f"{POOLED}  mean = ReduceMean(z, first)  half = Mul(mean, part)  y = Su
     "batch, body", [("4", "p = GlobalAveragePool(x)  y = Flatten(p)"), ("N", BAKED), ("N", MIXING)]
 )
 @pytest.mark.parametrize("batch_size", [None, 3])
-def test_report_15_fixed_and_baked_batches(batch, body, batch_size, tmp_path):
+def test_fixed_and_baked_batches(batch, body, batch_size, tmp_path):
     constants = {"row": np.array([1, -1]), "first": np.array([0]), "part": np.array(0.5, "f4")}
     text = f"(float[{batch},3,8,8] x) => (float[{batch},3] y) {{ {body} }}"
     model = save_model(tmp_path / "m.onnx", text, **constants)

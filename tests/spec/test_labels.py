@@ -131,7 +131,7 @@ def test_ultralytics_and_paddle_bring_theirs(tmp_path, green):
         (4, 3, 1, "c0", ""),
     ],
 )
-def test_report_4_the_spare_class(classes, count, offset, label, said, tmp_path, green, caplog):
+def test_the_spare_class(classes, count, offset, label, said, tmp_path, green, caplog):
     model, names = (
         color_model(tmp_path / "m.onnx", classes=classes),
         [f"c{n}" for n in range(count)],
