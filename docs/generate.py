@@ -11,6 +11,7 @@ from infer_cli.formats.mindir.table import CONVERTERS
 
 
 def commands() -> str:
+    """Return the page with the `--help` of every command and subcommand."""
     parts = ["# Commands\n\nThis page is generated from `--help`.\n"]
     top = click.Context(cli, info_name="infer-cli", **cli.context_settings)
     by_name = {name: cli.get_command(top, name) for name in cli.list_commands(top)}
@@ -23,6 +24,7 @@ def commands() -> str:
 
 
 def mindir_operators() -> str:
+    """Return the page that lists the MindIR operators, by the module that converts them."""
     headings = {module.__name__: str(module.__doc__) for module in OPERATOR_MODULES}
     groups = {heading: [] for heading in [*headings.values(), "In place"]}
     for name, converter in CONVERTERS.items():
