@@ -12,7 +12,7 @@ test: $(VENV)/installed-dev
 
 # Vendors' builds of onnxruntime lag behind, so these also run on the oldest, with NumPy 1.
 OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py \
-	$(filter-out %cuda.py,$(wildcard tests/devices/test_*.py)) tests/formats/test_mindir.py \
+	$(filter-out %cuda.py,$(wildcard tests/devices/test_*.py)) tests/formats/mindir \
 	$(patsubst %,tests/preprocess/test_%.py,builtin execute opencv_filters transforms)
 test-oldest: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest \

@@ -1,0 +1,51 @@
+"""A format that is one module and one row of the table gets loading, caching and checking."""
+
+import shutil
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import infer_cli as ic
+from infer_cli.formats import table
+from infer_cli.formats.caching import ModelFiles, converted_graph
+from infer_cli.formats.draft import Draft
+from infer_cli.formats.tape import Tape
+
+
+@pytest.fixture
+def conversions(monkeypatch, cache_folder):
+    """Add a format whose files say `times N`, and return the list of the files converted."""
+    converted = []
+
+    def convert(path):
+        converted.append(path)
+        tape = Tape()
+        x = tape.value(np.float32, (1,))
+        return Draft(tape, {"x": x}, {"y": tape.op("Mul", x, float(path.read_text().split()[1]))})
+
+    def load(name, path, key):
+        files = ModelFiles()
+        return converted_graph(name, "times", files, files.add([path]), lambda: convert(path))
+
+    row = table.FileFormat("times", "Times", (".times",), "times", rb"times ")
+    monkeypatch.setattr(table, "FORMATS", (*table.FORMATS, row))
+    monkeypatch.setitem(sys.modules, "infer_cli.formats.times", SimpleNamespace(load=load))
+    return converted
+
+
+def test_a_new_format_is_recognised_and_converted_once(conversions, tmp_path):
+    (path := tmp_path / "model").write_text("times 3")
+    for _ in range(2):
+        assert ic.Model.build(ic.load(path)).predict([np.ones(1)])[0].tolist() == [3]
+    assert conversions == [path]
+
+
+def test_a_changed_file_is_not_converted_under_its_old_digest(conversions, tmp_path, cache_folder):
+    (path := tmp_path / "model").write_text("times 3")
+    graph = ic.load(path)
+    shutil.rmtree(cache_folder)
+    path.write_text("times 30")
+    with pytest.raises(ic.ModelError, match="has changed"):
+        graph.to_onnx()

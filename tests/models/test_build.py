@@ -1,0 +1,68 @@
+"""Local checkpoints whose configuration or weights were changed."""
+
+import json
+import os
+import shutil
+
+import pytest
+from common import DATA, PHOTOS, cli
+from model_checks import refusal
+from safetensors.numpy import load_file, save_file
+
+import infer_cli as ic
+
+
+def edited(name, tmp_path, **changes):
+    folder = shutil.copytree(DATA / "checkpoints" / name, tmp_path / "model", dirs_exist_ok=True)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def test_a_fine_tuned_model_brings_its_labels(tmp_path):
+    names = ["ant", "bee", "cat", "dog", "eel"]
+    folder = edited(
+        "timm_resnet18d", tmp_path, label_names=names, label_descriptions={"bee": "Bee!"}
+    )
+    names[1] = "Bee!"
+    (result,) = ic.classify(PHOTOS / "cat.jpg", folder, top_k=5)
+    assert sorted((p.index, p.label) for p in result.top) == list(enumerate(names))
+
+
+@pytest.mark.parametrize(
+    "name, change, words",
+    [
+        ("timm_resnet18d", {"architecture": "convnext_tiny"}, ["convnext_tiny", "onnx_export"]),
+        ("timm_resnet18d", {"architecture": "resnet51q"}, ["resnet51q", "onnx_export"]),
+        ("timm_resnet18d", {"model_args": {"aa_layer": "blur"}}, ["aa_layer", "onnx_export"]),
+        ("transformers_vit", {"model_type": "swin"}, ["swin", "optimum-cli export onnx"]),
+        ("transformers_vit", {"num_hidden_layers": 1}, ["layers of an unknown kind"]),
+        ("transformers_vit", {"image_size": 60}, ["do not fit its config.json"]),
+    ],
+)
+def test_what_cannot_be_built_says_how_to_export_it(name, change, words, tmp_path):
+    message = cli("inspect", edited(name, tmp_path, **change), code=2).stderr
+    assert [word for word in words if word not in message] == []
+
+
+def test_changed_weights_are_noticed_and_cut_ones_named(tmp_path):
+    folder = edited("timm_resnet18d", tmp_path)
+    (before,) = ic.classify(PHOTOS / "cat.jpg", folder)
+    weights = load_file(folder / "model.safetensors")
+    weights["fc.bias"][other := (before.index + 1) % 5] = 60000
+    save_file(weights, folder / "model.safetensors")
+    assert next(ic.classify(PHOTOS / "cat.jpg", folder / "model.safetensors")).index == other
+    os.truncate(folder / "model.safetensors", 5000)
+    with pytest.raises(ic.ModelError, match=r"cannot read .*model\.safetensors"):
+        ic.load(folder)
+
+
+def test_a_checkpoint_without_a_head_is_called_a_feature_extractor(tmp_path):
+    path = edited("timm_resnet18d", tmp_path) / "model.safetensors"
+    save_file({k: v for k, v in load_file(path).items() if not k.startswith("fc.")}, path)
+    assert "may be a feature extractor" in refusal(path)
+
+
+def test_an_unknown_architecture_is_told_which_are_built_in(tmp_path):
+    message = refusal(edited("transformers_vit", tmp_path, model_type="swin"))
+    assert "only timm and transformers ResNets and transformers ViT are built in" in message
