@@ -7,26 +7,24 @@ from infer_cli.formats.mindir.table import DType, Ints, converts
 from infer_cli.formats.tape import Value, ints
 
 
-def register_unary(
-    operator: str, *primitives: str, needs_floats: bool = True, **fixed: Any
-) -> None:
-    """Convert some primitives to one ONNX operator with `fixed` attributes."""
+def _register(operator: str, *primitives: str, **attributes: Any) -> None:
+    """Convert some primitives to one ONNX operator with fixed attributes."""
 
     @converts(*primitives)
     def convert(tape: Builder, x: Value) -> Value:
-        return tape.op(operator, tape.as_float(x) if needs_floats else x, **fixed)
+        return tape.op(operator, tape.as_float(x), **attributes)
 
 
-register_unary("Relu", "ReLU", "InplaceReLU")
-register_unary("Sigmoid", "Sigmoid")
-register_unary("Tanh", "Tanh")
-register_unary("Mish", "Mish", "MishExt")
-register_unary("Selu", "SeLU", "SeLUExt")
-register_unary("Softplus", "Softplus")
-register_unary("Softsign", "Softsign")
-register_unary("Gelu", "GeLU", "Gelu", approximate="tanh")
-register_unary("HardSigmoid", "HSigmoid", alpha=1 / 6, beta=0.5)
-register_unary("HardSwish", "HSwish")
+_register("Relu", "ReLU", "InplaceReLU")
+_register("Sigmoid", "Sigmoid")
+_register("Tanh", "Tanh")
+_register("Mish", "Mish", "MishExt")
+_register("Selu", "SeLU", "SeLUExt")
+_register("Softplus", "Softplus")
+_register("Softsign", "Softsign")
+_register("Gelu", "GeLU", "Gelu", approximate="tanh")
+_register("HardSigmoid", "HSigmoid", alpha=1 / 6, beta=0.5)
+_register("HardSwish", "HSwish")
 
 
 @converts("ReLU6")

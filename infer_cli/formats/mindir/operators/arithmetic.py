@@ -7,9 +7,14 @@ import numpy as np
 
 from infer_cli.formats.mindir.builder import Builder, Complex
 from infer_cli.formats.mindir.operators import fourier
-from infer_cli.formats.mindir.operators.activations import register_unary
 from infer_cli.formats.mindir.table import DType, converts, require
 from infer_cli.formats.tape import Value, ints
+
+
+def _register_unary(operator: str, needs_floats: bool = True) -> None:
+    @converts(operator)
+    def convert(tape: Builder, x: Value) -> Value:
+        return tape.op(operator, tape.as_float(x) if needs_floats else x)
 
 
 def _register_base_e(operator: str) -> None:
@@ -37,11 +42,11 @@ def _register_logical(operator: str) -> None:
 
 
 for _name in ("Sqrt", "Erf", "Sin", "Cos", "Floor", "Ceil", "Reciprocal"):
-    register_unary(_name, _name)
+    _register_unary(_name)
 _register_base_e("Exp")
 _register_base_e("Log")
-register_unary("Neg", "Neg", needs_floats=False)
-register_unary("Sign", "Sign", needs_floats=False)
+_register_unary("Neg", needs_floats=False)
+_register_unary("Sign", needs_floats=False)
 _register_binary("Max", "Maximum")
 _register_binary("Min", "Minimum")
 _register_binary("Less", "Less", "LessScalar")
