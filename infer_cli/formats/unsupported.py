@@ -9,7 +9,7 @@ from infer_cli.errors import ModelError
 _EXPORT_MINDIR = 'mindspore.export(net, example, file_name="model", file_format="MINDIR")'
 
 
-class _Kind(NamedTuple):
+class _Refused(NamedTuple):
     """A kind of file. `signature` is a regular expression for its first bytes."""
 
     description: str
@@ -19,46 +19,48 @@ class _Kind(NamedTuple):
 
 
 _KINDS = (
-    _Kind(
+    _Refused(
         "a Git LFS pointer, not the model",
         "fetch the real file with git lfs pull",
         rb"version https://git-lfs",
     ),
-    _Kind(
+    _Refused(
         "an HTML page, not a model",
         "the download probably failed; fetch the raw file",
         rb"(?i)\s*<(!doctype|html)",
     ),
-    _Kind(
+    _Refused(
         "an image, not a model",
         "name the model with -m, and the images after it",
         rb"\xff\xd8\xff|\x89PNG",
     ),
-    _Kind(
+    _Refused(
         "a MindSpore Lite model",
         "use the .mindir or .onnx file that it was converted from",
         rb"....MSL[12]",
         (".ms",),
     ),
-    _Kind(
+    _Refused(
         "an Ascend offline model, compiled for one chip",
         "use the .mindir or .onnx file that it was compiled from",
         rb"IMOD",
         (".om",),
     ),
-    _Kind(
+    _Refused(
         "a checkpoint: weights without the network",
         f"load it into its network, then run {_EXPORT_MINDIR}",
         suffixes=(".ckpt",),
     ),
-    _Kind("an Ascend AIR graph", f"export the network with {_EXPORT_MINDIR}", suffixes=(".air",)),
-    _Kind(
+    _Refused(
+        "an Ascend AIR graph", f"export the network with {_EXPORT_MINDIR}", suffixes=(".air",)
+    ),
+    _Refused(
         "a TensorFlow or Keras model",
         "convert it to ONNX with tf2onnx",
         rb"....TFL3|\x89HDF",
         (".tflite", ".h5", ".keras"),
     ),
-    _Kind(
+    _Refused(
         "a PyTorch file or another archive",
         "unpack it, or export the network with torch.onnx.export",
         rb"PK\x03\x04|\x80\x02",
