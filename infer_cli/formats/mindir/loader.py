@@ -1,5 +1,6 @@
 """Loading a plain or split MindIR export. On a warm run the file is hashed but not parsed."""
 
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,23 +11,29 @@ from infer_cli.support import cache
 
 if TYPE_CHECKING:
     from infer_cli.formats.draft import Draft
+    from infer_cli.formats.mindir.reader import MindIR
 
 
 def load(name: str, path: Path, key: bytes | None) -> Graph:
     files = ModelFiles()
     main_digest = files.add([path])
 
-    def read_locations() -> list[str]:
+    @functools.cache
+    def parse() -> "MindIR":
         from infer_cli.formats.mindir.reader import MindIR
 
         files.check_unchanged()
-        return MindIR(path).locations()
+        return MindIR(path)
 
     def to_draft() -> "Draft":
-        from infer_cli.formats.mindir import convert, reader
+        from infer_cli.formats.mindir.convert import convert
 
-        return convert.convert(reader.MindIR(path))
+        mindir = parse()
+        parse.cache_clear()  # Converting takes the weights out of the parsed file.
+        return convert(mindir)
 
-    weights = variable_files(path, cache.memo(cache.key(main_digest, "file"), read_locations))
-    digest = cache.digest(main_digest, files.add(weights))
-    return converted_graph(name, "mindir", files, digest, to_draft)
+    locations = cache.memo(cache.key(main_digest, "file"), lambda: parse().locations())
+    digest = cache.digest(main_digest, files.add(variable_files(path, locations)))
+    graph = converted_graph(name, "mindir", files, digest, to_draft)
+    parse.cache_clear()
+    return graph
