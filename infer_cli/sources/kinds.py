@@ -1,9 +1,10 @@
 """The table of the kinds of input that a name can stand for."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from importlib import import_module
+from typing import Protocol, cast
 
-from infer_cli.sources import file, folder
+from infer_cli.sources.file import FileSource
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
 
@@ -18,17 +19,18 @@ class Kind(Protocol):
         """List the images that the name stands for, in order. Their keys start with `key`."""
 
 
-KINDS: list[Kind] = [
-    folder,
-    file,  # It takes any name, so it comes last.
-]
+KINDS = (
+    "infer_cli.sources.folder",
+    "infer_cli.sources.file",  # It takes any name, so it comes last.
+)
+_MODULES = [cast(Kind, import_module(name)) for name in KINDS]
 
 
 def kind_of(name: str) -> Kind:
-    return next(kind for kind in KINDS if kind.claims(name))
+    return next(kind for kind in _MODULES if kind.claims(name))
 
 
 def source_named(name: str, key: str = "") -> Source:
     """Return the one image of this name. If the name holds several, opening the result fails."""
     first = next(iter(kind_of(name).find(name, key, Selection())), None)
-    return first if first and first.name == name else file.FileSource(name, key)
+    return first if first and first.name == name else FileSource(name, key)
