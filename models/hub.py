@@ -52,9 +52,8 @@ def download(repo: str, commit: str, names: list[str]) -> Path:
         except Exception as error:
             raise _download_error(repo, error) from error
         return Path(paths[0]).parents[depth]
-    raise ModelError(
-        f"there is nowhere to download {repo} to", hint="set INFER_CLI_CACHE to a writable folder"
-    )
+    hint = "set INFER_CLI_CACHE to a writable folder"
+    raise ModelError(f"there is nowhere to download {repo} to", hint=hint)
 
 
 def _client() -> huggingface_hub.HfApi:
@@ -90,17 +89,12 @@ def _is_writable(folder: Path) -> bool:
 
 def _download_error(repo: str, error: Exception) -> ModelError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
-        return ModelError(
-            f"cannot save {repo}: {error.strerror}", hint="set INFER_CLI_CACHE to another folder"
-        )
+        hint = "set INFER_CLI_CACHE to another folder"
+        return ModelError(f"cannot save {repo}: {error.strerror}", hint=hint)
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
-        return ModelError(
-            f"the hub has no {repo} at that revision, or will not give it out (HTTP {status})",
-            hint="check the name; a private or gated model needs HF_TOKEN",
-        )
+        message = f"the hub has no {repo} at that revision, or will not give it out (HTTP {status})"
+        return ModelError(message, hint="check the name; a private or gated model needs HF_TOKEN")
     reason = str(error).strip().partition("\n")[0] or type(error).__name__
-    return ModelError(
-        f"cannot download {repo}: {reason}",
-        hint="check the network (and HF_HUB_OFFLINE), or name a local model with -m",
-    )
+    hint = "check the network (and HF_HUB_OFFLINE), or name a local model with -m"
+    return ModelError(f"cannot download {repo}: {reason}", hint=hint)

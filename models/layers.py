@@ -12,8 +12,7 @@ from infer_cli.errors import ModelError
 from infer_cli.formats.tape import Tape, Value
 from infer_cli.support.arrays import Array
 
-ModelConfig = Mapping[str, Any]
-"""The content of a checkpoint's config.json."""
+ModelConfig = Mapping[str, Any]  # The content of a checkpoint's config.json.
 
 
 class UnsupportedArchitecture(Exception):
@@ -38,10 +37,8 @@ class Layers(Tape):
                         name = key.removeprefix("timm_model.")  # From transformers' wrapper.
                         self._unused[name] = file.get_tensor(key).astype(np.float32, copy=False)
             except (SafetensorError, OSError, TypeError) as error:
-                raise ModelError(
-                    f"cannot read {path}: {error}",
-                    hint="delete it and download it again; in a git clone, run git lfs pull",
-                ) from error
+                hint = "delete it and download it again; in a git clone, run git lfs pull"
+                raise ModelError(f"cannot read {path}: {error}", hint=hint) from error
         self._shapes = {name: array.shape for name, array in self._unused.items()}
 
     def has(self, layer: str) -> bool:

@@ -88,19 +88,13 @@ def _choose_model(name: str, listing: Collection[str]) -> list[str]:
     if weights and "config.json" in listing:
         return [*weights, *(n for n in CONFIG_FILES if n in listing)]
     if graphs:
-        raise ModelError(
-            f"{name} holds several models: {', '.join(graphs)}",
-            hint=f"name one, as in {name.rstrip('/')}/{graphs[0]}",
-        )
+        hint = f"name one, as in {name.rstrip('/')}/{graphs[0]}"
+        raise ModelError(f"{name} holds several models: {', '.join(graphs)}", hint=hint)
     if any(n.endswith((".bin", ".pth", ".pt")) for n in listing) and "config.json" in listing:
-        raise ModelError(
-            f"{name} has only pickled weights, which are unsafe to load and need PyTorch",
-            hint="save it again as model.safetensors, or export it to ONNX",
-        )
-    raise ModelError(
-        f"there is no model in {name}",
-        hint=f"it needs an {' or '.join(SUFFIXES)} file, or config.json with model.safetensors",
-    )
+        message = f"{name} has only pickled weights, which are unsafe to load and need PyTorch"
+        raise ModelError(message, hint="save it again as model.safetensors, or export it to ONNX")
+    hint = f"it needs an {' or '.join(SUFFIXES)} file, or config.json with model.safetensors"
+    raise ModelError(f"there is no model in {name}", hint=hint)
 
 
 def _locate_on_hub(name: str) -> Path | Checkpoint:

@@ -11,8 +11,7 @@ from infer_cli.errors import Error, suggest
 from infer_cli.support.arrays import Array
 
 Step = Callable[[Any], Array]
-Size = tuple[int, int]
-"""Height, then width."""
+Size = tuple[int, int]  # Height, then width.
 
 MAX_SIDE = 65_535
 
@@ -70,8 +69,6 @@ def as_hwc(step: object, image: object) -> Array:
     """Check that a step was given an image; a 2-D array is taken as one channel."""
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or image.size == 0:
         got = f"shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-        raise Error(
-            f"{type(step).__name__} takes a height x width x channels array, not {got}",
-            hint="Decode() turns a file's bytes into one",
-        )
+        message = f"{type(step).__name__} takes a height x width x channels array, not {got}"
+        raise Error(message, hint="Decode() turns a file's bytes into one")
     return image[:, :, None] if image.ndim == 2 else image

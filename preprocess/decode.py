@@ -132,10 +132,8 @@ def _as_file(data: Encoded) -> IO[bytes]:
             return io.BytesIO(data.tobytes())
     elif hasattr(data, "seek") and not isinstance(data, io.TextIOBase):
         return data
-    raise Error(
-        f"Decode takes a file's bytes, not {type(data).__name__}",
-        hint="pass Path(name).read_bytes()",
-    )
+    hint = "pass Path(name).read_bytes()"
+    raise Error(f"Decode takes a file's bytes, not {type(data).__name__}", hint=hint)
 
 
 @dataclass

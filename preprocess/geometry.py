@@ -71,10 +71,8 @@ class Resize:
         if region.height * region.width > _MAX_RESIZED_PIXELS:
             raise ImageError(f"resized, it would be {size[1]} x {size[0]} pixels", "too_large")
         if isinstance(source, np.ndarray) and source.shape[2] > 4:
-            raise Error(
-                f"cannot resize an image of {source.shape[2]} channels",
-                hint="Resize takes height x width x channels, so it comes before HWC2CHW",
-            )
+            hint = "Resize takes height x width x channels, so it comes before HWC2CHW"
+            raise Error(f"cannot resize an image of {source.shape[2]} channels", hint=hint)
         library = pillow_filters if self.filter in pillow_filters.FILTERS else opencv_filters
         return np.asarray(library.resize(source, size, region, self.filter))
 

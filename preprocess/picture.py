@@ -39,14 +39,11 @@ class Region(NamedTuple):
 class Picture(NamedTuple):
     """A decoded and upright image."""
 
-    image: Image.Image
-    """In mode RGB, or L: grey stays one channel for as long as it can."""
-    size: Size
-    """The full size, which a JPEG decoded at reduced scale no longer has."""
+    image: Image.Image  # In mode RGB, or L: grey stays one channel for as long as it can.
+    size: Size  # The full size, which a JPEG decoded at reduced scale no longer has.
     extent: tuple[float, float, float, float]
     """The box of `image` that shows the picture. A reduced JPEG can end in a partial pixel."""
-    shortcuts: bool = False
-    """Whether the resize may trade the last bit of a pixel for speed."""
+    shortcuts: bool = False  # Whether the resize may trade the last bit of a pixel for speed.
     to_srgb: Callable[[Image.Image], Image.Image] | None = None
     """A colour conversion that is put off until after the resize, where it costs far less."""
 

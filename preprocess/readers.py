@@ -15,8 +15,7 @@ class OpenedImage(NamedTuple):
 
     width: int
     height: int
-    bytes_per_pixel: int
-    """An upper estimate of the memory that decoding and converting take."""
+    bytes_per_pixel: int  # An upper estimate of the memory that decoding and converting take.
     load: Callable[[], Image.Image]
 
 

@@ -23,18 +23,15 @@ class Normalize:
         set_fields(self, mean=finite_numbers("mean", self.mean))
         set_fields(self, std=finite_numbers("std", self.std))
         if len(self.mean) != len(self.std) or min(self.std) <= 0:
-            raise Error(
-                f"cannot normalize with mean {list(self.mean)} and std {list(self.std)}",
-                hint="give one mean and one positive std per channel",
-            )
+            message = f"cannot normalize with mean {list(self.mean)} and std {list(self.std)}"
+            raise Error(message, hint="give one mean and one positive std per channel")
 
     def __call__(self, image: Array) -> Array:
         image = as_hwc(self, image)
         if len(self.mean) not in (1, image.shape[2]):
-            raise Error(
-                f"the image has {image.shape[2]} channel(s), but mean has {len(self.mean)}",
-                hint="Normalize takes height x width x channels, so it comes before HWC2CHW",
-            )
+            message = f"the image has {image.shape[2]} channel(s), but mean has {len(self.mean)}"
+            hint = "Normalize takes height x width x channels, so it comes before HWC2CHW"
+            raise Error(message, hint=hint)
         mean, std = np.array([self.mean, self.std], np.float32)
         return np.asarray((image.astype(np.float32) - mean) / std)
 

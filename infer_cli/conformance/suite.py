@@ -20,8 +20,7 @@ class CaseResult(NamedTuple):
     """How one case ended."""
 
     name: str
-    result: str
-    """`passed`, `failed` or `skipped`."""
+    result: str  # `passed`, `failed` or `skipped`.
     reason: str | None
     seconds: float
 

@@ -23,10 +23,8 @@ class PreparedGraph(NamedTuple):
     """A graph that is ready to run, and where."""
 
     executable: Executable
-    device: str
-    """The device as the user named it."""
-    runs_on: str
-    """The same as `device`, or for the service, the device that it hosts."""
+    device: str  # The device as the user named it.
+    runs_on: str  # The same as `device`, or for the service, the device that it hosts.
     precision: str
 
 

@@ -178,11 +178,9 @@ class Window(NamedTuple):
     kernel: list[int]
     strides: list[int]
     dilations: list[int]
-    before: list[int]
-    """The padding at the start, as `after` is at the end."""
+    before: list[int]  # The padding at the start, as `after` is at the end.
     after: list[int]
-    overhang: list[int]
-    """What `ceil_mode` adds beyond the padding."""
+    overhang: list[int]  # What `ceil_mode` adds beyond the padding.
     outputs: list[int]
 
 

@@ -149,10 +149,9 @@ def _explain_load_failure(name: str, error: Exception) -> ModelError:
             hint="upgrade onnxruntime, or have infer-cli convert write it with an older version",
         )
     if match := re.search(r"Opset (\d+) is under development.* opset (\d+)", reason):
-        return ModelError(
-            f"{name} uses opset {match[1]}, but onnxruntime {VERSION} runs up to {match[2]}",
-            hint=f"upgrade onnxruntime, or export the model with opset_version={match[2]}",
-        )
+        message = f"{name} uses opset {match[1]}, but onnxruntime {VERSION} runs up to {match[2]}"
+        hint = f"upgrade onnxruntime, or export the model with opset_version={match[2]}"
+        return ModelError(message, hint=hint)
     return ModelError(f"onnxruntime {VERSION} cannot load {name}: {reason}")
 
 

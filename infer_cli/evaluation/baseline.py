@@ -22,8 +22,7 @@ from infer_cli.support import text
 
 class BaselineRecord(NamedTuple):
     path: str
-    answer: int | None
-    """None if the image failed."""
+    answer: int | None  # None if the image failed.
     label: str | None
 
 
@@ -38,10 +37,8 @@ def read(
     here = {tuple(source.key.split("/")) for source in found}
     if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
         first = f"; its first is {next(iter(records.values())).path}" if records else ""
-        raise Error(
-            f"the baseline {path} has a class for none of these images{first}",
-            hint="make it with infer-cli classify on the same folder",
-        )
+        hint = "make it with infer-cli classify on the same folder"
+        raise Error(f"the baseline {path} has a class for none of these images{first}", hint=hint)
     kept = {}
     for parts, record in records.items():
         inner = parts[len(start) :] if parts[: len(start)] == start else ("..", *parts)
@@ -77,10 +74,8 @@ def _parse_records(path: Path) -> Iterator[BaselineRecord]:
                 index = None if "error" in row else int(row["index"])
                 yield BaselineRecord(os.fsdecode(raw) or str(row["path"]), index, row.get("label"))
     except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
-        raise Error(
-            f"line {line} of the baseline {path} is not a record",
-            hint="make it with infer-cli classify -o baseline.jsonl",
-        ) from None
+        hint = "make it with infer-cli classify -o baseline.jsonl"
+        raise Error(f"line {line} of the baseline {path} is not a record", hint=hint) from None
 
 
 def compare(

@@ -55,10 +55,8 @@ class ClassLookup:
         found = {name: self.matches(name) for name in names}
         if problems := [self._problem(n, each) for n, each in found.items() if len(each) != 1]:
             more = f"; and {len(problems) - _MOST_LISTED} more" if problems[_MOST_LISTED:] else ""
-            raise Error(
-                f"in {origin}, {'; '.join(problems[:_MOST_LISTED])}{more}",
-                hint="use a label, a WordNet id or an index of the model's, or give --labels",
-            )
+            hint = "use a label, a WordNet id or an index of the model's, or give --labels"
+            raise Error(f"in {origin}, {'; '.join(problems[:_MOST_LISTED])}{more}", hint=hint)
         return {name: min(each) for name, each in found.items()}
 
     def _problem(self, name: str, matches: set[int]) -> str:

@@ -8,8 +8,7 @@ from typing import Any
 from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
 
-Pairs = Sequence[tuple[Result, int]]
-"""Each result with its true class."""
+Pairs = Sequence[tuple[Result, int]]  # Each result with its true class.
 
 _Z_95 = 1.959963984540054
 _MOST_CONFUSIONS = 20

@@ -30,10 +30,8 @@ def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Sour
         if unknown or not names:
             return {}
     if not names:
-        raise Error(
-            "no image has a known class",
-            hint="put them in folders named after their classes, or give --truth or --baseline",
-        )
+        hint = "put them in folders named after their classes, or give --truth or --baseline"
+        raise Error("no image has a known class", hint=hint)
     indices = classes.resolve(names.values(), "the folder names")
     _note_unscored(len(found) - len(names), "outside any class's folder")
     return {source: indices[name] for source, name in names.items()}
@@ -53,10 +51,8 @@ def from_file(
         elif known.setdefault(source, indices[row.name]) != indices[row.name]:
             raise Error(f"line {row.line} of {path} gives {row.path} a second, different class")
     if not any(is_present(source.name) for source in known):
-        raise Error(
-            f"none of the images in {path} is under {root}; the first is {rows[0].path}",
-            hint="write the paths relative to that folder, or to the truth file",
-        )
+        message = f"none of the images in {path} is under {root}; the first is {rows[0].path}"
+        raise Error(message, hint="write the paths relative to that folder, or to the truth file")
     _note_unscored(elsewhere, f"in {path} but left out or not under {root}")
     _note_unscored(len(set(found) - set(known)), f"not in {path}")
     return known

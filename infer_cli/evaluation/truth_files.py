@@ -56,9 +56,8 @@ def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[TruthRow]:
         if not cells[path_at] or not name:
             missing = "class" if cells[path_at] else "image"
             shown = delimiter.join(cells)
-            raise Error(
-                f"line {line} of {path} has no {missing}: {shown}", hint="fill or remove it"
-            )
+            hint = "fill or remove it"
+            raise Error(f"line {line} of {path} has no {missing}: {shown}", hint=hint)
         # A spreadsheet, and our own CSV, put a quote before what would be read as a formula.
         rows.append(
             TruthRow(line, *(re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[path_at], name)))
@@ -114,10 +113,8 @@ def _columns(
     if len(others) > 1 and not is_class(", ".join(first[n] for n in others)):
         others = [n for n in others if is_class(first[n])] or others
         if len(others) > 1:
-            raise Error(
-                f"cannot tell which column of {path} holds the class",
-                hint="add a header row with the titles path and label",
-            )
+            hint = "add a header row with the titles path and label"
+            raise Error(f"cannot tell which column of {path} holds the class", hint=hint)
     return start, image_at, others[0] if others else image_at + 1
 
 

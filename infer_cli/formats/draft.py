@@ -64,10 +64,8 @@ class Draft:
     def serialized(self) -> bytes:
         """Return the whole model as one protobuf message."""
         if sum(array.nbytes for array in self._weights.values()) > LARGEST_SINGLE_FILE:
-            raise ModelError(
-                "a model over 2 GB has to be converted on disk",
-                hint="that needs a writable cache (INFER_CLI_CACHE) and an unencrypted export",
-            )
+            hint = "that needs a writable cache (INFER_CLI_CACHE) and an unencrypted export"
+            raise ModelError("a model over 2 GB has to be converted on disk", hint=hint)
         data: bytes = self._model(numpy_helper.from_array).SerializeToString()
         return data
 

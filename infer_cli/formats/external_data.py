@@ -15,25 +15,19 @@ def weights_file(model: Path, location: str) -> Path:
     """
     relative = PureWindowsPath(location)  # This flavour splits at either kind of slash.
     if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in location:
-        raise ModelError(
-            f"{model} wants weights from {location!r}, which is outside its folder",
-            hint="export it again with the weights beside it",
-        )
+        message = f"{model} wants weights from {location!r}, which is outside its folder"
+        raise ModelError(message, hint="export it again with the weights beside it")
     path = model.parent.joinpath(*relative.parts)
     if not path.is_file():
-        raise ModelError(
-            f"{model} keeps its weights in {path}, which is missing",
-            hint=f"copy {relative.parts[0]} along with the model, and keep its name",
-        )
+        hint = f"copy {relative.parts[0]} along with the model, and keep its name"
+        raise ModelError(f"{model} keeps its weights in {path}, which is missing", hint=hint)
     return path
 
 
 def check_length(path: Path, needed: int) -> None:
     if (size := path.stat().st_size) < needed:
-        raise ModelError(
-            f"{path} is cut off: it has {size:,} bytes, and the model needs {needed:,}",
-            hint="copy or download it again",
-        )
+        message = f"{path} is cut off: it has {size:,} bytes, and the model needs {needed:,}"
+        raise ModelError(message, hint="copy or download it again")
 
 
 def read_span(path: Path, offset: int, length: int) -> bytes:

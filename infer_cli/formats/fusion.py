@@ -25,8 +25,7 @@ from infer_cli.formats.rewriting import attributes, needed, set_attribute, set_n
 from infer_cli.formats.tape import Tape
 from infer_cli.support.arrays import Array
 
-Producers = dict[str, NodeProto]
-"""The node that computes each value."""
+Producers = dict[str, NodeProto]  # The node that computes each value.
 
 
 def _merged(

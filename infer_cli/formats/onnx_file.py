@@ -33,10 +33,8 @@ def read_structure(source: Path | bytes, name: str) -> onnx.ModelProto:
         if not model.graph.output or not model.opset_import:
             raise DecodeError
     except (DecodeError, UnicodeDecodeError):
-        raise ModelError(
-            f"{name} is not an ONNX or MindIR model, or it is cut off or damaged",
-            hint="download or export it again",
-        ) from None
+        message = f"{name} is not an ONNX or MindIR model, or it is cut off or damaged"
+        raise ModelError(message, hint="download or export it again") from None
     return model
 
 

@@ -78,8 +78,7 @@ class Tape:
     """The nodes of a graph, in the order in which a converter adds them."""
 
     nodes: list[NodeProto] = field(default_factory=list)
-    layer: str = ""
-    """The name given to the nodes being added."""
+    layer: str = ""  # The name given to the nodes being added.
     values: dict[str, Value] = field(default_factory=dict)
     """The nodes' inputs and outputs by name. The weights are here, and not in the nodes."""
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)

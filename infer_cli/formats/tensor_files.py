@@ -24,20 +24,16 @@ def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[Array]:
     except Error:
         raise
     except Exception as error:  # From zipfile, zlib or NumPy's header parser.
-        raise Error(
-            f"{path} is not an .npz or .npy file of plain arrays, or it is damaged",
-            hint="write it with numpy.savez(name, input_0=array)",
-        ) from error
+        message = f"{path} is not an .npz or .npy file of plain arrays, or it is damaged"
+        raise Error(message, hint="write it with numpy.savez(name, input_0=array)") from error
 
 
 def _find_input(path: Path, arrays: Mapping[str, Array], number: int, info: TensorInfo) -> Array:
     for key in (info.name, f"input_{number}", f"arr_{number}"):
         if key in list(arrays):  # An .npz would also claim to hold the key with ".npy" added.
             return arrays[key]
-    raise Error(
-        f"{path} has no array for the input {info}; it holds {', '.join(arrays) or 'nothing'}",
-        hint=f"name it {info.name!r} or 'input_{number}'",
-    )
+    message = f"{path} has no array for the input {info}; it holds {', '.join(arrays) or 'nothing'}"
+    raise Error(message, hint=f"name it {info.name!r} or 'input_{number}'")
 
 
 def write_outputs(path: Path, outputs: Sequence[Any]) -> None:

@@ -23,8 +23,7 @@ class Output:
     The methods that do nothing here are for `ResumableOutput`.
     """
 
-    previous: "PreviousRun | None" = None
-    """What earlier runs have done, if the job resumes them."""
+    previous: "PreviousRun | None" = None  # What earlier runs have done, if the job resumes them.
     stale_state: Path | None = None
     """The state file of an earlier output of this name, which goes when this one begins."""
 

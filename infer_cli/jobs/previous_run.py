@@ -27,8 +27,7 @@ class PreviousRun:
 
     def __init__(self, file: StateFile) -> None:
         self.settings: dict[str, Any] = {}
-        self.window = 0
-        """The most inputs that the last run had under way at once."""
+        self.window = 0  # The most inputs that the last run had under way at once.
         self.died = False
         """Whether the last run was killed or crashed, and so wrote no closing line."""
         self.reused = 0
@@ -54,10 +53,8 @@ class PreviousRun:
     def _replay(self, line: Line, file: StateFile) -> None:
         if not self.settings:
             if (version := line["format_version"]) != state.FORMAT_VERSION:
-                raise Error(
-                    f"{file.path} has format {version}, which is newer than this release",
-                    hint="upgrade infer-cli",
-                )
+                message = f"{file.path} has format {version}, which is newer than this release"
+                raise Error(message, hint="upgrade infer-cli")
             self.settings = dict(line["settings"])
         elif "input" in line:
             self.add(line)
@@ -110,10 +107,8 @@ class PreviousRun:
                 now = source_named(os.path.join(root, os.fsdecode(key)))
                 alike.append(now.equals_file(os.fsdecode(name)))
         if alike and not any(alike):
-            raise Error(
-                f"the output was begun on other images than those of the same names in {root}",
-                hint="name both folders to add these, or write to another file",
-            )
+            message = f"the output was begun on other images than those of the same names in {root}"
+            raise Error(message, hint="name both folders to add these, or write to another file")
 
     def _line_for(self, source: Source) -> Line | None:
         """Find a source's line by its name or else its key, and bring both up to date in it."""

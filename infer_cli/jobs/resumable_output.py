@@ -152,25 +152,19 @@ class ResumableOutput(Output):
             if (previous := PreviousRun(self._state)).settings:
                 self.previous = previous
             elif self.path.stat().st_size:
-                raise Error(
-                    f"{self.path} cannot be resumed without its {self._state.path.name}",
-                    hint="start again with --overwrite",
-                )
+                message = f"{self.path} cannot be resumed without its {self._state.path.name}"
+                raise Error(message, hint="start again with --overwrite")
         elif self._state.is_unfinished() and not options.overwrite:
-            raise Error(
-                f"{self.path} is from a run that did not finish",
-                hint="go on with --resume, or start again with --overwrite",
-            )
+            hint = "go on with --resume, or start again with --overwrite"
+            raise Error(f"{self.path} is from a run that did not finish", hint=hint)
 
     def _refuse_changes(self, device: str, precision: str) -> None:
         self._settings = now = self._settings | {"device": device, "precision": precision}
         before = self.previous.settings if self.previous else {}
         if changed := [name for name in before if now.get(name) != before[name]]:
             differences = (_difference(name, before[name], now.get(name)) for name in changed)
-            raise Error(
-                f"{self.path} was begun with other settings: {'; '.join(differences)}",
-                hint="repeat the first run's, or start again with --overwrite",
-            )
+            message = f"{self.path} was begun with other settings: {'; '.join(differences)}"
+            raise Error(message, hint="repeat the first run's, or start again with --overwrite")
 
     def _journal_renamed(self) -> None:
         for line in self.previous.take_renamed() if self.previous else ():

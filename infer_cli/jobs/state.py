@@ -66,9 +66,8 @@ class StateFile:
             _lock(self._file.fileno())
         except (BlockingIOError, PermissionError):
             self._file.close()
-            raise Error(
-                f"another run is writing {output}", hint="wait for it, or stop it"
-            ) from None
+            hint = "wait for it, or stop it"
+            raise Error(f"another run is writing {output}", hint=hint) from None
         except OSError:  # Some network file systems have no locks.
             pass
 

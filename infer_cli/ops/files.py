@@ -72,10 +72,8 @@ def _read_csv(path: Path) -> Array:
         except ValueError:
             raise Error(f"line {number} of {path} is not numbers: {line[:60]}") from None
         if len(rows[-1]) not in (1, 2) or len(rows[-1]) != len(rows[0]):
-            raise Error(
-                f"line {number} of {path} has {text.plural(len(rows[-1]), 'column')}",
-                hint="every line needs one value, or a real and an imaginary part",
-            )
+            message = f"line {number} of {path} has {text.plural(len(rows[-1]), 'column')}"
+            raise Error(message, hint="every line needs one value, or a real and an imaginary part")
     table = np.array(rows).reshape(len(rows), -1 if rows else 1)
     if table.shape[1] == 1 or (header and _TIME_NAME.match(header)):
         return table[:, -1]

@@ -24,8 +24,7 @@ class OperatorReport(NamedTuple):
 
     device: str
     timings: list[Timing]
-    text: str
-    """For standard output."""
+    text: str  # For standard output.
     check: tuple[bool, str] | None
     """If a check was asked for: whether the result matches the reference, and the evidence."""
 

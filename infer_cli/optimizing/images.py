@@ -47,10 +47,9 @@ class Images:
             if len(usable) == most:
                 break
         if len(found := list(usable.values())) < 3:
-            raise Error(
-                f"found only {plural(len(found), 'different image')} that can be read",
-                hint="it takes 3 to calibrate, tune and check; a few hundred give a sound result",
-            )
+            message = f"found only {plural(len(found), 'different image')} that can be read"
+            hint = "it takes 3 to calibrate, tune and check; a few hundred give a sound result"
+            raise Error(message, hint=hint)
         first = min(_MOST_TO_CALIBRATE, -(-len(found) // 4))
         second = first + max(1, min(_MOST_TO_TUNE, (len(found) - first) * 2 // 5))
         self.calibration, self.tuning = found[:first], found[first:second]

@@ -28,8 +28,7 @@ from infer_cli.spec.spec import Spec
 from infer_cli.support.notes import note
 
 DEFAULT_GOAL = 0.998
-LEAST_SPEEDUP = 1.05
-"""A smaller speed-up cannot be told from noise."""
+LEAST_SPEEDUP = 1.05  # A smaller speed-up cannot be told from noise.
 
 
 class Optimized(NamedTuple):

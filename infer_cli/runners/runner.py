@@ -25,18 +25,15 @@ class RunOptions(NamedTuple):
 class SpecInfo(NamedTuple):
     """What a job needs to know of a Spec, as JSON values, since the Spec may be in the service."""
 
-    model: str
-    """The graph's digest."""
+    model: str  # The graph's digest.
     recipe: list[dict[str, Any]]
     max_bytes: int
     labels: list[str]
     scores: str
     output_name: str
     classes: int | None
-    batch_size: int
-    """The batch size on a CPU, unless another is asked for."""
-    files: list[str]
-    """The model's own files, and its sidecar files."""
+    batch_size: int  # The batch size on a CPU, unless another is asked for.
+    files: list[str]  # The model's own files, and its sidecar files.
 
     def limit_top_k(self, top_k: int) -> int:
         return min(top_k, self.classes or top_k)
@@ -46,11 +43,9 @@ class BatchPlan(NamedTuple):
     """Where a runner works, and how it divides the work."""
 
     device: str
-    runs_on: str
-    """The same as `device`, unless that is a service: then the device that it hosts."""
+    runs_on: str  # The same as `device`, unless that is a service: then the device that it hosts.
     precision: str
-    workers: int
-    """How many batches are worked on at once."""
+    workers: int  # How many batches are worked on at once.
     batch_size: int
 
 
@@ -58,8 +53,7 @@ class Runner(ABC):
     """Sources in, results out, in order."""
 
     plan: BatchPlan
-    window: int
-    """The most sources that are under way at once."""
+    window: int  # The most sources that are under way at once.
 
     @abstractmethod
     def run(self, sources: Sources) -> Batches:

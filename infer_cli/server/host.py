@@ -45,8 +45,7 @@ class Session:
     handles: dict[int, Any] = field(default_factory=dict)
     graph: Graph | None = None
     """The graph that it sent last, since it asks for refusals and then prepares the same one."""
-    digest: str | None = None
-    """The client's digest of that graph."""
+    digest: str | None = None  # The client's digest of that graph.
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def keep(self, value: object) -> int:

@@ -28,10 +28,8 @@ Files = Iterable[str | Path]
 
 class ResolvedModel(NamedTuple):
     spec: Spec
-    info: bytes
-    """Its `SpecInfo`, as JSON."""
-    digest: str
-    """A hash of everything that decides a result."""
+    info: bytes  # Its `SpecInfo`, as JSON.
+    digest: str  # A hash of everything that decides a result.
 
 
 class ModelCache:

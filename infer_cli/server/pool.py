@@ -25,8 +25,7 @@ class Blueprint(NamedTuple, Generic[T]):
     """How to build a prepared model. Clients hold these, so that the pool may drop the model."""
 
     key: Hashable
-    size: int
-    """An estimate of its memory, in bytes."""
+    size: int  # An estimate of its memory, in bytes.
     build: Callable[[], T]
 
 
@@ -44,8 +43,7 @@ class ModelPool:
     def __init__(self, cap: int) -> None:
         self.cap = cap
         self._changed = threading.Condition()
-        self._entries: dict[Hashable, _Entry] = {}
-        """The least recently used first."""
+        self._entries: dict[Hashable, _Entry] = {}  # The least recently used first.
         self._waiting_for_room = 0
 
     def sizes(self) -> list[int]:

@@ -51,10 +51,9 @@ def _make_private_folder(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
     status = os.stat(folder)
     if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise Error(
-            f"other users can write to {folder}, and so could replace a socket there",
-            hint="name a socket in a folder of your own; one that is missing will be made",
-        )
+        message = f"other users can write to {folder}, and so could replace a socket there"
+        hint = "name a socket in a folder of your own; one that is missing will be made"
+        raise Error(message, hint=hint)
 
 
 def _remove_stale_socket(path: str, name: str, lock: int) -> None:

@@ -28,8 +28,7 @@ def find(name: str, key: str, selection: Selection) -> list[Source]:
 
 @dataclass(eq=False)
 class FileSource(Source):
-    path: str = ""
-    """Where to open it. That is its name, unless it has been made `portable`."""
+    path: str = ""  # Where to open it. That is its name, unless it has been made `portable`.
     _version: Version | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

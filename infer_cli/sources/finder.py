@@ -49,10 +49,8 @@ class Finder:
         if not self._found_any:
             count = self.selection.passed_over
             passed_over = f" ({plural(count, 'file')} passed over)" if count else ""
-            raise Error(
-                f"no images found{passed_over}",
-                hint="folders are searched by extension; a file that you name is always tried",
-            )
+            hint = "folders are searched by extension; a file that you name is always tried"
+            raise Error(f"no images found{passed_over}", hint=hint)
         return itertools.chain([first] if first else [], sources)
 
     def require_an_input(self) -> None:

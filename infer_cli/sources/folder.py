@@ -22,17 +22,14 @@ _SYSTEM_FILES = frozenset(
     )
 )
 
-Identity = tuple[int, int]
-"""A folder's device and inode numbers."""
+Identity = tuple[int, int]  # A folder's device and inode numbers.
 
 
 class _OpenFolder(NamedTuple):
     path: str
-    inner: str
-    """The way to it from the root of the walk."""
+    inner: str  # The way to it from the root of the walk.
     identity: Identity | None
-    names: Iterator[bytes]
-    """The entries that are still to come."""
+    names: Iterator[bytes]  # The entries that are still to come.
 
 
 def claims(name: str) -> bool:

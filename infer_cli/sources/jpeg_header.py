@@ -17,8 +17,7 @@ class Header(NamedTuple):
     width: int
     height: int
     grey: bool
-    sampling: int
-    """How many pixels share a colour sample: across times 16, plus down."""
+    sampling: int  # How many pixels share a colour sample: across times 16, plus down.
     orientation: int
     profile: bytes | None
 

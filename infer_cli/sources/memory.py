@@ -38,9 +38,8 @@ def source_for(image: object) -> Source:
     if isinstance(image, bytes | bytearray | memoryview):
         return BytesSource("<bytes>", data=bytes(image))
     if not isinstance(image, Image.Image | np.ndarray):
-        raise Error(
-            f"an image is a path, bytes, a PIL image or an array, not {type(image).__name__}"
-        )
+        message = f"an image is a path, bytes, a PIL image or an array, not {type(image).__name__}"
+        raise Error(message)
     name = "<array>" if isinstance(image, np.ndarray) else "<image>"
     try:
         if isinstance(image, np.ndarray):

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from infer_cli.spec.preprocessor import Preprocessor
     from infer_cli.support.arrays import Array
 
-Version = tuple[int, int]
-"""A size in bytes, and a time of modification in nanoseconds."""
+Version = tuple[int, int]  # A size in bytes, and a time of modification in nanoseconds.
 
 
 @dataclass(unsafe_hash=True)

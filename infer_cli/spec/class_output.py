@@ -13,8 +13,7 @@ from infer_cli.spec.image_input import ImageInput, not_a_classifier
 from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
 
-RunOnNoise = Callable[[], list[Array]]
-"""Returns all the model's outputs for one batch of noise."""
+RunOnNoise = Callable[[], list[Array]]  # Returns all the model's outputs for one batch of noise.
 
 _SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
 _AUXILIARY_NAMES = re.compile("aux|hidden_state|pooler|embed|feature", re.IGNORECASE)
@@ -34,10 +33,8 @@ class ClassOutput:
     position: int
     classes: int | None
     """None when the model gives only an index, and its graph does not show out of how many."""
-    meaning: str
-    """`logits`, `probabilities`, `log-probabilities`, `integers` or `indices`."""
-    keys: tuple[str | int, ...] = ()
-    """The classes of a ZipMap, in order."""
+    meaning: str  # `logits`, `probabilities`, `log-probabilities`, `integers` or `indices`.
+    keys: tuple[str | int, ...] = ()  # The classes of a ZipMap, in order.
 
     def rows(self, outputs: list[Array], count: int) -> Array:
         """Pick this output from the model's, as a row for each of the `count` images."""
@@ -52,10 +49,8 @@ def find_output(
     tensor, summary = graph.outputs[position], graph.summary["outputs"][position]
     keys = tuple(summary["keys"] or ())
     if not _could_hold_classes(tensor, summary, image):
-        raise ModelError(
-            f"the output {tensor} is not one score per class",
-            hint=f"the outputs are {'; '.join(map(str, graph.outputs))}",
-        )
+        hint = f"the outputs are {'; '.join(map(str, graph.outputs))}"
+        raise ModelError(f"the output {tensor} is not one score per class", hint=hint)
 
     def noise() -> Array:
         return _rows(tensor, keys, probe()[position], image.batch or 1)

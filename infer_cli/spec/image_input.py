@@ -15,8 +15,7 @@ class ImageInput:
     """A graph's one input, read as images. A size is None where the model takes any."""
 
     tensor: TensorInfo
-    batch: int | None
-    """None when the model takes any number of images."""
+    batch: int | None  # None when the model takes any number of images.
     channels: int
     height: int | None
     width: int | None

@@ -48,20 +48,16 @@ def fit_to_input(recipe: Recipe, image: ImageInput) -> Recipe:
                 steps.append(ConvertColor("rgba"))
             trial = trial_sample(replace(recipe, steps=tuple(steps)))
     except Error as error:
-        raise Error(
-            f"the recipe ({recipe.origin}) cannot be used: {error}", hint=error.hint
-        ) from None
+        hint = error.hint
+        raise Error(f"the recipe ({recipe.origin}) cannot be used: {error}", hint=hint) from None
     dtype = image.tensor.dtype
     if dtype == np.int8 and trial.dtype != dtype:
-        raise Error(
-            f"the model takes int8, whose scale the recipe ({recipe.origin}) does not give",
-            hint='write a recipe that ends with op = "type_cast" and dtype = "int8"',
-        )
+        message = f"the model takes int8, whose scale the recipe ({recipe.origin}) does not give"
+        hint = 'write a recipe that ends with op = "type_cast" and dtype = "int8"'
+        raise Error(message, hint=hint)
     if trial.dtype.kind == "f" and dtype.kind != "f":
-        raise Error(
-            f"the recipe ({recipe.origin}) gives {trial.dtype}, but the model takes {dtype}",
-            hint="leave out rescale and normalize, or end with type_cast",
-        )
+        message = f"the recipe ({recipe.origin}) gives {trial.dtype}, but the model takes {dtype}"
+        raise Error(message, hint="leave out rescale and normalize, or end with type_cast")
     if trial.dtype != dtype:
         steps.append(TypeCast(dtype.name))
     wanted = (image.height, image.width, image.channels)

@@ -10,12 +10,9 @@ from infer_cli.support.text import printable
 class TestCase(NamedTuple):
     group: str
     name: str
-    result: str
-    """`passed`, `failed` or `skipped`."""
-    message: str = ""
-    """Why it failed or was skipped."""
-    details: Sequence[str] = ()
-    """Lines of text that go with the message."""
+    result: str  # `passed`, `failed` or `skipped`.
+    message: str = ""  # Why it failed or was skipped.
+    details: Sequence[str] = ()  # Lines of text that go with the message.
     seconds: float | None = None
 
 

@@ -90,8 +90,7 @@ class _Step:
     attributes: dict[str, Any]
     branches: list[tuple[list["_Step"], list[str]]]
     """The steps and the outputs of each branch, if the node is an If."""
-    last_reads: list[str]
-    """The values that no later step reads, whose memory can then be freed."""
+    last_reads: list[str]  # The values that no later step reads, whose memory can then be freed.
 
 
 class Program(Executable):

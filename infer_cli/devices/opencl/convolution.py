@@ -23,8 +23,7 @@ class Tile(NamedTuple):
     depth: int
     item_rows: int
     item_columns: int
-    speed: float
-    """Throughput relative to the other tiles, on a GPU that has enough work."""
+    speed: float  # Throughput relative to the other tiles, on a GPU that has enough work.
 
     @property
     def group_size(self) -> int:

@@ -122,9 +122,8 @@ class ConfiguredGraph:
             try:
                 values.update(zip(node.output, _build(plan, lowered, node, values)))
             except (OperatorError, ValueError, IndexError, ZeroDivisionError) as error:
-                raise DeviceError(
-                    f"{node.op_type} ({node.name}) cannot run: {error}", "invalid_input"
-                ) from None
+                message = f"{node.op_type} ({node.name}) cannot run: {error}"
+                raise DeviceError(message, "invalid_input") from None
         self.outputs = [values[name] for name in lowered.outputs]
         pinned = [x for x in (*self.inputs.values(), *self.outputs) if isinstance(x, Tensor)]
         self.executor, self.workspace = plan.finish(pinned)

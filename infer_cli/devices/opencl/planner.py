@@ -10,8 +10,7 @@ from infer_cli.devices.opencl.hardware import Hardware
 from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.support.arrays import Array
 
-Operand = Tensor | Array
-"""A tensor on the device, or a constant on the host."""
+Operand = Tensor | Array  # A tensor on the device, or a constant on the host.
 
 
 class MemoryPlan:

@@ -8,8 +8,7 @@ import numpy as np
 
 from infer_cli.formats.tape import InvalidGraph, Tape, Value, ints
 
-Size = int | Value
-"""A length that is known now, or only when the graph runs."""
+Size = int | Value  # A length that is known now, or only when the graph runs.
 
 
 class Complex(NamedTuple):

@@ -135,10 +135,9 @@ def _refuse_unknown_operators(mindir: MindIR) -> None:
             layers[node.operator].append(node.layer or node.output)
     if layers:
         listed = "; ".join(f"{name} (at {_abridged(places)})" for name, places in layers.items())
-        raise ModelError(
-            f"{mindir.path} uses {len(layers)} unsupported operator(s): {listed}",
-            hint='docs/mindir-operators.md lists those that work; MindSpore can also export "ONNX"',
-        )
+        message = f"{mindir.path} uses {len(layers)} unsupported operator(s): {listed}"
+        hint = 'docs/mindir-operators.md lists those that work; MindSpore can also export "ONNX"'
+        raise ModelError(message, hint=hint)
 
 
 def _abridged(layers: list[str]) -> str:
@@ -199,10 +198,9 @@ class _Interpreter:
                     raise InvalidGraph(f"the graph unfolds into more than {_MOST_STEPS:,} nodes")
                 self._step(tape, scope, node, depth)
             except table.TrainingMode as error:
-                raise ModelError(
-                    f"{self._path} was exported in training mode: {node.layer} {error}",
-                    hint="call net.set_train(False) before mindspore.export",
-                ) from None
+                message = f"{self._path} was exported in training mode: {node.layer} {error}"
+                hint = "call net.set_train(False) before mindspore.export"
+                raise ModelError(message, hint=hint) from None
             # A damaged file can put any value in any place.
             except (InvalidGraph, ValueError, TypeError, LookupError, ArithmeticError) as error:
                 where = f"{node.operator} at {node.layer or node.output}"

@@ -29,10 +29,8 @@ def is_encrypted(data: bytes) -> bool:
 
 
 def wrong_key(path: Path) -> ModelError:
-    return ModelError(
-        f"the key is wrong for {path}, or the file is damaged",
-        hint="the key file holds the bytes that were given to mindspore.export as enc_key",
-    )
+    hint = "the key file holds the bytes that were given to mindspore.export as enc_key"
+    return ModelError(f"the key is wrong for {path}, or the file is damaged", hint=hint)
 
 
 def decryptions(data: bytes, key: bytes | None, path: Path) -> Iterator[bytes]:

@@ -7,8 +7,7 @@ from google.protobuf.message import DecodeError
 
 from infer_cli.formats.mindir.schema import TensorProto
 
-TO_WEIGHTS = (7, 3, 9)
-"""The field numbers of Model.graph, Graph.parameter and Tensor.raw_data."""
+TO_WEIGHTS = (7, 3, 9)  # The field numbers of Model.graph, Graph.parameter and Tensor.raw_data.
 
 _SMALLEST_DETACHED = 4096
 _VARINT, _LENGTH_DELIMITED, _FIXED_WIDTHS = 0, 2, {1: 8, 5: 4}

@@ -21,8 +21,7 @@ from infer_cli.formats.mindir.schema import GraphProto, ModelProto
 from infer_cli.formats.mindir.values import DamagedFile, text
 from infer_cli.support.arrays import Array
 
-CALL = "(call)"
-"""The operator of a node that calls its first input."""
+CALL = "(call)"  # The operator of a node that calls its first input.
 
 
 class TensorType(NamedTuple):

@@ -15,8 +15,7 @@ def variable_files(graph: Path, locations: list[str]) -> list[Path]:
         return [weights_file(graph, location) for location in locations]
     folder = graph.with_name(f"{graph.stem.removesuffix('_graph')}_variables")
     if not (files := sorted(path for path in folder.glob("data_*") if path.is_file())):
-        raise ModelError(
-            f"{graph} keeps its weights in {folder}, which is missing or empty",
-            hint=f"copy {folder.name} along with the model, and keep its name",
-        )
+        message = f"{graph} keeps its weights in {folder}, which is missing or empty"
+        hint = f"copy {folder.name} along with the model, and keep its name"
+        raise ModelError(message, hint=hint)
     return files

@@ -17,8 +17,7 @@ import numpy as np
 from infer_cli.formats.mindir.builder import Builder, Size, Unconverted, static_size
 from infer_cli.formats.tape import InvalidGraph, Value
 
-Ints = tuple[int, ...]
-"""Constant whole numbers. One number is taken as a tuple of one."""
+Ints = tuple[int, ...]  # Constant whole numbers. One number is taken as a tuple of one.
 DType = Annotated[np.dtype[Any], "a type, or MindSpore's number for it"]
 Layout = Annotated[str, ("nchw", "nhwc")]
 PadMode = Annotated[str, ("pad", "same", "valid")]

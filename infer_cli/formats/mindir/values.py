@@ -13,8 +13,7 @@ import numpy as np
 from infer_cli.formats.graph import Shape
 from infer_cli.support.arrays import Array
 
-DEEPEST_NESTING = 32
-"""Of tuples in a value, and of calls and branches in a graph."""
+DEEPEST_NESTING = 32  # Of tuples in a value, and of calls and branches in a graph.
 
 _DATA_TYPES: dict[int, str | type] = {
     **{1: "<f4", 2: "u1", 3: "i1", 4: "<u2", 5: "<i2", 6: "<i4", 7: "<i8", 9: "?", 10: "<f2"},

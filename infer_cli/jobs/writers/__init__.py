@@ -7,8 +7,7 @@ from infer_cli.errors import Error
 
 
 class RecordFormat(NamedTuple):
-    writer: str
-    """The `Writer` class, which is imported when it is used."""
+    writer: str  # The `Writer` class, which is imported when it is used.
     endings: tuple[str, ...] = ()
     resumable: bool = False
 
@@ -26,7 +25,5 @@ def format_for(output: Path) -> str:
     by_ending = {ending: name for name, format in FORMATS.items() for ending in format.endings}
     if name := by_ending.get(output.suffix.lower()):
         return name
-    raise Error(
-        f"cannot tell the format from the name {output}",
-        hint=f"end it in {', '.join(by_ending)}, or give --format",
-    )
+    hint = f"end it in {', '.join(by_ending)}, or give --format"
+    raise Error(f"cannot tell the format from the name {output}", hint=hint)

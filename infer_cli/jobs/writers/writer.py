@@ -16,8 +16,7 @@ class Writer(ABC):
     on_terminal: bool = False
     labels: Sequence[str] = ()
     classes: int = 1
-    names: Sequence[str] = ()
-    """The names of all the inputs, if there are only a few."""
+    names: Sequence[str] = ()  # The names of all the inputs, if there are only a few.
 
     def header(self) -> str:
         return ""

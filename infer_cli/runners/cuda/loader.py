@@ -29,8 +29,7 @@ _FEWEST_FOR_A_READER = 8  # For fewer files, a helper process is not worth its s
 class InputFile(NamedTuple):
     source: Source
     data: bytes | memoryview | None = None
-    header: Header | None = None
-    """None unless it is a JPEG that the card can decode."""
+    header: Header | None = None  # None unless it is a JPEG that the card can decode.
 
 
 class BatchLoader:

@@ -122,11 +122,9 @@ class CudaRunner(LocalRunner):
 
     def _halved(self, size: int) -> int:
         if size == self._smallest:
-            raise DeviceError(
-                f"the GPU is out of memory, even for batches of {size}",
-                "out_of_memory",
-                hint="stop other programs on the card, or use --device cpu",
-            )
+            message = f"the GPU is out of memory, even for batches of {size}"
+            hint = "stop other programs on the card, or use --device cpu"
+            raise DeviceError(message, "out_of_memory", hint=hint)
         return max(1, size // 2 // self._smallest) * self._smallest
 
     def _empty_cache(self) -> None:

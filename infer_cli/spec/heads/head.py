@@ -13,8 +13,7 @@ from infer_cli.support.arrays import Array
 class Head(ABC):
     """How a model's outputs become an answer."""
 
-    name: str
-    """The value of `--scores`, which is also stored in ONNX metadata and in resume state."""
+    name: str  # The value of `--scores`, which is also stored in ONNX metadata and in resume state.
     gives_probabilities: ClassVar[bool] = True
 
     @abstractmethod

@@ -16,8 +16,7 @@ class TopOutputs(NamedTuple):
 
     indices: Array
     values: Array
-    peak: Array
-    """The largest output, or NaN if any is NaN."""
+    peak: Array  # The largest output, or NaN if any is NaN.
     log_total: Array | None
     """The log of the sum of all the outputs' exponentials, if the head needs it."""
 

@@ -18,10 +18,8 @@ class Labels:
     """The name of each class. A class without one goes by its index."""
 
     names: Sequence[str]
-    origin: str
-    """Where they came from, for messages."""
-    synsets: Sequence[str] = ()
-    """Each class's WordNet id, where the source gives them."""
+    origin: str  # Where they came from, for messages.
+    synsets: Sequence[str] = ()  # Each class's WordNet id, where the source gives them.
     guessed: bool = False
 
     def __getitem__(self, index: int) -> str:

@@ -22,10 +22,8 @@ _INDEX_COLUMN = re.compile(r"(class|label|category)?[ _]?(index|idx|id|number|no
 def read_labels(path: Path) -> Labels:
     data = text.read_file(path, "label file")
     if re.match(rb"\x80[\x02-\x05]|PK\x03\x04|\x93NUMPY", data) or path.suffix == ".pkl":
-        raise Error(
-            f"{path} is a pickle or another binary file, which is not opened as labels",
-            hint="save the names as text, one on each line",
-        )
+        message = f"{path} is a pickle or another binary file, which is not opened as labels"
+        raise Error(message, hint="save the names as text, one on each line")
     return parse_labels(text.decode(data), str(path))
 
 

@@ -11,8 +11,7 @@ from torch import Tensor
 from infer_cli.formats.rewriting import attributes
 
 Ints = Sequence[int] | None
-Objection = Callable[[NodeProto], str | None]
-"""Returns why a node cannot run, or None if it can."""
+Objection = Callable[[NodeProto], str | None]  # Returns why a node cannot run, or None if it can.
 Precision = Literal["narrow", "wide"] | None
 """Whether an operator computes in the program's narrow type, in float32 because float16 would
 overflow, or (None) in the type of its inputs."""
