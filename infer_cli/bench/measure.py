@@ -60,9 +60,8 @@ class Benchmark:
                 "first_call_seconds": clock() - prepared,
             }
             # The two alternate, so that a change in the machine's speed affects both.
-            rates = [
-                (self._model_rate(runner, streams), self._file_rate(runner)) for _ in range(_ROUNDS)
-            ]
+            rounds = range(_ROUNDS)
+            rates = [(self._model_rate(runner, streams), self._file_rate(runner)) for _ in rounds]
             figures["model_rate"], figures["file_rate"] = np.median(rates, 0).tolist()
             figures["stages_ms"] = self._stages(runner)
         context = context.pinned_to(plan.device, plan.precision)
@@ -129,10 +128,8 @@ class Benchmark:
             for name, call in calls.items():
                 call()
                 times = _time_calls(call, self._seconds / 2)
-                figures[name] = {
-                    f"p{p}": 1000 * float(np.percentile(times, p)) for p in (50, 90, 99)
-                }
-                figures[name]["calls"] = len(times)
+                p50, p90, p99 = (1000 * np.percentile(times, [50, 90, 99])).tolist()
+                figures[name] = {"p50": p50, "p90": p90, "p99": p99, "calls": len(times)}
         return figures
 
     def _operators(self, context: Context, size: int) -> list[dict[str, Any]] | None:

@@ -48,15 +48,12 @@ def to_text(figures: dict[str, Any]) -> str:
 
     lines = align(rows, gap=3, numbers=True)
     images = plural(figures["images"], "made-up image" if figures["made_up"] else "image")
-    return f"{printable(figures['model'])}, on {images}\n\n" + "".join(
-        f"{line}\n" for line in lines
-    )
+    return "\n".join([f"{printable(figures['model'])}, on {images}", "", *lines, ""])
 
 
 def _percentiles(times: dict[str, float]) -> str:
-    return " / ".join(
-        f"{times[p]:.{1 if times['p50'] > 10 else 2}f}" for p in ("p50", "p90", "p99")
-    )
+    digits = 1 if times["p50"] > 10 else 2
+    return " / ".join(f"{times[p]:.{digits}f}" for p in ("p50", "p90", "p99"))
 
 
 def _share(parts: dict[str, float], name: str) -> str:

@@ -1,14 +1,46 @@
-"""Turning click's flat values into the library's typed options, once, before a command runs."""
+"""Declaring options, and turning their flat values into the library's typed objects."""
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import click
 
 from infer_cli.devices import nvidia
 from infer_cli.devices.context import Context, DeviceInfo
 
 Command = Callable[..., None]
+Decorator = Callable[[Any], Any]
+
+
+def option(usage: str, help: str, **settings: Any) -> Decorator:
+    """Declare an option as `--help` shows it, such as "-k --top-k N". The settings are click's."""
+    *names, last = usage.split()
+    if last.startswith("-"):
+        return click.option(*names, last, help=help, **settings)
+    return click.option(*names, metavar=last, help=help, **settings)
+
+
+def flag(usage: str, help: str) -> Decorator:
+    return option(usage, help, is_flag=True)
+
+
+def number(usage: str, help: str, type: object = float, default: float | None = None) -> Decorator:
+    """Declare an option for a float. Unlike click's own types, it refuses NaN and infinity."""
+
+    def finite(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+        if value is not None and not math.isfinite(value):
+            raise click.BadParameter(f"{value} is not a number")
+        return value
+
+    return option(usage, help, type=type, default=default, callback=finite)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Combine several options into one decorator."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
 
 
 def typed_options(command: Command) -> Command:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import make_context, typed_options
+from infer_cli.cli.arguments import flag, make_context, number, option, typed_options
 from infer_cli.devices.context import Context
 from infer_cli.errors import DeviceError
 from infer_cli.spec.options import ModelOptions
 
 
-def _counts(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+def _counts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
     words = [word for value in values for word in value.split(",")]
     if wrong := [word for word in words if not re.fullmatch(r" *[1-9][0-9]{0,3} *", word)]:
         raise click.BadParameter(f"{wrong[0]!r} is not a number from 1 to 9999")
@@ -43,37 +43,28 @@ class Grid(NamedTuple):
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH...]")
 @options.model
-@click.option(
-    "--device",
+@option(
+    "--device NAME",
+    "Where to run, as for classify. Repeat it to compare devices.",
     multiple=True,
     envvar="INFER_CLI_DEVICE",
-    metavar="NAME",
-    help="Where to run, as for classify. Repeat it to compare devices.",
 )
 @options.device_settings
-@click.option(
-    "--threads",
+@option(
+    "--threads N[,N...]",
+    "The thread counts to compare.",
     multiple=True,
     callback=_counts,
     envvar="INFER_CLI_THREADS",
-    metavar="N[,N...]",
-    help="The thread counts to compare.",
 )
-@click.option(
-    "--batch-size",
-    multiple=True,
-    callback=_counts,
-    metavar="N[,N...]",
-    help="The batch sizes to compare.",
-)
-@options.number(
-    "--seconds",
-    "S",
+@option("--batch-size N[,N...]", "The batch sizes to compare.", multiple=True, callback=_counts)
+@number(
+    "--seconds S",
     "How long to measure each figure. By default 3.",
     type=options.POSITIVE,
     default=3.0,
 )
-@click.option("--profile", is_flag=True, help="Also show the time of each kind of operator.")
+@flag("--profile", "Also show the time of each kind of operator.")
 @options.as_json
 @options.recipe
 @options.limits

@@ -1,4 +1,5 @@
 import re
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -6,22 +7,16 @@ from typing import Any
 import click
 
 from infer_cli.cli import options
-from infer_cli.cli.arguments import typed_options
-from infer_cli.cli.progress import run_with_progress
+from infer_cli.cli.arguments import flag, number, option, typed_options
 from infer_cli.devices.context import Context
 from infer_cli.errors import Error
-from infer_cli.jobs.classifier import Classifier
-from infer_cli.jobs.job import Job
 from infer_cli.jobs.options import JobOptions
 from infer_cli.runners.runner import RunOptions
-from infer_cli.sources.file import STDIN
-from infer_cli.sources.finder import Finder
-from infer_cli.sources.lists import PathList
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
 
-def _shard(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
     if value is None:
         return None
     if not (match := re.fullmatch(r"(\d+)/(\d+)", value)) or not 0 < int(match[1]) <= int(match[2]):
@@ -33,26 +28,25 @@ def _shard(context: click.Context, option: click.Parameter, value: str | None) -
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @options.model
 @options.records(options.FILE_OR_STDOUT)
-@click.option("--resume", is_flag=True, help="Continue -o: do only new, changed and failed files.")
-@options.number("--min-score", "X", "Mark weaker answers as unsure.")
-@click.option("--fail-fast", is_flag=True, help="Stop at the first input that fails.")
-@click.option("--files-from", metavar="FILE", help="Also take the paths listed here; - is stdin.")
-@click.option("-0", "--null", is_flag=True, help="The list is separated by NUL, not by newlines.")
+@flag("--resume", "Continue -o: do only new, changed and failed files.")
+@number("--min-score X", "Mark weaker answers as unsure.")
+@flag("--fail-fast", "Stop at the first input that fails.")
+@option("--files-from FILE", "Also take the paths listed here; - is stdin.")
+@flag("-0 --null", "The list is separated by NUL, not by newlines.")
 @options.globs
-@click.option("--no-recursive", is_flag=True, help="Stay out of subfolders.")
-@click.option(
-    "--sort-into",
+@flag("--no-recursive", "Stay out of subfolders.")
+@option(
+    "--sort-into DIR",
+    "Also put each image at DIR/label/relative/path.",
     type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Also put each image at DIR/label/relative/path.",
 )
-@options.choice(
+@option(
     "--sort-mode",
-    ["copy", "link", "symlink"],
     "How --sort-into does it. By default it copies; link makes hard links where it can.",
+    type=click.Choice(["copy", "link", "symlink"]),
 )
-@click.option("--shard", callback=_shard, metavar="I/N", help="Do only part I of N, from 1.")
-@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; local starts one.")
+@option("--shard I/N", "Do only part I of N, from 1.", callback=_shard)
+@option("--ray ADDRESS", "Run on this Ray cluster; local starts one.")
 @options.recipe
 @options.limits
 @options.classes
@@ -75,6 +69,13 @@ def classify(
 
     Folders are searched recursively, and - reads one image from stdin.
     """
+    from infer_cli.cli.progress import run_with_progress
+    from infer_cli.jobs.classifier import Classifier
+    from infer_cli.jobs.job import Job
+    from infer_cli.sources.file import STDIN
+    from infer_cli.sources.finder import Finder
+    from infer_cli.sources.lists import PathList
+
     if not paths and not files_from:
         raise click.UsageError("Missing argument 'PATH...'.")
     if null and not files_from:
@@ -90,7 +91,8 @@ def classify(
         raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
 
     job = job if job.output or job.format else replace(job, format="text")
-    with Classifier.from_options(model, run, context, delegate=True, ray=ray) as classifier:
-        results = run_with_progress(Job(classifier, finder.start(), job, finder))
+    classifier = Classifier.from_options(model, run, context, delegate=True, ray=ray)
+    results = run_with_progress(Job(classifier, finder.start(), job, finder))
+    with classifier, closing(results):
         failures = sum(result.error is not None for _, result in results)
     raise click.exceptions.Exit(1 if failures else 0)

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.arguments import option, typed_options
 from infer_cli.devices.context import Context
 
 
@@ -20,8 +20,8 @@ def devices(as_json: bool) -> None:
 
 @devices.command()
 @click.argument("device", metavar="NAME")
-@click.option("--junit", type=options.FILE, metavar="FILE.xml", help="Write the cases as JUnit.")
-@click.option("--only", multiple=True, metavar="GLOB", help="Run only the cases of such names.")
+@option("--junit FILE.xml", "Write the cases as JUnit.", type=options.FILE)
+@option("--only GLOB", "Run only the cases of such names.", multiple=True)
 @options.as_json
 @options.device_option
 @options.threads

@@ -3,7 +3,7 @@ from dataclasses import replace
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.arguments import flag, number, option, typed_options
 from infer_cli.devices.context import Context
 from infer_cli.evaluation.options import EvalOptions
 from infer_cli.jobs.options import JobOptions
@@ -18,22 +18,19 @@ _SHARE = click.FloatRange(0, 1)
 @click.command("eval")
 @click.argument("path", type=click.Path(exists=True))
 @options.model
-@click.option(
-    "--truth", type=options.FILE, help="Each image's class. By default its folder's name."
-)
-@options.number("--min-top1", "X", "Exit 3 if top-1 accuracy is lower.", type=_SHARE)
-@options.number("--min-top5", "X", "Exit 3 if top-5 accuracy is lower.", type=_SHARE)
-@click.option("--baseline", type=options.FILE, help="Earlier records to compare the classes with.")
-@click.option(
-    "--max-changed",
+@option("--truth", "Each image's class. By default its folder's name.", type=options.FILE)
+@number("--min-top1 X", "Exit 3 if top-1 accuracy is lower.", type=_SHARE)
+@number("--min-top5 X", "Exit 3 if top-5 accuracy is lower.", type=_SHARE)
+@option("--baseline", "Earlier records to compare the classes with.", type=options.FILE)
+@option(
+    "--max-changed N",
+    "Exit 3 if more images differ from the baseline. By default 0.",
     type=click.IntRange(min=0),
-    metavar="N",
-    help="Exit 3 if more images differ from the baseline. By default 0.",
 )
-@click.option("--find-recipe", is_flag=True, help="Rank the built-in recipes by their accuracy.")
+@flag("--find-recipe", "Rank the built-in recipes by their accuracy.")
 @options.as_json
-@click.option("--junit", type=options.FILE, help="Write the gates as JUnit XML.")
-@click.option("--summary", type=options.FILE, help="Write the summary as Markdown.")
+@option("--junit", "Write the gates as JUnit XML.", type=options.FILE)
+@option("--summary", "Write the summary as Markdown.", type=options.FILE)
 @options.records(options.FILE)
 @options.globs
 @options.recipe
@@ -60,9 +57,8 @@ def evaluate(
     if job.format and not job.output:
         raise click.UsageError("--format describes the records of -o.")
     values = vars(checks) | vars(job)
-    if find_recipe and (
-        clash := [name for name in _NOT_WITH_FIND_RECIPE if values[name] is not None]
-    ):
+    clash = [name for name in _NOT_WITH_FIND_RECIPE if values[name] is not None]
+    if find_recipe and clash:
         raise click.UsageError(f"--find-recipe cannot go with --{clash[0].replace('_', '-')}.")
 
     from infer_cli.cli.progress import run_with_progress

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from infer_cli.cli import console, options
+from infer_cli.cli.arguments import flag, number, option, together
 
 if TYPE_CHECKING:
     from infer_cli.ops.standalone import OperatorReport
 
-_device_options = options.together(
-    click.option(
-        "--device",
+_device_options = together(
+    option(
+        "--device NAME",
+        "cpu (the default), opencl[:N], or a comma list in order of preference.",
         envvar="INFER_CLI_DEVICE",
-        metavar="NAME",
-        help="cpu (the default), opencl[:N], or a comma list in order of preference.",
     ),
-    click.option("--check", is_flag=True, help="Compare with the reference, and exit 3 on a miss."),
-    click.option("--profile", is_flag=True, help="Show each kernel's time."),
+    flag("--check", "Compare with the reference, and exit 3 on a miss."),
+    flag("--profile", "Show each kernel's time."),
 )
 
 
@@ -38,15 +38,14 @@ def reduce_min(**arguments: Any) -> None:
 
 @op.command()
 @click.argument("source", type=options.FILE, metavar="IN.csv|IN.npy")
-@click.option("-o", "--output", type=options.FILE, help="A .csv or .npy file. By default, stdout.")
-@click.option("--inverse", is_flag=True, help="Go from a spectrum to its signal.")
-@options.number(
-    "--rate",
-    "HZ",
+@option("-o --output", "A .csv or .npy file. By default, stdout.", type=options.FILE)
+@flag("--inverse", "Go from a spectrum to its signal.")
+@number(
+    "--rate HZ",
     "The sampling rate. Prints the peak frequency, in place of the CSV.",
     type=options.POSITIVE,
 )
-@click.option("--plot", type=options.FILE, metavar="FILE.png", help="Draw signal and spectrum.")
+@option("--plot FILE.png", "Draw signal and spectrum.", type=options.FILE)
 @_device_options
 def fft(**arguments: Any) -> None:
     """Transform a signal whose length is a power of two, or a .npy file's batch of them."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.arguments import flag, number, option, typed_options
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
@@ -14,19 +14,17 @@ from infer_cli.spec.options import ModelOptions
 @click.argument("model")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @options.output_file("OUT.onnx")
-@options.number(
-    "--agreement",
-    "SHARE",
+@number(
+    "--agreement SHARE",
     "The share of images that must keep their class. By default 0.998, and with --no-guard none.",
     type=click.FloatRange(0, 1, min_open=True),
 )
-@click.option("--no-guard", is_flag=True, help="Write plain int8, which never runs an image again.")
-@click.option(
-    "--max-images",
+@flag("--no-guard", "Write plain int8, which never runs an image again.")
+@option(
+    "--max-images N",
+    "Use a sample of at most this many. By default 2500.",
     type=click.IntRange(min=3),
     default=2500,
-    metavar="N",
-    help="Use a sample of at most this many. By default 2500.",
 )
 @options.as_json
 @options.globs
@@ -67,10 +65,8 @@ def optimize(
     check_destinations([output], [*paths, *model.files, *spec.files])
     threads, goal = threads or usable_cpus(), agreement or (None if no_guard else DEFAULT_GOAL)
     optimizer = Optimizer(spec, threads)
-    with (
-        closing(StageBars()) as bars,
-        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
-    ):
+    no_warnings = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+    with closing(StageBars()) as bars, no_warnings:
         images = Images(spec, sources, max_images, threads, bars.begin, bars.failure)
         optimized, summary = optimizer.run(images, goal, not no_guard, bars.begin)
     summary["output"] = None if summary["missed"] else str(output)

@@ -1,18 +1,16 @@
 """Options that mean the same in every command that has them."""
 
 import re
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from infer_cli.cli.arguments import Decorator, flag, option, together
 from infer_cli.devices.context import PERFORMANCE_MODES, PRECISIONS, PRIORITIES
 from infer_cli.jobs.writers import FORMATS
 from infer_cli.models import DEFAULT_MODEL
 from infer_cli.spec.heads import HEADS
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _File(click.Path):
@@ -20,9 +18,8 @@ class _File(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "-" and not self.allow_dash:
-            self.fail(
-                "it takes a file, not stdin or stdout; ./- is a file of that name", param, ctx
-            )
+            reason = "it takes a file, not stdin or stdout; ./- is a file of that name"
+            self.fail(reason, param, ctx)
         if isinstance(value, str) and value.endswith("/"):
             self.fail(f"{value!r} names a folder", param, ctx)
         return None if value == "-" else super().convert(value, param, ctx)
@@ -36,7 +33,7 @@ COUNT = click.IntRange(min=1)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
-def amount(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+def amount(ctx: click.Context, param: click.Parameter, value: str | None) -> int | None:
     """Parse a number of bytes or pixels, which may have a unit."""
     if value is None:
         return None
@@ -46,7 +43,7 @@ def amount(context: click.Context, option: click.Parameter, value: str | None) -
     return count
 
 
-def _color(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+def _color(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
     if value is None:
         return None
     from PIL import ImageColor
@@ -60,171 +57,120 @@ def _color(context: click.Context, option: click.Parameter, value: str | None) -
         raise click.BadParameter(f"{value!r} is not a colour such as black or '#808080'") from None
 
 
-def _key_values(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+def _key_values(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
     if wrong := [value for value in values if "=" not in value[1:]]:
         raise click.BadParameter(f"{wrong[0]!r} is not KEY=VALUE")
     return dict(value.split("=", 1) for value in values)
 
 
-def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not abs(value) < float("inf"):
-        raise click.BadParameter(f"{value} is not a number")
-    return value
-
-
-def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    """Combine several options into one decorator."""
-
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-def output_file(metavar: str, help: str = "The file to write.") -> Callable[[Command], Command]:
-    return click.option("-o", "--output", type=FILE, required=True, metavar=metavar, help=help)
-
-
-def number(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
-    """Declare an option that takes a finite float."""
-    more.setdefault("type", float)
-    return click.option(name, callback=_finite, metavar=metavar, help=help, **more)
-
-
-def choice(
-    name: str, choices: Iterable[str], help: str, **more: Any
-) -> Callable[[Command], Command]:
-    return click.option(name, type=click.Choice([*choices]), help=help, **more)
-
-
-key_file = click.option("--key-file", type=FILE, help="The key of an encrypted MindIR export.")
+key_file = option("--key-file", "The key of an encrypted MindIR export.", type=FILE)
 
 model = together(
-    click.option(
-        "-m",
-        "--model",
+    option(
+        "-m --model MODEL",
+        "A file, a folder, hf:ORG/REPO[/FILE], or resnet50 (the default), resnet18, vit-base.",
         default=DEFAULT_MODEL,
         envvar="INFER_CLI_MODEL",
-        metavar="MODEL",
-        help="A file, a folder, hf:ORG/REPO[/FILE], or resnet50 (the default), resnet18, vit-base.",
     ),
     key_file,
 )
 
 recipe = together(
-    click.option(
-        "--recipe",
-        metavar="NAME|FILE",
-        help="Preprocessing: a TOML file, or mindspore, mindspore-1.3, torchvision, ultralytics, "
+    option(
+        "--recipe NAME|FILE",
+        "Preprocessing: a TOML file, or mindspore, mindspore-1.3, torchvision, ultralytics, "
         "keras-caffe, keras-tf, keras-torch, keras-none. By default the model's own.",
     ),
-    click.option(
-        "--exact",
-        is_flag=True,
-        help="Use the stored pixels at full size: no rotation, colour management or blending.",
+    flag(
+        "--exact", "Use the stored pixels at full size: no rotation, colour management or blending."
     ),
-    click.option(
-        "--background",
-        metavar="COLOUR",
+    option(
+        "--background COLOUR",
+        "What shows through transparency: a name, #RRGGBB or R,G,B. By default white.",
         callback=_color,
-        help="What shows through transparency: a name, #RRGGBB or R,G,B. By default white.",
     ),
 )
 
 limits = together(
-    click.option(
-        "--max-pixels",
-        metavar="N",
-        callback=amount,
-        help="Refuse larger pictures. By default 300M.",
-    ),
-    click.option(
-        "--max-bytes", metavar="N", callback=amount, help="Refuse larger files. By default 1GiB."
-    ),
+    option("--max-pixels N", "Refuse larger pictures. By default 300M.", callback=amount),
+    option("--max-bytes N", "Refuse larger files. By default 1GiB.", callback=amount),
 )
 
 classes = together(
-    click.option("--labels", type=FILE, help="A label file. By default the model's own."),
-    click.option(
-        "--label-offset", type=int, metavar="N", help="The index of the first label's class."
-    ),
-    choice(
+    option("--labels", "A label file. By default the model's own.", type=FILE),
+    option("--label-offset N", "The index of the first label's class.", type=int),
+    option(
         "--scores",
-        ["auto", *HEADS],
         "What to apply to the model's output. auto decides from the graph.",
+        type=click.Choice(["auto", *HEADS]),
         default="auto",
     ),
-    click.option("--output-name", metavar="NAME", help="Which output holds the classes."),
+    option("--output-name NAME", "Which output holds the classes."),
 )
 
-threads = click.option(
-    "--threads",
+threads = option(
+    "--threads N",
+    "By default, the processors that this process may use.",
     type=click.IntRange(1, 1024),
     envvar="INFER_CLI_THREADS",
-    metavar="N",
-    help="By default, the processors that this process may use.",
 )
 
-device_option = click.option(
-    "--device-option",
+device_option = option(
+    "--device-option KEY=VALUE",
+    "A setting of the first device's own. Repeat it for more.",
     multiple=True,
     callback=_key_values,
-    metavar="KEY=VALUE",
-    help="A setting of the first device's own. Repeat it for more.",
 )
 
 device_settings = together(
     device_option,
-    choice(
+    option(
         "--performance-mode",
-        PERFORMANCE_MODES,
         "How much power to trade for speed, on a device that can.",
+        type=click.Choice(PERFORMANCE_MODES),
     ),
-    choice("--precision", PRECISIONS, "By default the device's own."),
+    option("--precision", "By default the device's own.", type=click.Choice(PRECISIONS)),
 )
 
 device = together(
-    click.option(
-        "--device",
-        envvar="INFER_CLI_DEVICE",
-        metavar="NAME",
-        help="Where to run: auto (the default), cpu, cuda[:N], opencl[:N], ascend[:N], "
+    option(
+        "--device NAME",
+        "Where to run: auto (the default), cpu, cuda[:N], opencl[:N], ascend[:N], "
         "ort:PROVIDER, service[:SOCKET], a plugin, or a comma list in order of preference.",
+        envvar="INFER_CLI_DEVICE",
     ),
     device_settings,
     threads,
 )
 
-priority = choice("--priority", PRIORITIES, "Against the other clients of a service.")
+priority = option(
+    "--priority", "Against the other clients of a service.", type=click.Choice(PRIORITIES)
+)
 
 
-def records(output: click.Path) -> Callable[[Command], Command]:
+def output_file(metavar: str, help: str = "The file to write.") -> Decorator:
+    return option(f"-o --output {metavar}", help, type=FILE, required=True)
+
+
+def records(output: click.Path) -> Decorator:
     return together(
-        click.option("-k", "--top-k", type=COUNT, default=1, metavar="N", help="How many classes."),
-        choice(
+        option("-k --top-k N", "How many classes.", type=COUNT, default=1),
+        option(
             "--format",
-            FORMATS,
             "How records are written. By default the ending of -o decides, or else text.",
+            type=click.Choice(FORMATS),
         ),
-        click.option("-o", "--output", type=output, help="Write the records to this file."),
-        click.option(
-            "--overwrite", is_flag=True, help="Replace an output that was left unfinished."
-        ),
-        click.option(
-            "--report", type=FILE, metavar="FILE.html", help="Write a page with thumbnails."
-        ),
+        option("-o --output", "Write the records to this file.", type=output),
+        flag("--overwrite", "Replace an output that was left unfinished."),
+        option("--report FILE.html", "Write a page with thumbnails.", type=FILE),
     )
 
 
 globs = together(
-    click.option("--include", multiple=True, metavar="GLOB", help="Take only images that match."),
-    click.option(
-        "--exclude", multiple=True, metavar="GLOB", help="Skip files or folders that match."
-    ),
+    option("--include GLOB", "Take only images that match.", multiple=True),
+    option("--exclude GLOB", "Skip files or folders that match.", multiple=True),
 )
 
-batch_size = click.option("--batch-size", type=COUNT, metavar="N", help="Images in each call.")
+batch_size = option("--batch-size N", "Images in each call.", type=COUNT)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

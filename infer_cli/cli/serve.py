@@ -5,42 +5,38 @@ from contextlib import suppress
 import click
 
 from infer_cli.cli import console, options
-from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.arguments import number, option, typed_options
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.support.notes import set_up_logging
 
 
 @click.command()
-@click.option(
-    "--socket",
-    "path",
-    metavar="PATH",
-    help="Where to listen. By default in $XDG_RUNTIME_DIR, or else a private temporary folder.",
+@option(
+    "--socket PATH",
+    "Where to listen. By default in $XDG_RUNTIME_DIR, or else a private temporary folder.",
 )
-@click.option(
-    "--max-memory",
+@option(
+    "--max-memory N",
+    "For the models that are kept warm. By default 2GiB.",
     default="2GiB",
     callback=options.amount,
-    metavar="N",
-    help="For the models that are kept warm. By default 2GiB.",
 )
-@options.number(
-    "--drain",
-    "SECONDS",
+@number(
+    "--drain SECONDS",
     "How long clients may go on after SIGTERM. By default 30.",
     type=click.FloatRange(0),
     default=30.0,
 )
 @options.device
 @typed_options
-def serve(path: str | None, max_memory: int, drain: float, device: str, context: Context) -> None:
+def serve(socket: str | None, max_memory: int, drain: float, device: str, context: Context) -> None:
     """Run a device in its own process, keeping models warm.
 
     Other commands use it with --device service, or service:PATH.
     """
     from infer_cli.devices.service.address import socket_path
 
-    path = socket_path(path)
+    path = socket_path(socket)
     import resource
 
     from infer_cli.server.host import Host
@@ -57,13 +53,13 @@ def serve(path: str | None, max_memory: int, drain: float, device: str, context:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     stop, stopper = os.pipe()
 
-    def on_signal(number: int, frame: object) -> None:
+    def on_signal(signum: int, frame: object) -> None:
         for each in (signal.SIGINT, signal.SIGTERM):  # A second one ends the process at once.
             signal.signal(each, signal.SIG_DFL)
         os.write(stopper, b".")
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, on_signal)
     server = Server(host, lambda message: console.say("error", message))
     with listening(path) as listener:
         console.say("ready", f"{host.description.name} is listening at {path}")

@@ -16,9 +16,8 @@ _MODELS_AND_TENSORS = (".onnx", ".mindir", ".safetensors", ".ckpt", ".pt", ".pth
 def check_ending(path: Path, wanted: str) -> None:
     """Refuse a name whose ending is that of an image, or of another kind of model or tensor."""
     ending = path.suffix.lower()
-    if ending != wanted and (
-        ending in _MODELS_AND_TENSORS or os.fsencode(ending) in IMAGE_SUFFIXES
-    ):
+    is_known = ending in _MODELS_AND_TENSORS or os.fsencode(ending) in IMAGE_SUFFIXES
+    if is_known and ending != wanted:
         raise Error(f"this command writes {wanted}, not {ending}", hint=f"end the name in {wanted}")
 
 

@@ -100,9 +100,8 @@ class PreviousRun:
         That can be noticed only while the first run's files are still there to compare with.
         """
         root, alike = os.path.abspath(first.name).removesuffix(first.key), []
-        for key, name in self._index.execute(
-            f"select input, path from done limit {_FILES_COMPARED}"
-        ):
+        query = f"select input, path from done limit {_FILES_COMPARED}"
+        for key, name in self._index.execute(query):
             with suppress(OSError, ValueError, ImageError):
                 now = source_named(os.path.join(root, os.fsdecode(key)))
                 alike.append(now.equals_file(os.fsdecode(name)))

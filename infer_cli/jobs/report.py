@@ -34,9 +34,7 @@ class Report:
         self._spec = spec
         self._rows = sqlite3.connect("")  # A private temporary file.
         self._rows.row_factory = sqlite3.Row
-        self._rows.execute(
-            "create table image (path_bytes, path, class, score, unsure, error, truth)"
-        )
+        self._rows.execute("create table image (name, path, class, score, unsure, error, truth)")
 
     def add(self, result: Result, truth: int | None = None) -> None:
         names = as_bytes(result.path), printable(result.path)
@@ -53,18 +51,15 @@ class Report:
         few = min(_MOST_LEAST_SURE, max(8, self._count("1") // 4))
         least_sure = self._section("score is not null", "score", few)
         classes = self._classes(MOST_THUMBNAILS - len(mistakes["rows"]) - len(least_sure["rows"]))
-        shown = {
-            r["id"]: r["path_bytes"] for s in (mistakes, least_sure, *classes) for r in s["rows"]
-        }
+        sections = (mistakes, least_sure, *classes)
+        shown = {row["id"]: row["name"] for section in sections for row in section["rows"]}
         with ThreadPoolExecutor(usable_cpus()) as pool:
             thumbnails = dict(zip(shown, pool.map(self._thumbnail, shown.values())))
         present = self._rows.execute("select class from image union select truth from image")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["printable"] = printable
-        template = environment.from_string(
-            Path(__file__).with_name("report.html").read_text("utf-8")
-        )
-        page = template.generate(
+        template = Path(__file__).with_name("report.html").read_text("utf-8")
+        page = environment.from_string(template).generate(
             model=self._spec.graph.name,
             facts=facts or self._facts(),
             tables=tables,
@@ -81,9 +76,10 @@ class Report:
             file.writelines(part.encode() for part in page)
 
     def _count(self, condition: str, what: str = "*") -> int:
-        return int(
-            self._rows.execute(f"select count({what}) from image where {condition}").fetchone()[0]
-        )
+        (count,) = self._rows.execute(
+            f"select count({what}) from image where {condition}"
+        ).fetchone()
+        return int(count)
 
     def _facts(self) -> list[tuple[str, str]]:
         counts = {"images": "1", "unsure": "unsure", "failed": "error is not null"}
@@ -107,17 +103,13 @@ class Report:
         return sections[::-1]
 
     def _everything(self) -> Iterator[list[Any]]:
-        query = (
-            "select path, class, round(score, 3), truth, error, unsure from image order by rowid"
-        )
-        return map(list, self._rows.execute(query))
+        columns = "path, class, round(score, 3), truth, error, unsure"
+        return map(list, self._rows.execute(f"select {columns} from image order by rowid"))
 
-    def _thumbnail(self, path: bytes) -> str | None:
+    def _thumbnail(self, name: bytes) -> str | None:
         resize = Resize(_THUMBNAIL_SIDE, "pillow-bilinear", fit="contain")
-        decode, source = (
-            self._spec.recipe.decode,
-            source_named(path.decode(errors="surrogateescape")),
-        )
+        decode = self._spec.recipe.decode
+        source = source_named(name.decode(errors="surrogateescape"))
         if not source.can_reopen():
             return None
         try:

@@ -101,19 +101,16 @@ class ResumableOutput(Output):
             return previous.pending(sources)
         from infer_cli.runners.screening import screened
 
-        pending = previous.pending(sources)
-        return screened(
-            pending, get_spec().preprocessor, previous.window, previous.done_in_last_run
-        )
+        pending, preprocessor = previous.pending(sources), get_spec().preprocessor
+        return screened(pending, preprocessor, previous.window, previous.done_in_last_run)
 
     def begin(self, writer: Writer, runner: Runner) -> None:
         started = {"started": True, "window": runner.window}
         self._refuse_changes(runner.plan.runs_on, runner.plan.precision)
         self._state.drop_unread()
         if not self.previous:
-            self._state.append(
-                {"format_version": state.FORMAT_VERSION, "settings": self._settings}, started
-            )
+            first_line = {"format_version": state.FORMAT_VERSION, "settings": self._settings}
+            self._state.append(first_line, started)
             self._running = True
             super().begin(writer, runner)
             return

@@ -68,13 +68,11 @@ class Sorter:
     def _create(self, source: Source, target: Path) -> bool:
         """Return False if another shard has just taken the name."""
         try:
-            if self._mode == "symlink" and isinstance(source, FileSource):
+            if self._mode == "copy" or not isinstance(source, FileSource):
+                _copy(source, target)
+            elif self._mode == "symlink":
                 source.symlink_as(target)
-            elif not (
-                self._mode == "link"
-                and isinstance(source, FileSource)
-                and _try_link(source.hardlink_as, target)
-            ):
+            elif not _try_link(source.hardlink_as, target):
                 _copy(source, target)
         except FileExistsError:
             return False

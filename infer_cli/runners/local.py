@@ -35,16 +35,13 @@ class LocalRunner(LoopRunner):
     def classify(
         self, batch: Sequence[Source], options: RunOptions, on_stage: OnStage | None = None
     ) -> list[Result]:
-        top_k, least = (
-            min(options.top_k, self.spec.output.classes or options.top_k),
-            options.min_score,
-        )
+        top_k = min(options.top_k, self.spec.output.classes or options.top_k)
         results = []
         for source, top in zip(batch, self.rank(batch, top_k, on_stage), strict=True):
             if isinstance(top, ImageError):
                 results.append(Result(source.name, (), str(top), top.kind))
             elif top:
-                unsure = least is not None and (top[0].score or 0) < least
+                unsure = options.min_score is not None and (top[0].score or 0) < options.min_score
                 results.append(Result(source.name, top, unsure=unsure))
             else:
                 remedy = "; try --precision fp32" if self.plan.precision == "fp16" else ""

@@ -94,21 +94,14 @@ class Host:
         }
 
     def hello(self) -> Message:
-        return {
-            "description": asdict(self.description),
-            "threads": self._threads,
-            "pid": os.getpid(),
-        }
+        description = asdict(self.description)
+        return {"description": description, "threads": self._threads, "pid": os.getpid()}
 
     def _status(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         sizes = self._pool.sizes()
         status = "busy" if self._turns.busy else self._devices[0].status()
-        return {
-            "status": status,
-            "models": len(sizes),
-            "memory": sum(sizes),
-            "cap": self._pool.cap,
-        }, []
+        usage = {"models": len(sizes), "memory": sum(sizes), "cap": self._pool.cap}
+        return {"status": status, **usage}, []
 
     def _context_for(self, precision: str | None, performance_mode: str | None) -> Context:
         """Return the service's own context, with the settings that a client has asked for."""
@@ -121,9 +114,8 @@ class Host:
 
     def _open(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         options = ModelOptions(request["model"], **request["choices"])
-        model = self._models.resolve(
-            options, request["folder"], bytes(blocks[0]) if blocks else None
-        )
+        key = bytes(blocks[0]) if blocks else None
+        model = self._models.resolve(options, request["folder"], key)
         return {"handle": session.keep(model)}, [model.info]
 
     def _start(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
@@ -162,23 +154,23 @@ class Host:
 
     def _graph(self, session: Session, request: Message, blocks: list[bytearray]) -> Graph | None:
         """Return the graph that a request is about, or None if the client has yet to send it."""
-        if "name" in request:
-            graph = (
-                from_memory(request["name"], bytes(blocks[0])) if blocks else load(request["path"])
-            )
-            session.graph = replace(graph, name=request["name"])
+        if name := request.get("name"):
+            graph = from_memory(name, bytes(blocks[0])) if blocks else load(request["path"])
+            session.graph = replace(graph, name=name)
             session.digest = request["digest"]
         return session.graph if session.digest == request["digest"] else None
+
+    def _asked_precision(self, config: Config) -> str | None:
+        """Return None for the default precision, which leaves each device to its own."""
+        return None if config.precision == self.description.precisions[0] else config.precision
 
     def _refusals(self, session: Session, request: Message, blocks: list[bytearray]) -> Reply:
         if not (graph := self._graph(session, request, blocks)):
             return {"send": True}, []
         config = Config(**request["config"])
         # With a list of devices, a graph is refused only if it is refused by all.
-        is_default = config.precision == self.description.precisions[0]
-        capable = [
-            d for d in self._devices if is_default or config.precision in d.description.precisions
-        ]
+        asked = self._asked_precision(config)
+        capable = [d for d in self._devices if asked in (None, *d.description.precisions)]
         refusals = [device.refusals(graph, config) for device in capable or self._devices]
         return {}, [json.dumps(refusals[0] if all(refusals) else []).encode()]
 
@@ -186,10 +178,7 @@ class Host:
         if not (found := self._graph(session, request, blocks)):
             return {"send": True}, []
         graph, config = found, Config(**request["config"])
-        is_default = config.precision == self.description.precisions[0]
-        context = self._context_for(
-            None if is_default else config.precision, config.performance_mode
-        )
+        context = self._context_for(self._asked_precision(config), config.performance_mode)
         streams = self._threads if config.streams > 1 else 1
         private = config.profile and os.urandom(8)  # Timings are for one client.
         blueprint = Blueprint(

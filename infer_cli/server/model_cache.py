@@ -54,9 +54,8 @@ class ModelCache:
             # A new file beside the model can bring labels or a recipe, and changes its folder.
             folders = [file.parent for file in spec.files[:1]]
             folders += [folder.parent for folder in folders if folder.name == "onnx"]
-            return ResolvedModel(
-                spec, json.dumps(info._asdict()).encode(), digest
-            ), spec.files + folders
+            model = ResolvedModel(spec, json.dumps(info._asdict()).encode(), digest)
+            return model, spec.files + folders
 
         # A decrypted model is loaded for each client, and is dropped when that client leaves.
         cache_key = None if key else json.dumps(astuple(options))
@@ -77,7 +76,7 @@ class ModelCache:
         return replace(options, model=name, recipe=recipe, labels=labels)
 
 
-class _Entry(NamedTuple, Generic[T]):
+class _StampedValue(NamedTuple, Generic[T]):
     value: T
     stamps: dict[str | Path, Stamp | None]
     notes: list[str]
@@ -88,7 +87,7 @@ class _UntilChanged(Generic[T]):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: dict[Hashable, _Entry[T]] = {}
+        self._entries: dict[Hashable, _StampedValue[T]] = {}
 
     def get(self, key: Hashable, files: Files, make: Callable[[], tuple[T, Files]]) -> T:
         """`make` returns the value, and any more files that it read. The key None is never kept.
@@ -101,7 +100,7 @@ class _UntilChanged(Generic[T]):
             before = _stamps(files)
             with collecting() as notes:
                 value, more_files = make()
-            entry = _Entry(value, _stamps(more_files) | before, notes)
+            entry = _StampedValue(value, _stamps(more_files) | before, notes)
         with self._lock:
             self._entries[key] = entry
             for old in [None, *list(self._entries)[:-_MOST_KEPT]]:

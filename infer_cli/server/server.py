@@ -130,10 +130,8 @@ class Server:
     @contextmanager
     def _session(self, channel: Channel) -> Iterator[Session]:
         hello, _ = channel.receive(_SECONDS_TO_GREET)
-        if hello.get("op") != "hello" or hello.get("version") != wire.VERSION:
-            raise ChannelError(
-                f"it speaks version {wire.VERSION} of the protocol, not {hello.get('version')}"
-            )
+        if (version := hello.get("version")) != wire.VERSION or hello.get("op") != "hello":
+            raise ChannelError(f"it speaks version {wire.VERSION} of the protocol, not {version}")
         with self._changed:
             if hello.get("joining") and str(hello.get("session")) not in self._sessions:
                 raise ChannelError("it has been restarted")
@@ -178,8 +176,6 @@ class Server:
         except MemoryError:
             return wire.pack_error(DeviceError("the service is out of memory", "out_of_memory")), []
         except Exception as error:  # A bad request or a driver's bug; neither may end the service.
-            message = (
-                f"the service could not do {request.get('op')}: {type(error).__name__}: {error}"
-            )
-            self._log(message)
+            cause = f"{type(error).__name__}: {error}"
+            self._log(message := f"the service could not do {request.get('op')}: {cause}")
             return wire.pack_error(DeviceError(message)), []

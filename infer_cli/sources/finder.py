@@ -55,9 +55,8 @@ class Finder:
 
     def require_an_input(self) -> None:
         """Refuse to start if none of the named inputs is there, which is likely a typing error."""
-        if not self._path_list and not any(
-            kind_of(name) is not file or file.is_present(name) for name in self.names
-        ):
+        present = (kind_of(name) is not file or file.is_present(name) for name in self.names)
+        if not self._path_list and not any(present):
             raise Error(f"no images found: there is no {self.names[0]}")
 
     def count(self) -> int | None:

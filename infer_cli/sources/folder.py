@@ -14,13 +14,10 @@ IMAGE_SUFFIXES = frozenset(
     b".avifs .heic .heif .hif .jxl .jp2 .j2k .jpf .jpx .ppm .pgm .pbm .pnm .pfm .ico .qoi "
     b".psd".split()
 )
-_SYSTEM_FILES = frozenset(
-    name.lower()
-    for name in (
-        *(b"Thumbs.db", b"ehthumbs.db", b"desktop.ini", b"__MACOSX", b"$RECYCLE.BIN", b"RECYCLER"),
-        *(b"System Volume Information", b"lost+found", b"@eaDir", b"#recycle", b"@Recycle"),
-    )
-)
+_SYSTEM_FILES = {  # In lower case.
+    *(b"thumbs.db", b"ehthumbs.db", b"desktop.ini", b"__macosx", b"$recycle.bin", b"recycler"),
+    *(b"system volume information", b"lost+found", b"@eadir", b"#recycle", b"@recycle"),
+}
 
 Identity = tuple[int, int]  # A folder's device and inode numbers.
 

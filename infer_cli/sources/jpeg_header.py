@@ -35,9 +35,8 @@ def read_header(data: bytes) -> Header | None:
             if marker == 0xDB or marker == 0xC4:  # Most segments are these tables.
                 continue
             if marker == 0xDA:
-                return _header(
-                    frame, data[start], orientation or xmp_orientation, profile, not_ycbcr
-                )
+                orientation = orientation or xmp_orientation
+                return _header(frame, data[start], orientation, profile, not_ycbcr)
             if marker == 0xC0:
                 frame = data[start:at]
             elif marker == 0xE1 and data.startswith(b"Exif\0\0", start):
@@ -60,11 +59,8 @@ def _header(
     frame: bytes, scan_components: int, orientation: int, profile: list[bytes], not_ycbcr: bool
 ) -> Header | None:
     bits, height, width, components = struct.unpack_from(">BHHB", frame)
-    if (
-        bits != 8
-        or scan_components != components
-        or not 0 < min(width, height) <= max(width, height) <= _LONGEST_SIDE
-    ):
+    size_fits = 0 < min(width, height) <= max(width, height) <= _LONGEST_SIDE
+    if bits != 8 or scan_components != components or not size_fits:
         return None
     if components == 3:
         plain = frame[7] in _SAMPLINGS and frame[10] == frame[13] == 0x11
@@ -75,14 +71,8 @@ def _header(
     # A profile comes in numbered pieces, each of which says how many there are.
     whole = profile and profile[0][1] == len(profile)
     joined = b"".join(piece[2:] for piece in sorted(profile)) if whole else None
-    return Header(
-        width,
-        height,
-        components == 1,
-        frame[7],
-        orientation if 1 <= orientation <= 8 else 1,
-        joined,
-    )
+    orientation = orientation if 1 <= orientation <= 8 else 1
+    return Header(width, height, components == 1, frame[7], orientation, joined)
 
 
 def _exif_orientation(data: bytes, start: int, end: int) -> int:

@@ -57,10 +57,7 @@ class JpegReader:
             entries = marshal.loads(replies.read(int.from_bytes(replies.read(8))))
         except (OSError, EOFError, ValueError):  # It was killed. The caller reads them itself.
             return [None] * len(paths)
-        memory = self.memory
-        return [
-            entry and (memory[entry[0] : entry[1]], Header._make(entry[2])) for entry in entries
-        ]
+        return [e and (self.memory[e[0] : e[1]], Header._make(e[2])) for e in entries]
 
     def close(self) -> None:
         self._child.kill()

@@ -75,9 +75,7 @@ def _undecoded_jpeg(image: Image.Image) -> bytes | None:
     """
     if not isinstance(image, JpegImageFile) or image.fp is None:
         return None
-    if (
-        not image.tile or image.decoderconfig or image.tell()
-    ):  # Loaded, drafted or on another frame.
+    if not image.tile or image.decoderconfig or image.tell():  # Loaded, drafted or a later frame.
         return None
     try:
         image.fp.seek(0)

@@ -62,14 +62,12 @@ def _pattern(globs: Sequence[str]) -> re.Pattern[str] | None:
     choices = []
     for glob in globs:
         glob = glob.removeprefix("./").rstrip("/")
-        body = "".join(
-            map(_glob_token_to_regex, re.findall(r"\*\*/?|\[.[^\]]*\]|.", glob, re.DOTALL))
-        )
+        body = re.sub(r"(?s)\*\*/?|\[.[^\]]*\]|.", lambda token: _to_regex(token[0]), glob)
         choices.append(("\0?" if "/" in glob else "(?!\0)(?:.*/)?") + body)
     return re.compile(f"(?:{'|'.join(choices)})(?:/|\\Z)", re.I | re.S) if globs else None
 
 
-def _glob_token_to_regex(token: str) -> str:
+def _to_regex(token: str) -> str:
     if token.startswith("[") and len(token) > 1:
         return fnmatch.translate(token)[:-2]  # Without its end anchor.
     return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(token) or re.escape(token)

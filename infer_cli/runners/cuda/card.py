@@ -80,20 +80,16 @@ class Kernel:
     ) -> None:
         values = tuple(x if isinstance(x, int) else x.data_ptr() for x in arguments)
         types = tuple(ctypes.c_int if isinstance(x, int) else ctypes.c_void_p for x in arguments)
-        _checked(
-            _driver().cuLaunchKernel(
-                self._function, *grid, 1, threads, 1, 1, 0, stream.handle, (values, types), 0
-            )
-        )
+        launch = self._function, *grid, 1, threads, 1, 1, 0, stream.handle, (values, types), 0
+        _checked(_driver().cuLaunchKernel(*launch))
 
 
 def _compiled(source: str, target: str) -> bytes:
     nvrtc: Any = import_module("cuda.bindings.nvrtc")
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     if nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={target}".encode()])[0]:
-        nvrtc.nvrtcGetProgramLog(
-            program, log := b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
-        )
+        log = b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
+        nvrtc.nvrtcGetProgramLog(program, log)
         raise DeviceError(f"a kernel does not compile for {target}: {log.decode(errors='replace')}")
     binary: bytes = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
     _checked(nvrtc.nvrtcGetCUBIN(program, binary))

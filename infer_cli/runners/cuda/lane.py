@@ -93,22 +93,19 @@ class Lane:
             del pixels
             if len(jpegs) == 1:
                 return [jpegs[0].slot]
-            halves = slice(len(jpegs) // 2), slice(len(jpegs) // 2, None)
-            return [
-                slot for h in halves for slot in self._decode(batch, jpegs[h], files[h], on_stage)
-            ]
+            half = len(jpegs) // 2
+            refused = self._decode(batch, jpegs[:half], files[:half], on_stage)
+            return refused + self._decode(batch, jpegs[half:], files[half:], on_stage)
         on_stage("decode")
-        tables = [
-            kernels.colors(h.profile, h.grey) if (h := j.header).profile else None for j in jpegs
-        ]
+        headers = (jpeg.header for jpeg in jpegs)
+        tables = [kernels.colors(h.profile, h.grey) if h.profile else None for h in headers]
         colors = [0 if table is None else table.data_ptr() for table in tables]
         listed = resizing.pictures(rows, addresses, colors, [j.slot for j in jpegs])
         height, width = kernels.plan.size
         grid = -(-width * height // _RESIZING_THREADS), len(jpegs)
-        arguments = kernels.values, batch, width, height, int(kernels.plan.swapped)
-        kernels.resize.launch(
-            self._stream, grid, _RESIZING_THREADS, self._stream.upload(listed), *arguments
-        )
+        pictures = self._stream.upload(listed)
+        arguments = pictures, kernels.values, batch, width, height, int(kernels.plan.swapped)
+        kernels.resize.launch(self._stream, grid, _RESIZING_THREADS, *arguments)
         self._in_use += [tables, jpegs]
         on_stage("resize")
         return []

@@ -16,9 +16,8 @@ class Replay:
         self.size, self._program, self._spec = size, program, spec
         shape = spec.preprocessor.sample_shape
         shape = shape if spec.input.channels_last else (*shape[1:], shape[0])
-        self._input = torch.zeros(
-            (size, *shape), dtype=input_type(program, spec), device=program.device
-        )
+        dtype = input_type(program, spec)
+        self._input = torch.zeros((size, *shape), dtype=dtype, device=program.device)
         self._memo: Memo = {}
         self._graph: Any = None
 
@@ -31,9 +30,8 @@ class Replay:
         image, spec = self._spec.input, self._spec
         own_batch = image.batch or 1
         samples = batch if image.channels_last else batch.permute(0, 3, 1, 2)
-        stack = samples.reshape(
-            len(batch) // own_batch, *image.batch_shape(own_batch, spec.preprocessor.sample_shape)
-        )
+        own_shape = image.batch_shape(own_batch, spec.preprocessor.sample_shape)
+        stack = samples.reshape(len(batch) // own_batch, *own_shape)
         outputs = self._program.evaluate({image.tensor.name: stack}, self._memo, timed)
         output = outputs[spec.output.position]
         return output.expand(len(stack), *output.shape[1:]).reshape(len(batch), -1)

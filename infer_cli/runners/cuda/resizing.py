@@ -16,20 +16,10 @@ from infer_cli.sources.jpeg_header import Header
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
-_FILTERS = (
-    "linear",
-    "cubic",
-    "pillow-bilinear",
-    "pillow-bicubic",
-    "pillow-lanczos",
-    "pillow-hamming",
-)
-_C_TYPE_OF_SIZE = {
-    1: "unsigned char",
-    2: "unsigned short",
-    4: "unsigned int",
-    8: "unsigned long long",
-}
+# In the order of resize.cu's FILTER.
+_FILTERS = ["linear", "cubic"]
+_FILTERS += ["pillow-bilinear", "pillow-bicubic", "pillow-lanczos", "pillow-hamming"]
+_C_TYPE_OF_SIZE = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _ALIGNMENT = 64
 
 Geometry = tuple[int, ...]
@@ -68,7 +58,7 @@ class ResizePlan:
 
     def kernel_source(self, value_bytes: int) -> str:
         settings = f"#define FILTER {_FILTERS.index(self._resize.filter)}\n"
-        settings += f"#define VALUE {_C_TYPE_OF_SIZE[value_bytes]}\n"
+        settings += f"#define VALUE unsigned {_C_TYPE_OF_SIZE[value_bytes]}\n"
         return settings + Path(__file__).with_name("resize.cu").read_text()
 
     def geometry(self, header: Header) -> Geometry | None:
@@ -79,33 +69,19 @@ class ResizePlan:
         self, width: int, height: int, orientation: int, sampling: int
     ) -> Geometry | None:
         pitch = -(-3 * width // _ALIGNMENT) * _ALIGNMENT
-        x, y = (
-            -3 if orientation in (2, 3, 7, 8) else 3,
-            -pitch if orientation in (3, 4, 6, 7) else pitch,
-        )
+        x = -3 if orientation in (2, 3, 7, 8) else 3  # Steps in bytes.
+        y = -pitch if orientation in (3, 4, 6, 7) else pitch
         corner = max(0, -x) * (width - 1) + max(0, -y) * (height - 1)
         steps, upright = ((y, x), (width, height)) if orientation > 4 else ((x, y), (height, width))
         across, down = sampling >> 4 == 2, sampling & 15 == 2
         subsampled = (down, across) if orientation > 4 else (across, down)
         resized = self._resize.output_size(upright)
         crop = self._crop.region_in(resized) if self._crop else Region(0, 0, *resized)
-        if (
-            width * height > self._decode.max_pixels
-            or crop.within(resized) != crop
-            or crop[2:] != self.size
-        ):
+        needs_padding = crop.within(resized) != crop or crop[2:] != self.size
+        if needs_padding or width * height > self._decode.max_pixels:
             return None
-        return (
-            pitch * height,
-            pitch,
-            corner,
-            *steps,
-            *subsampled,
-            *upright[::-1],
-            *resized[::-1],
-            crop.left,
-            crop.top,
-        )
+        sizes = *upright[::-1], *resized[::-1]
+        return pitch * height, pitch, corner, *steps, *subsampled, *sizes, crop.left, crop.top
 
 
 def layout(geometries: Sequence[Geometry]) -> tuple[Array, Array, int]:
@@ -125,7 +101,6 @@ def color_table(profile: bytes, grey: bool) -> Array | None:
     if not (convert := color.to_srgb(profile, "L" if grey else "RGB")):
         return None
     levels = np.arange(0, 256, 3, dtype=np.uint8)
-    cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), -1).reshape(
-        len(levels), -1, 3
-    )
+    grids = np.meshgrid(levels, levels, levels, indexing="ij")
+    cube = np.stack(grids, -1).reshape(len(levels), -1, 3)
     return np.array(convert(Image.fromarray(cube[:, :, 0] if grey else cube)))
