@@ -1,6 +1,5 @@
 import re
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +89,7 @@ def classify(
         hint = f"try --sort-into {job.sort_into}/sorted"
         raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
 
-    job = job if job.output or job.format else replace(job, format="text")
+    job = job if job.output or job.format else job._replace(format="text")
     classifier = Classifier.from_options(model, run, context, delegate=True, ray=ray)
     results = run_with_progress(Job(classifier, finder.start(), job, finder))
     with classifier, closing(results):

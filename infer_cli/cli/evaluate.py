@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import click
 
 from infer_cli.cli import console, options
@@ -56,7 +54,7 @@ def evaluate(
         raise click.UsageError("--max-changed needs --baseline.")
     if job.format and not job.output:
         raise click.UsageError("--format describes the records of -o.")
-    values = vars(checks) | vars(job)
+    values = vars(checks) | job._asdict()
     clash = [name for name in _NOT_WITH_FIND_RECIPE if values[name] is not None]
     if find_recipe and clash:
         raise click.UsageError(f"--find-recipe cannot go with --{clash[0].replace('_', '-')}.")
@@ -66,7 +64,7 @@ def evaluate(
     from infer_cli.evaluation.evaluate import Evaluation
     from infer_cli.jobs.classifier import Classifier
 
-    job, run = replace(job, recorded_top_k=run.top_k), run._replace(top_k=max(5, run.top_k))
+    job, run = job._replace(recorded_top_k=run.top_k), run._replace(top_k=max(5, run.top_k))
     with Classifier.from_options(model, run, context) as classifier:
         evaluation = Evaluation(path, selection, classifier, checks, job, run_with_progress)
         summary = evaluation.rank_recipes() if find_recipe else evaluation.run()

@@ -1,6 +1,5 @@
 """The table of devices. Each is one module, imported when the device is first asked for."""
 
-import pkgutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 from infer_cli.devices import nvidia
 from infer_cli.devices.context import Context, DeviceInfo, unavailable
 from infer_cli.errors import DeviceError, Error, suggest
+from infer_cli.support.importing import import_object
 from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def open_device(info: DeviceInfo) -> "Device":
     from infer_cli.devices.interface import Description
 
     try:
-        device: Device = pkgutil.resolve_name(BUILT_IN.get(info.kind) or plugins()[info.kind])(info)
+        device: Device = import_object(BUILT_IN.get(info.kind) or plugins()[info.kind])(info)
         if not isinstance(device.description, Description):
             raise TypeError("its description is not a Description")
     except DeviceError:

@@ -65,7 +65,7 @@ class Evaluation:
         options, spec = self._options, self._classifier.spec
         sources = {*self._truth, *self._found} if options.baseline else self._truth
         in_order = sorted(sources, key=lambda source: os.fsencode(source.key))
-        job = replace(self._job, report=None, must_finish=True)
+        job = self._job._replace(report=None, must_finish=True)
         results = self._classify(self._classifier, in_order, job)
         summary = {
             "model": spec.graph.name,

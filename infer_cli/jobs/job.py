@@ -1,7 +1,6 @@
 """`Job`: one run from sources to results. The Python API, `classify` and `eval` all use it."""
 
 import itertools
-import pkgutil
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -22,6 +21,7 @@ from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Result
 from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.importing import import_object
 
 if TYPE_CHECKING:
     from infer_cli.spec.spec import Spec
@@ -115,7 +115,7 @@ class Job:
 
             self._report = Report(classifier.spec)
         if output.format:
-            writer: Writer = pkgutil.resolve_name(FORMATS[output.format].writer)(
+            writer: Writer = import_object(FORMATS[output.format].writer)(
                 top_k=top_k,
                 marks_unsure=min_score is not None,
                 on_terminal=output.on_terminal,

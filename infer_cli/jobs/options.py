@@ -1,11 +1,10 @@
 """`JobOptions`: what a job does with its results."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class JobOptions:
+class JobOptions(NamedTuple):
     """The fields without a description are the options of the same names."""
 
     output: Path | None = None

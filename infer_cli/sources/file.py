@@ -5,7 +5,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from copy import copy
 from pathlib import Path
 from typing import IO
 
@@ -26,13 +26,11 @@ def find(name: str, key: str, selection: Selection) -> list[Source]:
     return [StdinSource(name, key) if name == STDIN else FileSource(name, key)]
 
 
-@dataclass(eq=False)
 class FileSource(Source):
-    path: str = ""  # Where to open it. That is its name, unless it has been made `portable`.
-    _version: Version | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        self.path = self.path or self.name
+    def __init__(self, name: str, key: str = "", from_list: bool = False) -> None:
+        super().__init__(name, key)
+        self.path, self.from_list = name, from_list  # `portable` makes the path absolute.
+        self._version: Version | None = None
 
     @contextmanager
     def open(self, max_bytes: int) -> Iterator[bytes | IO[bytes]]:
@@ -64,7 +62,9 @@ class FileSource(Source):
         return self.path
 
     def portable(self) -> "FileSource":
-        return replace(self, path=os.path.join(os.getcwd(), self.path))
+        other = copy(self)
+        other.path = os.path.join(os.getcwd(), self.path)
+        return other
 
     def prefetched(self, room: int) -> Source:
         if (version := self.version()) and (size := version[0]) <= room:

@@ -6,7 +6,6 @@ import select
 import stat
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from infer_cli.errors import Error
 from infer_cli.sources.file import STDIN
@@ -14,12 +13,11 @@ from infer_cli.sources.file import STDIN
 _LONGEST_ENTRY = 1 << 20
 
 
-@dataclass(frozen=True)
 class PathList:
     """A file that lists paths, or stdin."""
 
-    name: str
-    nul_separated: bool = False
+    def __init__(self, name: str, nul_separated: bool) -> None:
+        self.name, self._separator = name, "\0" if nul_separated else "\n"
 
     def can_reopen(self) -> bool:
         return self.name != STDIN and os.path.isfile(self.name)
@@ -34,7 +32,7 @@ class PathList:
             raise Error(f"cannot read the list {name}: {error.strerror}") from error
 
     def _entries(self, descriptor: int) -> Iterator[str | None]:
-        name, separator = self.name, "\0" if self.nul_separated else "\n"
+        name, separator = self.name, self._separator
         regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
         decoder, rest, data = None, "", b"start"
         while data:

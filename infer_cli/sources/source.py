@@ -4,7 +4,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -20,19 +19,24 @@ if TYPE_CHECKING:
 Version = tuple[int, int]  # A size in bytes, and a time of modification in nanoseconds.
 
 
-@dataclass(unsafe_hash=True)
 class Source(ABC):
     """One input. A new kind must define `open`. If it is stored somewhere, it should also define
     `version` and `can_reopen`, which resuming, sorting and reports rely on.
+
+    `name` is what records call it. `key` is its path relative to the inputs, with forward slashes,
+    which stays the same if they all move. Resuming, shards and sorting use the key.
     """
 
-    name: str
-    """What records call it: the path as the user wrote it, joined with the rest of the way."""
-    key: str = ""
-    """Its path relative to the inputs, with forward slashes, which stays the same if they all
-    move. Resuming, shards and sorting use it."""
-    from_list: bool = field(default=False, compare=False, kw_only=True)
-    """Whether `--files-from` named it. Then no input folder was named for its key to start from."""
+    from_list = False  # If `--files-from` named it, its key starts from no named folder.
+
+    def __init__(self, name: str, key: str = "") -> None:
+        self.name, self.key = name, key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and (self.name, self.key) == (other.name, other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @abstractmethod
     def open(self, max_bytes: int) -> "AbstractContextManager[bytes | IO[bytes] | Image]":
@@ -110,11 +114,12 @@ Sources = Iterable[Source | None]
 """Inputs in order. None is a pause: finish everything before it, and only then ask for more."""
 
 
-@dataclass(eq=False)
 class BytesSource(Source):
     """The content of an image file, in memory."""
 
-    data: bytes = field(repr=False, kw_only=True)
+    def __init__(self, name: str, key: str = "", *, data: bytes) -> None:
+        super().__init__(name, key)
+        self.data = data
 
     def open(self, max_bytes: int) -> AbstractContextManager[bytes]:
         return nullcontext(self.data)

@@ -1,7 +1,6 @@
 """Working out a Spec. For each part, the user's option wins, then the model's own, then a guess."""
 
 import os
-import pkgutil
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from infer_cli.spec.preprocessor import Preprocessor
 from infer_cli.spec.recipe_choice import resolve_recipe
 from infer_cli.spec.spec import ModelReference, Spec
 from infer_cli.support.arrays import Array
+from infer_cli.support.importing import import_object
 from infer_cli.support.notes import note
 
 
@@ -72,7 +72,7 @@ class Resolver:
             raise Error(f"unknown kind of scores {name!r}", hint=suggest(name, ["auto", *HEADS]))
         if self.output.meaning == "indices":
             return ClassIndex(name)
-        head: Head = pkgutil.resolve_name(HEADS[name])(name)
+        head: Head = import_object(HEADS[name])(name)
         return head
 
     @cached_property

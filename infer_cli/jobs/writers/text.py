@@ -1,7 +1,7 @@
 """Records as text: in columns on a terminal, and otherwise separated by tabs."""
 
 import unicodedata
-from dataclasses import dataclass
+from typing import Any
 
 from infer_cli.jobs.writers.writer import Writer
 from infer_cli.spec.results import Prediction, Result
@@ -10,9 +10,9 @@ from infer_cli.support.text import escaped
 _WIDEST_LABEL = 32
 
 
-@dataclass
 class TextWriter(Writer):
-    def __post_init__(self) -> None:
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(**fields)
         if self.on_terminal:
             self._path_width = max((_width(escaped(name)) for name in self.names), default=0)
             self._index_width = len(str(self.classes - 1))

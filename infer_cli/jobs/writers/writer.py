@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from infer_cli.spec.results import Result
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Writer(ABC):
     """Turns results into text. Its fields are what is known before the first result."""
 
