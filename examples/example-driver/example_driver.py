@@ -31,6 +31,7 @@ Array = NDArray[Any]
 def windows(
     x: Array, kernel: Any, fill: float, strides: Any = (1, 1), pads: Any = (0,) * 4
 ) -> Array:
+    """Return every window, as images x channels x rows x columns x the kernel's two axes."""
     padded = np.pad(x, [(0, 0), (0, 0), pads[0::2], pads[1::2]], constant_values=fill)
     every = np.lib.stride_tricks.sliding_window_view(padded, tuple(kernel), (2, 3))
     return every[:, :, :: strides[0], :: strides[1]]
@@ -60,11 +61,14 @@ DEFAULTS |= {"axis": 1, "alpha": 1, "beta": 1, "transA": 0}
 
 
 def settings_of(node: onnx.NodeProto) -> dict[str, Any]:
-    found = {entry.name: onnx.helper.get_attribute_value(entry) for entry in node.attribute}
-    return {name: value for name, value in found.items() if DEFAULTS.get(name) != value}
+    """Return the attributes of a node that are not at their defaults."""
+    values = {entry.name: onnx.helper.get_attribute_value(entry) for entry in node.attribute}
+    return {name: value for name, value in values.items() if DEFAULTS.get(name) != value}
 
 
 class Example(Device):
+    """The driver, which the entry point in pyproject.toml names."""
+
     description = Description(
         name="example",
         vendor="infer-cli",
@@ -79,7 +83,7 @@ class Example(Device):
         model, refusals = graph.to_onnx().graph, []
         ranks = {tensor.name: len(tensor.dims) for tensor in model.initializer}
         for node in model.node:
-            unknown = set(settings_of(node)) - KNOWN
+            unknown = sorted(set(settings_of(node)) - KNOWN)
             if node.domain or node.op_type not in KERNELS or len(node.output) != 1:
                 refusals.append(Refusal(node.op_type, node.name, "no kernel"))
             elif unknown:
@@ -119,6 +123,8 @@ def fingerprint(model: onnx.ModelProto) -> str:
 
 
 class Program(Executable):
+    """A prepared model: a list of steps, each of which calls one kernel."""
+
     def __init__(self, graph: Graph, config: Config, steps: list[Any], weights: Tensors) -> None:
         self.outputs, self.config, self.steps, self.weights = graph.outputs, config, steps, weights
         self.recorded: list[Timing] = []
