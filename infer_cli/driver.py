@@ -13,16 +13,7 @@ from infer_cli.devices.interface import (
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.formats.graph import Graph
 
-__all__ = [
-    "Config",
-    "Description",
-    "Device",
-    "DeviceError",
-    "DeviceInfo",
-    "Executable",
-    "Graph",
-    "ModelError",
-    "Refusal",
-    "Tensors",
-    "Timing",
-]
+__all__ = ["Device", "Executable"]  # What a driver implements.
+__all__ += ["Config", "DeviceInfo", "Graph", "Tensors"]  # What it is given.
+__all__ += ["Description", "Refusal", "Timing"]  # What it returns.
+__all__ += ["DeviceError", "ModelError"]  # What it raises.

@@ -30,7 +30,7 @@ def check(
     device: str, context: Context, junit: Path | None, only: tuple[str, ...], as_json: bool
 ) -> None:
     """Run the conformance suite on one device. A failure gives exit code 3."""
-    from infer_cli.conformance import reports, suite
+    from infer_cli.conformance import suite
     from infer_cli.jobs.destinations import check_destinations
     from infer_cli.support import files
 
@@ -39,10 +39,10 @@ def check(
     for outcome in suite.run(context, only):
         outcomes.append(outcome)
         if not as_json:
-            console.out(reports.line(outcome))
-    summary = reports.summary(device, outcomes)
+            console.out(suite.to_line(outcome))
+    summary = suite.summary(device, outcomes)
     if junit:
         with files.replacing(junit) as file:
-            file.write(reports.junit(summary).encode())
-    console.show(summary, as_json, reports.totals)
+            file.write(suite.junit(summary).encode())
+    console.show(summary, as_json, suite.totals)
     raise click.exceptions.Exit(3 if summary["failed"] else 0)

@@ -34,7 +34,7 @@ def serve(socket: str | None, max_memory: int, drain: float, device: str, contex
 
     Other commands use it with --device service, or service:PATH.
     """
-    from infer_cli.devices.service.address import socket_path
+    from infer_cli.devices.service.wire import socket_path
 
     path = socket_path(socket)
     import resource

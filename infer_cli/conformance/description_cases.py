@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import onnx
 
-from infer_cli.conformance.harness import Case, Harness, expect
+from infer_cli.conformance.harness import Case, Harness, cases_of, expect
 from infer_cli.devices import registry
 from infer_cli.devices.context import PERFORMANCE_MODES, PRECISIONS, PRIORITIES, DeviceInfo
 from infer_cli.devices.interface import TYPES
 from infer_cli.devices.tiny_graphs import add_graph, parse_model, to_graph
 
 
-class IdentityCases(Harness):
+class Identity(Harness):
     """The device's name, type and number."""
 
     def test_name(self) -> None:
@@ -41,7 +41,7 @@ class IdentityCases(Harness):
             registry.open_device(DeviceInfo(self.info.name, 9999, self.info.options)).status()
 
 
-class CapabilityCases(Harness):
+class Capabilities(Harness):
     """The device does what its description offers, and says what it cannot run."""
 
     def test_precisions(self) -> None:
@@ -117,8 +117,7 @@ def _check_rejected(model: onnx.ModelProto, harness: Harness) -> None:
 
 
 def cases() -> Iterator[Case]:
-    yield from IdentityCases.cases("identity")
-    yield from CapabilityCases.cases("capabilities")
+    yield from cases_of(Identity, Capabilities)
     models = {name: parse_model(text) for name, text in _INVALID_MODELS.items()}
     text = "(float[64] a) => (float[64] y) { y = Add(a, w) }"
     models["weights-cut-short"] = parse_model(text, w=np.ones(64, np.float32))

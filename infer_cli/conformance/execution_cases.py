@@ -1,13 +1,13 @@
 """Cases that run models: shapes, buffers, float16, the model cache and threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from infer_cli.conformance.harness import Case, Harness, expect
+from infer_cli.conformance.harness import Harness, cases_of, expect
 from infer_cli.devices import registry
 from infer_cli.devices.registry import DriverBug
 from infer_cli.devices.tiny_graphs import add_graph, bias_graph, parse_model, to_graph
@@ -18,7 +18,7 @@ from infer_cli.support.arrays import Array
 _THREADS = 4
 
 
-class ShapeCases(Harness):
+class Shapes(Harness):
     """Fixed and dynamic input shapes."""
 
     def test_fixed(self) -> None:
@@ -48,7 +48,7 @@ class ShapeCases(Harness):
         self.check_add(model, 3)
 
 
-class InputCases(Harness):
+class Inputs(Harness):
     """Missing, misshapen and unusual inputs."""
 
     def test_missing(self) -> None:
@@ -71,7 +71,7 @@ class InputCases(Harness):
         self.check(self.build_add().predict([a, np.ones_like(a)]), [a + 1])
 
 
-class BufferCases(Harness):
+class Buffers(Harness):
     """Arrays of any size and layout, and who owns their memory."""
 
     def test_one_value(self) -> None:
@@ -127,7 +127,7 @@ class BufferCases(Harness):
         self.check_add(second, 2, 3)
 
 
-class Float16Cases(Harness):
+class Float16(Harness):
     """Half precision is used when asked for, and only then."""
 
     def test_computing(self) -> None:
@@ -147,7 +147,7 @@ class Float16Cases(Harness):
         expect(np.array_equal(y, a + b), f"100000 + 0.25 gave {y.flat[0]}")
 
 
-class CacheCases(Harness):
+class Cache(Harness):
     """Exporting a prepared model, and reloading it or rejecting a damaged export."""
 
     def _export(self) -> tuple[Graph, Array, Path]:
@@ -207,7 +207,7 @@ def _in_threads(work: Callable[[Any], None], items: Iterable[Any]) -> None:
         list(pool.map(work, items))
 
 
-class ConcurrencyCases(Harness):
+class Concurrency(Harness):
     """Running and building from several threads at once."""
 
     def test_runs_of_one_model(self) -> None:
@@ -230,10 +230,4 @@ class ConcurrencyCases(Harness):
         expect(len(results) == 1, f"200 runs gave {len(results)} different results")
 
 
-def cases() -> Iterator[Case]:
-    yield from ShapeCases.cases("shapes")
-    yield from InputCases.cases("inputs")
-    yield from BufferCases.cases("buffers")
-    yield from Float16Cases.cases("float16")
-    yield from CacheCases.cases("cache")
-    yield from ConcurrencyCases.cases("concurrency")
+CASES = list(cases_of(Shapes, Inputs, Buffers, Float16, Cache, Concurrency))

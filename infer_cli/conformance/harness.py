@@ -48,13 +48,6 @@ class Harness:
         self.precision = "fp32" if "fp32" in precisions else precisions[0]
         self._generator = np.random.default_rng(0)
 
-    @classmethod
-    def cases(cls, group: str) -> Iterator["Case"]:
-        """Yield a case for each `test_...` method, in the order of the source."""
-        for name, method in vars(cls).items():
-            if name.startswith("test_"):
-                yield Case(f"{group}/{name.removeprefix('test_').replace('_', '-')}", method, cls)
-
     def skip_unless(self, supported: object, feature: str) -> None:
         if not supported:
             raise CaseSkipped(f"the device has no {feature}")
@@ -90,10 +83,9 @@ class Harness:
             wrong = ~np.isclose(got, want, rtol=0, atol=allowed, equal_nan=True)
             if wrong.any():
                 index = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-                raise CaseFailed(
-                    f"{name} is wrong in {wrong.sum()} of {wrong.size} places: "
-                    f"{got[index]!s} at {list(index)} should be {want[index]!s}"
-                )
+                count = f"{wrong.sum()} of {wrong.size} places"
+                example = f"{got[index]!s} at {list(index)} should be {want[index]!s}"
+                raise CaseFailed(f"{name} is wrong in {count}: {example}")
 
     def check_add(self, model: Model, *shape: int, precision: str = "") -> None:
         """Check that the model adds two random arrays of this shape."""
@@ -122,3 +114,12 @@ class Case(NamedTuple):
     name: str
     run: Callable[[Any], None]
     harness: type[Harness] = Harness
+
+
+def cases_of(*groups: type[Harness]) -> Iterator[Case]:
+    """Yield a case for each test method, in order. `Shapes.test_fixed` is named shapes/fixed."""
+    for group in groups:
+        for name, method in vars(group).items():
+            if name.startswith("test_"):
+                words = name.removeprefix("test_").replace("_", "-")
+                yield Case(f"{group.__name__.lower()}/{words}", method, group)

@@ -1,6 +1,6 @@
 """A case for each operator that classifiers use, against onnx's reference evaluator."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,12 +16,11 @@ from infer_cli.support.arrays import Array
 CASES: list[Case] = []
 
 
-class Operand(NamedTuple):
-    """An input or a weight whose values are `any`, `positive` or `bool`."""
+class Data:
+    """An input with random values, whose `kind` is `any`, `positive` or `bool`."""
 
-    shape: tuple[int, ...]
-    is_weight: bool
-    kind: str
+    def __init__(self, *shape: int, kind: str = "any") -> None:
+        self.shape, self.kind = shape, kind
 
     def draw(self, harness: Harness) -> Array:
         # Eighths are exact in float16, so comparing and rounding cannot differ by precision.
@@ -30,15 +29,11 @@ class Operand(NamedTuple):
         return np.asarray(kinds[self.kind])
 
 
-def data(*shape: int, kind: str = "any") -> Operand:
-    return Operand(shape, False, kind)
+class Weights(Data):
+    """Random values that are stored in the model."""
 
 
-def weights(*shape: int, kind: str = "any") -> Operand:
-    return Operand(shape, True, kind)
-
-
-def case(name: str, *operands: Operand | Array | None, outputs: int = 1, **attributes: Any) -> None:
+def case(name: str, *operands: Data | Array | None, outputs: int = 1, **attributes: Any) -> None:
     """Add a case that runs one node. `name` is the operator, with any variant after a hyphen."""
     names = ["" if operand is None else f"x{number}" for number, operand in enumerate(operands)]
     results = [f"y{number}" for number in range(outputs)]
@@ -48,17 +43,15 @@ def case(name: str, *operands: Operand | Array | None, outputs: int = 1, **attri
         inputs: dict[str, Array] = {}
         constants = []
         for input_name, operand in zip(names, operands):
-            array = operand.draw(harness) if isinstance(operand, Operand) else operand
-            if isinstance(operand, Operand) and not operand.is_weight:
+            array = operand.draw(harness) if isinstance(operand, Data) else operand
+            if isinstance(operand, Data) and not isinstance(operand, Weights):
                 inputs[input_name] = np.asarray(array)
             elif array is not None:
                 constants.append(numpy_helper.from_array(array, input_name))
         untyped = [onnx.ValueInfoProto(name=result) for result in results]
-        model = helper.make_model(
-            helper.make_graph([node], name, _value_infos(inputs), untyped, constants),
-            ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-        )
+        one_node = helper.make_graph([node], name, _value_infos(inputs), untyped, constants)
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(one_node, ir_version=IR_VERSION, opset_imports=opsets)
         expected = [np.asarray(y) for y in ReferenceEvaluator(model).run(None, inputs)]
         model.graph.ClearField("output")
         model.graph.output.extend(_value_infos(dict(zip(results, expected))))
@@ -85,25 +78,25 @@ def floats(*values: float) -> Array:
     return np.array(values, np.float32).squeeze()
 
 
-IMAGE, ROWS, POSITIVE = data(2, 6, 9, 11), data(3, 5, 7), data(3, 5, 7, kind="positive")
-FLAGS = data(3, 5, 7, kind="bool")
+IMAGE, ROWS, POSITIVE = Data(2, 6, 9, 11), Data(3, 5, 7), Data(3, 5, 7, kind="positive")
+FLAGS = Data(3, 5, 7, kind="bool")
 
-case("Conv", IMAGE, weights(5, 6, 3, 3), weights(5), pads=[1, 1, 1, 1])
-case("Conv-1x1", data(2, 24, 7, 7), weights(40, 24, 1, 1))
-case("Conv-strided", data(1, 3, 21, 20), weights(8, 3, 7, 7), strides=[2, 2], pads=[3, 3, 3, 3])
-case("Conv-uneven", IMAGE, weights(4, 6, 1, 5), strides=[2, 1], pads=[0, 1, 1, 3])
-case("Conv-same", IMAGE, weights(4, 6, 4, 3), strides=[2, 2], auto_pad="SAME_UPPER")
-case("Conv-dilated", IMAGE, weights(4, 6, 3, 3), dilations=[2, 3], pads=[2, 2, 2, 2])
-case("Conv-grouped", IMAGE, weights(4, 3, 3, 3), weights(4), group=2)
-case("Conv-depthwise", IMAGE, weights(6, 1, 3, 3), weights(6), group=6, pads=[1, 1, 1, 1])
-case("Conv-depthwise-widening", IMAGE, weights(12, 1, 5, 5), group=6, strides=[2, 2])
-case("Conv-1d", ROWS, weights(4, 5, 3), pads=[1, 1])
-case("ConvTranspose", IMAGE, weights(6, 4, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1])
-case("Gemm", data(3, 37), weights(10, 37), weights(10), transB=1)
-case("Gemm-scaled", data(37, 3), data(37, 10), weights(3, 1), transA=1, alpha=0.5, beta=2.0)
-case("MatMul", ROWS, weights(7, 9))
-case("MatMul-batched", data(2, 3, 5, 7), data(3, 7, 4))
-case("Einsum", ROWS, data(3, 7, 4), equation="bij,bjk->bik")
+case("Conv", IMAGE, Weights(5, 6, 3, 3), Weights(5), pads=[1, 1, 1, 1])
+case("Conv-1x1", Data(2, 24, 7, 7), Weights(40, 24, 1, 1))
+case("Conv-strided", Data(1, 3, 21, 20), Weights(8, 3, 7, 7), strides=[2, 2], pads=[3, 3, 3, 3])
+case("Conv-uneven", IMAGE, Weights(4, 6, 1, 5), strides=[2, 1], pads=[0, 1, 1, 3])
+case("Conv-same", IMAGE, Weights(4, 6, 4, 3), strides=[2, 2], auto_pad="SAME_UPPER")
+case("Conv-dilated", IMAGE, Weights(4, 6, 3, 3), dilations=[2, 3], pads=[2, 2, 2, 2])
+case("Conv-grouped", IMAGE, Weights(4, 3, 3, 3), Weights(4), group=2)
+case("Conv-depthwise", IMAGE, Weights(6, 1, 3, 3), Weights(6), group=6, pads=[1, 1, 1, 1])
+case("Conv-depthwise-widening", IMAGE, Weights(12, 1, 5, 5), group=6, strides=[2, 2])
+case("Conv-1d", ROWS, Weights(4, 5, 3), pads=[1, 1])
+case("ConvTranspose", IMAGE, Weights(6, 4, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1])
+case("Gemm", Data(3, 37), Weights(10, 37), Weights(10), transB=1)
+case("Gemm-scaled", Data(37, 3), Data(37, 10), Weights(3, 1), transA=1, alpha=0.5, beta=2.0)
+case("MatMul", ROWS, Weights(7, 9))
+case("MatMul-batched", Data(2, 3, 5, 7), Data(3, 7, 4))
+case("Einsum", ROWS, Data(3, 7, 4), equation="bij,bjk->bik")
 
 case("MaxPool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
 case("MaxPool-ceil", IMAGE, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
@@ -113,10 +106,10 @@ case("AveragePool-with-padding", IMAGE, kernel_shape=[3, 3], pads=[1] * 4, count
 case("GlobalAveragePool", IMAGE)
 case("GlobalMaxPool", IMAGE)
 
-case("BatchNormalization", IMAGE, weights(6), weights(6), weights(6), weights(6, kind="positive"))
-case("InstanceNormalization", IMAGE, weights(6), weights(6))
-case("LayerNormalization", ROWS, weights(7), weights(7), epsilon=1e-3)
-case("Softmax", data(3, 1001))
+case("BatchNormalization", IMAGE, Weights(6), Weights(6), Weights(6), Weights(6, kind="positive"))
+case("InstanceNormalization", IMAGE, Weights(6), Weights(6))
+case("LayerNormalization", ROWS, Weights(7), Weights(7), epsilon=1e-3)
+case("Softmax", Data(3, 1001))
 case("Softmax-inner-axis", IMAGE, axis=1)
 case("LogSoftmax", ROWS)
 
@@ -133,16 +126,16 @@ case("Elu", ROWS, alpha=0.7)
 case("HardSigmoid", ROWS, alpha=1 / 6)
 case("Clip", ROWS, floats(0), floats(1.5))
 case("Clip-above-only", ROWS, None, floats(0.5))
-case("PRelu", IMAGE, weights(6, 1, 1))
+case("PRelu", IMAGE, Weights(6, 1, 1))
 
 for _name in ("Add", "Sub", "Mul", "Max", "Min", "Sum", "Greater", "Less", "Equal"):
     case(_name, ROWS, ROWS)
-case("Add-by-channel", IMAGE, weights(6, 1, 1))
-case("Mul-by-image", IMAGE, data(2, 6, 1, 1))
-case("Sub-both-broadcast", data(3, 1, 7), data(5, 1))
+case("Add-by-channel", IMAGE, Weights(6, 1, 1))
+case("Mul-by-image", IMAGE, Data(2, 6, 1, 1))
+case("Sub-both-broadcast", Data(3, 1, 7), Data(5, 1))
 case("Div", ROWS, POSITIVE)
 case("Pow", POSITIVE, floats(1.5))
-case("Where", FLAGS, ROWS, data(7))
+case("Where", FLAGS, ROWS, Data(7))
 case("Not", FLAGS)
 case("And", FLAGS, FLAGS)
 case("Cast", ROWS, to=onnx.TensorProto.INT32)
@@ -152,27 +145,27 @@ for _name in ("Mean", "Sum", "Max", "Min", "L2"):
 case("ReduceMean-dropping-an-axis", IMAGE, ints(1), keepdims=0)
 case("ReduceMin-of-all", IMAGE, keepdims=0)
 case("ArgMax", ROWS, axis=-1, keepdims=0)
-case("TopK", data(4, 3), ints(1), outputs=2)
+case("TopK", Data(4, 3), ints(1), outputs=2)
 
 case("Reshape", IMAGE, ints(0, -1, 11))
 case("Flatten", IMAGE)
-case("Squeeze", data(2, 6, 1, 1), ints(2, 3))
+case("Squeeze", Data(2, 6, 1, 1), ints(2, 3))
 case("Unsqueeze", ROWS, ints(0, -1))
 case("Transpose", IMAGE, perm=[0, 2, 3, 1])
-case("Transpose-shuffling", data(2, 3, 4, 5, 6), perm=[0, 2, 1, 3, 4])
-case("Concat", IMAGE, data(2, 3, 9, 11), IMAGE, axis=1)
-case("Concat-last-axis", ROWS, weights(3, 5, 2), axis=-1)
+case("Transpose-shuffling", Data(2, 3, 4, 5, 6), perm=[0, 2, 1, 3, 4])
+case("Concat", IMAGE, Data(2, 3, 9, 11), IMAGE, axis=1)
+case("Concat-last-axis", ROWS, Weights(3, 5, 2), axis=-1)
 case("Split", IMAGE, ints(2, 4), outputs=2, axis=1)
 case("Slice", IMAGE, ints(1, -8), ints(5, 99), ints(1, 3), ints(1, 2))
 case("Slice-backwards", ROWS, ints(-1), ints(-99), ints(2), ints(-2))
 case("Gather", ROWS, ints(4, -2, 0), axis=1)
 case("Pad", IMAGE, ints(0, 0, 1, 2, 0, 0, 3, 0), floats(0.5))
 case("Pad-reflecting", IMAGE, ints(0, 0, 1, 2, 0, 0, 2, 1), mode="reflect")
-case("Expand", data(3, 1, 7), ints(2, 3, 5, 7))
+case("Expand", Data(3, 1, 7), ints(2, 3, 5, 7))
 case("Tile", ROWS, ints(2, 1, 3))
 case("Shape", IMAGE)
 case("Resize-nearest", IMAGE, None, floats(1, 1, 2, 2), mode="nearest")
 case("Resize-linear", IMAGE, None, None, ints(2, 6, 13, 7), mode="linear")
-case("DepthToSpace", data(1, 8, 3, 5), blocksize=2)
-case("DFT", data(3, 16, 2))
-case("DFT-inverse", data(3, 16, 2), inverse=1)
+case("DepthToSpace", Data(1, 8, 3, 5), blocksize=2)
+case("DFT", Data(3, 16, 2))
+case("DFT-inverse", Data(3, 16, 2), inverse=1)

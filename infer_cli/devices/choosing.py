@@ -1,14 +1,17 @@
 """Preparing a graph on the first device that can run it, by way of the model cache."""
 
+import functools
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli.devices import registry
+from infer_cli.devices import interface, registry
 from infer_cli.devices.context import Context, DeviceInfo, unavailable
-from infer_cli.devices.fixed_shapes import PerShapeExecutable, is_dynamic
-from infer_cli.devices.interface import Config, Device, Executable, RemoteExecutable, unsupported
+from infer_cli.devices.interface import Config, Device, Executable, Tensors, Timing
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.formats.graph import Graph
 from infer_cli.support import cache
@@ -17,6 +20,7 @@ from infer_cli.support.notes import note
 
 # Preparing a graph with fewer bytes of weights takes less time than looking it up.
 _MIN_CACHED_BYTES = 1 << 20
+_MAX_EXECUTABLES = 8
 
 
 class PreparedGraph(NamedTuple):
@@ -77,11 +81,12 @@ def configure(device: Device, context: Context, streams: int = 1, profile: bool 
 def prepare_on(device: Device, info: DeviceInfo, graph: Graph, config: Config) -> PreparedGraph:
     """Prepare `graph` on one device, or raise an error that lists the nodes it cannot run."""
     if refusals := device.refusals(graph, config):
-        raise unsupported(str(info), graph, refusals)
-    build = partial(_prepare_cached, device, info, config)
-    per_shape = is_dynamic(graph) and not device.description.dynamic_shapes
+        raise interface.unsupported(str(info), graph, refusals)
+    build = functools.partial(_prepare_cached, device, info, config)
+    is_dynamic = any(tensor.shape is None or None in tensor.shape for tensor in graph.inputs)
+    per_shape = is_dynamic and not device.description.dynamic_shapes
     executable = PerShapeExecutable(graph, build) if per_shape else build(graph)
-    if isinstance(executable, RemoteExecutable):
+    if isinstance(executable, interface.RemoteExecutable):
         return PreparedGraph(executable, str(info), executable.device, executable.precision)
     return PreparedGraph(executable, str(info), str(info), config.precision)
 
@@ -107,3 +112,60 @@ def _prepare_cached(device: Device, info: DeviceInfo, config: Config, graph: Gra
         if folder:
             return device.reload(folder, graph, config)
     return device.prepare(graph, config, None)
+
+
+class PerShapeExecutable(Executable):
+    """For a device without dynamic shapes: prepares each set of shapes, and keeps the last few."""
+
+    def __init__(self, graph: Graph, prepare: Callable[[Graph], Executable]) -> None:
+        self._graph, self._prepare = graph, prepare
+        self._lock = threading.Lock()
+        self._prepared: dict[object, Executable] = {}
+        self._running = Counter[object]()
+
+    def run(self, inputs: Tensors) -> Tensors:
+        shapes = {name: array.shape for name, array in inputs.items()}
+        key = tuple(sorted(shapes.items()))
+        with self._lock:
+            known = self._prepared.pop(key, None)
+            executable = known or self._prepare(_with_shapes(self._graph, shapes))
+            self._prepared[key] = executable  # The most recently used comes last.
+            self._running[key] += 1
+            for old in list(self._prepared)[:-_MAX_EXECUTABLES]:
+                if not self._running[old]:
+                    self._prepared.pop(old).close()
+                    del self._running[old]
+        try:
+            return executable.run(inputs)
+        finally:
+            with self._lock:
+                self._running[key] -= 1
+
+    def close(self) -> None:
+        while self._prepared:
+            self._prepared.popitem()[1].close()
+
+    def timings(self) -> list[Timing] | None:
+        lists = [executable.timings() for executable in self._prepared.values()]
+        return None if None in lists else [timing for timings in lists for timing in timings or ()]
+
+
+def _with_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    """Return a copy of the graph whose inputs have these fixed shapes."""
+
+    @functools.cache
+    def serialized() -> bytes:
+        model = graph.to_onnx()
+        for value in model.graph.input:
+            if value.name in shapes:
+                shape = value.type.tensor_type.shape
+                shape.ClearField("dim")
+                for size in shapes[value.name]:
+                    shape.dim.add(dim_value=size)
+        data: bytes = model.SerializeToString()
+        return data
+
+    digest = cache.digest(graph.digest, repr(sorted(shapes.items())))
+    inputs = [entry | {"shape": shapes[entry["name"]]} for entry in graph.summary["inputs"]]
+    summary = {**graph.summary, "inputs": inputs}
+    return replace(graph, digest=digest, summary=summary, onnx_source=serialized)

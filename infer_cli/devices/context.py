@@ -10,6 +10,7 @@ from infer_cli.errors import DeviceError, Error, suggest
 PRECISIONS = ("fp32", "fp16")
 PRIORITIES = ("low", "medium", "high")
 PERFORMANCE_MODES = (*PRIORITIES, "extreme")
+_CHOICES = {"precision": PRECISIONS, "priority": PRIORITIES, "performance_mode": PERFORMANCE_MODES}
 
 
 @dataclass(frozen=True)
@@ -77,25 +78,17 @@ class Context:
             raise DeviceError("a Context needs at least one device", "invalid_config", hint=hint)
         if threads is not None and threads < 1:
             raise Error(f"threads must be at least 1, not {threads}")
-        for what, value, known in (
-            ("precision", precision, PRECISIONS),
-            ("priority", priority, PRIORITIES),
-            ("performance mode", performance_mode, PERFORMANCE_MODES),
-        ):
-            if value not in (None, *known):
+        vars(self).update(precision=precision, priority=priority, performance_mode=performance_mode)
+        for name, known in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *known):
+                what = name.replace("_", " ")
                 raise Error(f"unknown {what} {value!r}", hint=suggest(value, known))
-        vars(self).update(
-            devices=chosen,
-            threads=threads,
-            precision=precision,
-            priority=priority,
-            performance_mode=performance_mode,
-            asks_for_a_choice=devices is not None and (len(chosen) > 1 or chosen[0].kind == "auto"),
-        )
+        is_choice = devices is not None and (len(chosen) > 1 or chosen[0].kind == "auto")
+        vars(self).update(devices=chosen, threads=threads, asks_for_a_choice=is_choice)
 
     def replace(self, **changes: Any) -> "Context":
         """Return a copy in which some of the constructor's arguments differ."""
-        names = ("devices", "threads", "precision", "priority", "performance_mode")
+        names = ("devices", "threads", *_CHOICES)
         return Context(**{name: getattr(self, name) for name in names} | changes)
 
     def pinned_to(self, device: str, precision: str) -> "Context":

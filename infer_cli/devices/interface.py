@@ -24,10 +24,8 @@ class Description:
 
     name: str
     vendor: str
-    type: str
-    """`cpu`, `gpu`, `accelerator` or `other`."""
-    detail: str = ""
-    """Free text for people, such as the product and the driver's version."""
+    type: str  # `cpu`, `gpu`, `accelerator` or `other`.
+    detail: str = ""  # Free text for people, such as the product and the driver's version.
     precisions: tuple[str, ...] = ("fp32",)
     """What it can compute a float32 graph in: `fp32`, `fp16`. The first is the default."""
     dynamic_shapes: bool = False
@@ -42,16 +40,12 @@ class Config:
     """How to prepare a model. It asks only for what the description offers."""
 
     precision: str = "fp32"
-    threads: int = 1
-    """Host threads, over all streams."""
-    streams: int = 1
-    """How many callers will be inside `run` at once."""
+    threads: int = 1  # Host threads, over all streams.
+    streams: int = 1  # How many callers will be inside `run` at once.
     performance_mode: str | None = None
     """`low`, `medium`, `high` or `extreme`: how much power to trade for speed."""
-    priority: str | None = None
-    """`low`, `medium` or `high`, against other users of the device."""
-    profile: bool = False
-    """Whether to record each operator's time, for `Executable.timings`."""
+    priority: str | None = None  # `low`, `medium` or `high`, against other users of the device.
+    profile: bool = False  # Whether to record each operator's time, for `Executable.timings`.
 
 
 class Refusal(NamedTuple):
@@ -83,7 +77,7 @@ class Executable(ABC):
         """Free the device."""
 
     def timings(self) -> list[Timing] | None:
-        """Return what `Config.profile` recorded, or None if unsupported. Called at limit once."""
+        """Return what `Config.profile` recorded, or None if unsupported. Called at most once."""
         return None
 
 

@@ -53,7 +53,8 @@ def _installation_problems() -> list[dict[str, str]]:
         if "onnxruntime" in name and core in (package.read_text("RECORD") or ""):
             path = os.path.realpath(str(package.locate_file(core)))
             owners.setdefault(path, {})[name] = package.version
-    for path, packages in list(owners.items())[:1]:  # Only the first on the path is imported.
+    if owners:
+        path, packages = next(iter(owners.items()))  # Only the first on the path is imported.
         wanted = next((name for name in sorted(packages) if name != "onnxruntime"), "onnxruntime")
         repair = f"pip uninstall -y {' '.join(sorted(packages))} && pip install {wanted}"
         if wanted == "onnxruntime-cann":
@@ -70,14 +71,14 @@ def to_text(report: dict[str, Any]) -> str:
     rows = []
     for entry in sorted(report["devices"], key=lambda entry: entry["status"] == "unavailable"):
         if entry["status"] == "unavailable":
-            first, second = entry["reason"], entry["remedy"] and f"remedy: {entry['remedy']}"
+            summary, extra = entry["reason"], entry["remedy"] and f"remedy: {entry['remedy']}"
         else:
             features = [name.replace("_", " ") for name in _FEATURES if entry[name]]
-            first = ", ".join(filter(None, (entry["type"], entry["vendor"], entry["detail"])))
-            second = ", ".join([*entry["precisions"], *features])
-        rows.append([entry["device"], entry["status"], first])
-        if second:
-            rows.append(["", "", second])
+            summary = ", ".join(filter(None, (entry["type"], entry["vendor"], entry["detail"])))
+            extra = ", ".join([*entry["precisions"], *features])
+        rows.append([entry["device"], entry["status"], summary])
+        if extra:
+            rows.append(["", "", extra])
     lines = align(rows)
     for problem in report["problems"]:
         lines += ["", f"problem: {problem['problem']}", f"repair:  {problem['remedy']}"]

@@ -29,8 +29,8 @@ _OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "
 class LoweredGraph:
     """A graph in opset 13 or later, with its functions inlined and its constants as arrays.
 
-    A device runs the nodes whose results are `varying`. The others see only constants and shapes,
-    and `fold` computes them on the host.
+    A device runs the nodes whose results are `varying`, which means that they depend on the inputs'
+    contents. The others see only constants and shapes, and `fold` computes them on the host.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -44,7 +44,6 @@ class LoweredGraph:
             raise self._invalid(error) from error
         self.outputs = [value.name for value in self.model.graph.output]
         self.varying = {tensor.name for tensor in graph.inputs}
-        """The values that depend on the inputs' contents."""
         for node in _with_branches(self.nodes):
             if node.op_type not in SHAPE_OPERATORS and not self.varying.isdisjoint(reads(node)):
                 self.varying.update(node.output)
@@ -61,15 +60,12 @@ class LoweredGraph:
                 refusals.append(Refusal(node.op_type, node.name, reason))
         return refusals
 
-    def check(self) -> None:
-        """Raise DeviceError unless the graph is valid ONNX."""
+    def check_and_fuse(self, activations: Collection[str]) -> None:
+        """Reject invalid ONNX, then merge residual Adds and these activations into convolutions."""
         try:
             onnx.checker.check_model(self.model, full_check=True)
         except Exception as error:  # Its errors share no base of their own.
             raise self._invalid(error) from error
-
-    def fuse(self, activations: Collection[str]) -> None:
-        """Merge residual Adds and these activations into the convolutions before them."""
         self.nodes = fuse_convolutions(
             self.nodes, self.outputs, self.constants, self.varying, activations
         )
@@ -107,12 +103,9 @@ class LoweredGraph:
                 self.constants[tensor.name] = numpy_helper.to_array(tensor)
                 declared = tensor.name, tensor.data_type, tensor.dims
                 inputs.append(helper.make_tensor_value_info(*declared))
-        model = helper.make_model(
-            helper.make_graph(graph.node, "main", inputs, graph.output, small),
-            ir_version=max(4, min(whole.ir_version, onnx.IR_VERSION)),
-            opset_imports=whole.opset_import,
-            functions=whole.functions,
-        )
+        main = helper.make_graph(graph.node, "main", inputs, graph.output, small)
+        model = helper.make_model(main, opset_imports=whole.opset_import, functions=whole.functions)
+        model.ir_version = max(4, min(whole.ir_version, onnx.IR_VERSION))
         if model.functions:
             from onnx.inliner import inline_local_functions
 
@@ -129,7 +122,7 @@ class LoweredGraph:
         for node in map(copy_of, graph.node):
             outputs, settings = node.output, attributes(node)
             optional = node.op_type in _OPTIONAL_OUTPUTS
-            while outputs[1:] and (not outputs[-1] or (optional and outputs[-1] not in used)):
+            while len(outputs) > 1 and (not outputs[-1] or (optional and outputs[-1] not in used)):
                 outputs.pop()
             if node.op_type == "Constant" and "value" in settings:
                 self.constants[outputs[0]] = numpy_helper.to_array(settings["value"])

@@ -79,16 +79,13 @@ class Model:
 def _checked_input(value: ArrayLike, info: TensorInfo) -> NDArray[Any]:
     """Check an input's shape, and convert it to the model's type if its values fit."""
     array = np.asarray(value)
-    if info.shape is not None and (
-        array.ndim != len(info.shape)
-        or any(want not in (None, got) for want, got in zip(info.shape, array.shape))
-    ):
-        raise DeviceError(
-            f"input {info.name} has shape {shape_text(array.shape)}, "
-            f"but the model takes {shape_text(info.shape)}",
-            "invalid_input",
-            hint="add the batch axis with array[None]" if array.ndim < len(info.shape) else None,
-        )
+    shape = array.shape if info.shape is None else info.shape
+    sizes_fit = all(want in (None, got) for want, got in zip(shape, array.shape))
+    if array.ndim != len(shape) or not sizes_fit:
+        actual, expected = shape_text(array.shape), shape_text(shape)
+        message = f"input {info.name} has shape {actual}, but the model takes {expected}"
+        hint = "add the batch axis with array[None]" if array.ndim < len(shape) else None
+        raise DeviceError(message, "invalid_input", hint=hint)
     if array.dtype == info.dtype:
         return array
     if array.dtype.kind in "iu" and info.dtype.kind in "iu":

@@ -120,6 +120,8 @@ class Provider(Device):
         providers: list[Any] | None = [(name, settings)]
         if self._name == "Tensorrt":  # It leaves what it lacks to CUDA, on the same card.
             providers = [(name, settings), (f"CUDA{_SUFFIX}", {"device_id": info.device_id})]
+        check = "check --device-option, and" if info.options else "check"
+        remedy = f"{check} that the hardware, its driver and the provider's libraries are installed"
         lock = nullcontext() if self._name in _THREAD_SAFE else _PROVIDER_LOCK
         try:
             if self._plugin_devices:
@@ -132,15 +134,11 @@ class Provider(Device):
                 plain = runtime.session_options(config, optimize=False)
                 OrtSession(graph, graph.onnx_source(), plain, [runtime.CPU]).close()
             reason = runtime.error_text(error.__cause__ or error)
-            raise unavailable(info, reason, self._remedy()) from error
+            raise unavailable(info, reason, remedy) from error
         if name not in session.providers:  # onnxruntime only logs that, and uses the CPU.
             session.close()
-            raise unavailable(info, "onnxruntime could not start it", self._remedy())
+            raise unavailable(info, "onnxruntime could not start it", remedy)
         return session
-
-    def _remedy(self) -> str:
-        options = "check --device-option, and " if self._info.options else "check "
-        return f"{options}that the hardware, its driver and the provider's libraries are installed"
 
 
 class Ascend(Provider):

@@ -95,20 +95,14 @@ class OrtSession(Executable):
 
             self._scratch = tempfile.TemporaryDirectory()
             options.profile_file_prefix = os.path.join(self._scratch.name, "profile")
+        disabled = _buggy_optimizers(graph.summary["operators"])
         try:
             self._session = onnxruntime.InferenceSession(
-                model,
-                options,
-                providers=providers,
-                enable_fallback=False,
-                disabled_optimizers=_buggy_optimizers(graph.summary["operators"]),
+                model, options, providers, enable_fallback=False, disabled_optimizers=disabled
             )
         except Exception as error:  # Its exceptions share no base of their own.
             raise _explain_load_failure(graph.name, error) from error
-
-    @property
-    def providers(self) -> list[str]:
-        return list(self._session.get_providers())
+        self.providers: list[str] = self._session.get_providers()
 
     def placement(self) -> list[tuple[str, str, str]]:
         """Return each node's provider, operator and name."""
@@ -144,10 +138,9 @@ class OrtSession(Executable):
 def _explain_load_failure(name: str, error: Exception) -> ModelError:
     reason = error_text(error)
     if match := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
-        return ModelError(
-            f"{name} has IR version {match[1]}, but onnxruntime {VERSION} reads up to {match[2]}",
-            hint="upgrade onnxruntime, or have infer-cli convert write it with an older version",
-        )
+        limit = f"onnxruntime {VERSION} reads up to {match[2]}"
+        hint = "upgrade onnxruntime, or have infer-cli convert write it with an older version"
+        return ModelError(f"{name} has IR version {match[1]}, but {limit}", hint=hint)
     if match := re.search(r"Opset (\d+) is under development.* opset (\d+)", reason):
         message = f"{name} uses opset {match[1]}, but onnxruntime {VERSION} runs up to {match[2]}"
         hint = f"upgrade onnxruntime, or export the model with opset_version={match[2]}"

@@ -13,12 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from infer_cli.devices.context import DeviceInfo
 from infer_cli.devices.interface import Timing
-from infer_cli.devices.opencl import reference
-from infer_cli.devices.opencl.checks import check_fft, check_reduce_min
+from infer_cli.devices.opencl import arithmetic
+from infer_cli.devices.opencl import fft as fourier
 from infer_cli.devices.opencl.executors import CommandQueue, Executor
-from infer_cli.devices.opencl.fft import fft as opencl_fft
 from infer_cli.devices.opencl.hardware import open_hardware, typed_errors
-from infer_cli.devices.opencl.reduce_min import reduce_min as opencl_reduce_min
 from infer_cli.devices.opencl.tensors import Memory, Tensor
 from infer_cli.errors import DeviceError, OperatorError
 
@@ -75,18 +73,18 @@ class Queue:
 
 def reduce_min(x: Any, out: Any) -> Configured:
     """Find the minimum of `x`. `out` has the same type, and the shape [] or [1]."""
-    check_reduce_min(x, out)
+    arithmetic.check_reduce_min(x, out)
     if isinstance(x, Tensor):
-        return _on_opencl(opencl_reduce_min(x, out), x)
+        return _on_opencl(arithmetic.reduce_min(x, out), x)
     return _on_cpu("min", out, lambda: np.min(x))
 
 
 def fft(x: Any, out: Any, *, inverse: bool = False) -> Configured:
     """Transform complex64 signals along the last axis. The inverse divides by the length."""
-    check_fft(x, out)
+    fourier.check_fft(x, out)
     if isinstance(x, Tensor):
-        return _on_opencl(opencl_fft(x, out, inverse), x)
-    return _on_cpu("fft", out, lambda: reference.fft(x, inverse))
+        return _on_opencl(fourier.fft(x, out, inverse), x)
+    return _on_cpu("fft", out, lambda: fourier.fft_on_cpu(x, inverse))
 
 
 def _on_opencl(executor: Executor, x: Tensor) -> Configured:

@@ -10,13 +10,15 @@ import numpy as np
 from infer_cli.devices import registry
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.devices.interface import Timing
-from infer_cli.devices.opencl import reference
+from infer_cli.devices.opencl.fft import TOLERANCE
 from infer_cli.errors import DeviceError, Error
 from infer_cli.jobs.destinations import refuse_to_overwrite
 from infer_cli.ops import files, spectrum
 from infer_cli.ops.operators import Configured, Queue, fft, reduce_min
 from infer_cli.support.arrays import Array
 from infer_cli.support.files import replacing
+
+_Operator = Callable[[Any, Any], Configured]
 
 
 class OperatorReport(NamedTuple):
@@ -25,8 +27,7 @@ class OperatorReport(NamedTuple):
     device: str
     timings: list[Timing]
     text: str  # For standard output.
-    check: tuple[bool, str] | None
-    """If a check was asked for: whether the result matches the reference, and the evidence."""
+    check: tuple[bool, str] | None  # With --check: whether the result is right, and the evidence.
 
 
 def reduce_min_file(source: Path, device: str | None, check: bool, profile: bool) -> OperatorReport:
@@ -73,11 +74,7 @@ def fft_file(
 
 
 def _run(
-    operator: Callable[[Any, Any], Configured],
-    x: Array,
-    out_shape: tuple[int, ...],
-    context: Context,
-    profile: bool,
+    operator: _Operator, x: Array, out_shape: tuple[int, ...], context: Context, profile: bool
 ) -> tuple[Array, str, list[Timing]]:
     """Run on the first device that opens, and return its result, name and timings."""
     failures: list[DeviceError] = []
@@ -100,13 +97,15 @@ def _run(
 
 
 def _check_minimum(x: Array, result: Array) -> tuple[bool, str]:
-    expected = reference.reduce_min(x)
+    """Compare with argmin, which stops at the first NaN and shares no code with min."""
+    expected = np.asarray(x[np.unravel_index(np.argmin(x), x.shape)])
     both_nan = result != result and expected != expected
     return bool(result == expected or both_nan), f"the reference gives {expected[()]!s}"
 
 
 def _check_fft(x: Array, result: Array, inverse: bool) -> tuple[bool, str]:
     expected = (np.fft.ifft if inverse else np.fft.fft)(x.astype(np.complex128))
-    peaks, limit = np.abs(expected).max(-1), reference.TOLERANCES["fft"]
+    peaks = np.abs(expected).max(-1)
     error = float((np.abs(result - expected).max(-1) / np.where(peaks, peaks, 1)).max())
-    return error <= limit, f"{error:.1e} of the peak away from NumPy, where {limit:.0e} is allowed"
+    evidence = f"{error:.1e} of the peak away from NumPy, where {TOLERANCE:.0e} is allowed"
+    return error <= TOLERANCE, evidence

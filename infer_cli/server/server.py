@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from infer_cli.devices.service import address, wire
+from infer_cli.devices.service import wire
 from infer_cli.devices.service.wire import Channel, ChannelError, Message
 from infer_cli.errors import DeviceError, Error
 from infer_cli.server.host import Host, Reply, Session
@@ -29,7 +29,7 @@ def listening(path: str) -> Iterator[socket.socket]:
         with (
             open(os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock,
             socket.socket(socket.AF_UNIX) as listener,
-            address.short_name(path) as name,
+            wire.short_name(path) as name,
         ):
             _remove_stale_socket(path, name, lock.fileno())
             before = os.umask(0o177)

@@ -1,6 +1,7 @@
 """Lowering and fusing graphs for the devices that run them node by node."""
 
 import numpy as np
+import onnx
 from common import save_model
 
 import infer_cli as ic
@@ -14,13 +15,14 @@ def test_a_residual_and_an_activation_merge_into_the_convolution(tmp_path):
     weights = {"w": np.ones((2, 2, 1, 1), np.float32), "b": np.float32([1, 2])}
     model = save_model(tmp_path / "m.onnx", text, six=np.float32(6), **weights)
     lowered = LoweredGraph(ic.load(model))
-    lowered.fuse(["Clip", "LeakyRelu"])
+    lowered.check_and_fuse(["Clip", "LeakyRelu"])
     shortcut, main, last = lowered.nodes
     assert shortcut.input == ["x", "w"]
     assert (main.input, main.output) == (["x", "w", "s/bias", "c", "", "six"], ["r"])
     assert lowered.constants["s/bias"].tolist() == [2, 4]
     assert lowered.attributes(last) == {"activation": "LeakyRelu", "activation_alpha": 0.5}
-    lowered.check()  # Fusing edits copies, so the model is still standard ONNX.
+    # Fusing edits copies, so the model is still standard ONNX.
+    onnx.checker.check_model(lowered.model, full_check=True)
 
 
 def test_an_if_that_sees_only_constants_is_folded(tmp_path):

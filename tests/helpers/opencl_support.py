@@ -1,8 +1,8 @@
 """Running one OpenCL operator and comparing it with its reference."""
 
 import numpy as np
+import opencl_reference as reference
 
-from infer_cli.devices.opencl import reference
 from infer_cli.devices.opencl.executors import CommandQueue
 from infer_cli.devices.opencl.tensors import Memory
 

@@ -47,9 +47,9 @@ def test_bad_tensors_get_clear_errors():
 
 
 def test_a_wrong_result_fails_the_check(tmp_path):
-    wrong = "import numpy as np; from infer_cli.devices.opencl import reference\n"
+    wrong = "import numpy as np; from infer_cli.devices.opencl import fft\n"
     (tmp_path / "sitecustomize.py").write_text(
-        wrong + "np.min = np.max; reference.fft = lambda x, i: x"
+        wrong + "np.min = np.max; fft.fft_on_cpu = lambda x, i: x"
     )
     np.save("x.npy", np.arange(4.0))
     for name in ("reduce-min", "fft"):

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +13,7 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators import OPERATORS, aligned, elementwise
+from infer_cli.devices.cuda.operators import OPERATORS, aligned, arithmetic
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.devices.lowering import SHAPE_OPERATORS, LoweredGraph, branches, shape_result
 from infer_cli.errors import DeviceError
@@ -21,11 +21,12 @@ from infer_cli.formats.graph import Graph
 from infer_cli.formats.rewriting import reads
 from infer_cli.support.arrays import Array
 
+Values = dict[str, Any]  # By name: a stack if it is on the card, and otherwise a NumPy array.
 Memo = dict[object, Any]
 """The folded nodes and uploaded arrays for one set of input shapes. With them a second run copies
 nothing from the host, and so can be captured as a CUDA graph."""
 
-_MOST_MEMOS = 8
+_MAX_MEMOS = 8
 _LAUNCHING = threading.RLock()
 _Event: Any = torch.cuda.Event  # Untyped in some releases.
 
@@ -41,16 +42,16 @@ class Compiler:
     def refusals(self, graph: Graph) -> list[Refusal]:
         lowered = LoweredGraph(graph)
         self._latest = graph, lowered
-        return lowered.refusals(lambda node: _objection(node, lowered.varying)) or [
-            Refusal("tensor", tensor.name, f"{tensor.dtype}")
-            for tensor in (*graph.inputs, *graph.outputs)
-            if tensor.dtype.name not in elementwise.DTYPE_NAMES
-        ]
+        if refusals := lowered.refusals(lambda node: _objection(node, lowered.varying)):
+            return refusals
+        tensors = (*graph.inputs, *graph.outputs)
+        unsupported = (t for t in tensors if t.dtype.name not in arithmetic.DTYPE_NAMES)
+        return [Refusal("tensor", t.name, str(t.dtype)) for t in unsupported]
 
     def prepare(self, graph: Graph, config: Config) -> "Program":
         latest, self._latest = self._latest, None
         lowered = latest[1] if latest and latest[0] is graph else LoweredGraph(graph)
-        lowered.check()
+        lowered.check_and_fuse(["Relu"])
         return Program(graph, lowered, config, self._device)
 
 
@@ -75,9 +76,8 @@ def typed_errors() -> Iterator[None]:
         yield
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
         reason = (str(error).strip().splitlines() or [""])[0]
-        if isinstance(error, torch.OutOfMemoryError) or any(
-            sign in reason for sign in ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
-        ):
+        signs = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+        if isinstance(error, torch.OutOfMemoryError) or any(sign in reason for sign in signs):
             raise DeviceError("the GPU is out of memory", "out_of_memory") from None
         raise DeviceError(f"the model failed on the GPU: {reason}") from error
 
@@ -88,13 +88,12 @@ class _Step:
 
     node: NodeProto
     attributes: dict[str, Any]
-    branches: list[tuple[list["_Step"], list[str]]]
-    """The steps and the outputs of each branch, if the node is an If."""
+    branches: list[tuple[list["_Step"], list[str]]]  # For an If: each branch's steps and outputs.
     last_reads: list[str]  # The values that no later step reads, whose memory can then be freed.
 
 
 class Program(Executable):
-    """A graph on a card. A value is a stack if it is on the card, and otherwise a NumPy array."""
+    """A graph that is ready to run on a card."""
 
     def __init__(
         self, graph: Graph, lowered: LoweredGraph, config: Config, device: torch.device
@@ -102,11 +101,10 @@ class Program(Executable):
         self.graph, self.config, self.device = graph, config, device
         self.narrow = torch.float16 if config.precision == "fp16" else torch.float32
         """The type in which the layers with weights compute."""
-        lowered.fuse(["Relu"])
         self._lowered = lowered
         self._steps = self._schedule(lowered.nodes, lowered.outputs)
         self._weights: dict[object, Tensor] = {}
-        self._memo_for = lru_cache(_MOST_MEMOS)(lambda shapes: Memo())
+        self._memo_for = lru_cache(_MAX_MEMOS)(lambda shapes: Memo())
         self._events: list[tuple[str, Any, Any]] = []
         # The last layer stays in float32: in float16 the best two classes would often tie.
         layers = [step for step in self._steps if step.node.op_type in ("Conv", "Gemm", "MatMul")]
@@ -151,22 +149,20 @@ class Program(Executable):
             finally:
                 backends.cuda.matmul.allow_tf32 = before
 
-    def evaluate(
-        self, stacks: Mapping[str, Tensor], memo: Memo, timed: bool = False
-    ) -> list[Tensor]:
+    def evaluate(self, stacks: dict[str, Tensor], memo: Memo, timed: bool = False) -> list[Tensor]:
         """Run the graph and return its outputs as stacks. Call this inside `launching`."""
-        values: dict[str, Any] = {**self._lowered.constants, **stacks}
+        values: Values = {**self._lowered.constants, **stacks}
         self._run(self._steps, values, memo, timed)
         return [self._stack(name, values, None, memo) for name in self._lowered.outputs]
 
-    def _run(self, steps: list[_Step], values: dict[str, Any], memo: Memo, timed: bool) -> None:
+    def _run(self, steps: list[_Step], values: Values, memo: Memo, timed: bool) -> None:
         for step in steps:
             run = self._run_if if step.branches else self._run_operator
             values.update(zip(step.node.output[:], run(step, values, memo, timed)))
             for name in step.last_reads:
                 values.pop(name, None)
 
-    def _run_if(self, step: _Step, values: dict[str, Any], memo: Memo, timed: bool) -> list[Any]:
+    def _run_if(self, step: _Step, values: Values, memo: Memo, timed: bool) -> list[Any]:
         condition = values[step.node.input[0]]
         if not isinstance(condition, Tensor):
             steps, outputs = step.branches[0 if condition else 1]
@@ -178,9 +174,7 @@ class Program(Executable):
             sides.append([self._stack(name, values, None, memo) for name in outputs])
         return [torch.where(*aligned(condition.flatten(), *pair)) for pair in zip(*sides)]
 
-    def _run_operator(
-        self, step: _Step, values: dict[str, Any], memo: Memo, timed: bool
-    ) -> list[Any]:
+    def _run_operator(self, step: _Step, values: Values, memo: Memo, timed: bool) -> list[Any]:
         op_type, inputs = step.node.op_type, step.node.input[:]
         operands = [values[name] if name else None for name in inputs]
         stacks = [x for x in operands if isinstance(x, Tensor)]
@@ -213,12 +207,7 @@ class Program(Executable):
         return result if isinstance(result, list) else [result]
 
     def _stack(
-        self,
-        name: str,
-        values: dict[str, Any],
-        dtype: torch.dtype | None,
-        memo: Memo,
-        force: bool = False,
+        self, name: str, values: Values, dtype: torch.dtype | None, memo: Memo, force: bool = False
     ) -> Tensor:
         """Return a value as a stack on the card, uploading an array only the first time.
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from infer_cli.devices.lowering import Window
-from infer_cli.devices.opencl.elementwise import Function
+from infer_cli.devices.opencl.arithmetic import Function
 from infer_cli.devices.opencl.executors import Executor, Launch, require, require_floats
-from infer_cli.devices.opencl.hardware import Hardware
+from infer_cli.devices.opencl.hardware import FUNCTION_CODES, Hardware
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
 from infer_cli.errors import DeviceError
 from infer_cli.support.arrays import Array
@@ -33,8 +33,7 @@ class Tile(NamedTuple):
     def local_bytes(self) -> int:
         return 4 * self.depth * (self.rows + 4 + self.columns)
 
-    def needed(self, pixels: int, channels: int) -> int:
-        """Return how many tiles it takes to cover a result."""
+    def count_to_cover(self, pixels: int, channels: int) -> int:
         return -(-pixels // self.rows) * -(-channels // self.columns)
 
 
@@ -52,7 +51,7 @@ def _candidate_tiles(hardware: Hardware, pixels: int, channels: int, groups: int
     """Return the tiles that fit the device, the likely fastest first."""
 
     def cost(tile: Tile) -> float:
-        waves = -(-tile.needed(pixels, channels) * groups // hardware.compute_units)
+        waves = -(-tile.count_to_cover(pixels, channels) * groups // hardware.compute_units)
         return waves * tile.rows * tile.columns / tile.speed
 
     fitting = [
@@ -85,7 +84,7 @@ def pool(how: str, x: Tensor, out: Tensor, window: Window, count_pads: bool = Fa
     """Configure a pooling. `how` is MAX, or ADD for the mean."""
     _validate(x, out, window)
     require(out.shape[1] == x.shape[1], "the result has other channels")
-    arguments = [out, x, _pack_window(x, out, window), out.size, Function(how).code, count_pads]
+    arguments = [out, x, _pack_window(x, out, window), out.size, FUNCTION_CODES[how], count_pads]
     return Executor(Launch("pool", x.hardware.kernel("windows", "pool"), arguments, out.size))
 
 
@@ -142,6 +141,6 @@ def convolution(
     packed_shape = np.array([*shape, *matrix.shape[1:], bool(residual)], np.int32)
     tensors = [out, x, upload(matrix), upload(bias), residual or x, upload(taps)]
     arguments = [*tensors, packed_shape, *activation.arguments[1:]]
-    items = tile.needed(pixels, group_outputs) * tile.group_size
+    items = tile.count_to_cover(pixels, group_outputs) * tile.group_size
     label = "convolve {}x{}, tile {}x{}".format(*kernel_shape, tile.rows, tile.columns)
     return Executor(Launch(label, kernel, arguments, items, tile.group_size, groups))

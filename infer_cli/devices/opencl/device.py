@@ -6,20 +6,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import NodeProto
 
+from infer_cli.devices import interface
 from infer_cli.devices.context import DeviceInfo
-from infer_cli.devices.interface import (
-    BatchingExecutable,
-    Config,
-    Description,
-    Device,
-    Executable,
-    Refusal,
-    Tensors,
-    Timing,
-)
+from infer_cli.devices.interface import Config, Device, Executable, Refusal, Tensors, Timing
 from infer_cli.devices.lowering import SHAPE_OPERATORS, LoweredGraph, shape_result
-from infer_cli.devices.opencl.checks import MIN_TYPES
+from infer_cli.devices.opencl.arithmetic import MIN_TYPES
 from infer_cli.devices.opencl.executors import CommandQueue
 from infer_cli.devices.opencl.hardware import Hardware, list_devices, open_hardware, typed_errors
 from infer_cli.devices.opencl.nodes import ACTIVATIONS, BUILDERS
@@ -28,8 +21,8 @@ from infer_cli.devices.opencl.tensors import Tensor
 from infer_cli.errors import DeviceError, OperatorError
 from infer_cli.formats.graph import Graph
 
-_MOST_PLANS = 4
-_MOST_GATHERED = 256
+_MAX_PLANS = 4
+_MAX_GATHER_INDICES = 256
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
@@ -38,7 +31,7 @@ class OpenCl(Device):
 
     def __init__(self, info: DeviceInfo) -> None:
         self._info, self._hardware = info, open_hardware(info)
-        self.description = Description(
+        self.description = interface.Description(
             name="opencl",
             vendor=self._hardware.device.vendor,
             type="gpu" if self._hardware.is_gpu else "other",
@@ -57,22 +50,19 @@ class OpenCl(Device):
             for value in (*inferred.input, *inferred.value_info, *inferred.output)
         }
         floats = (np.float32, np.float16)
-        other_types = {t.name: t.dtype.name for t in graph.inputs if t.dtype not in floats}
-        return lowered.refusals(lambda node: _objection(node, lowered, shapes, other_types))
+        non_floats = {t.name: t.dtype.name for t in graph.inputs if t.dtype not in floats}
+        return lowered.refusals(lambda node: _objection(node, lowered, shapes, non_floats))
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
         return OpenClProgram(self._hardware, graph, config)
 
 
 def _objection(
-    node: onnx.NodeProto,
-    lowered: LoweredGraph,
-    shapes: dict[str, list[int]],
-    other_types: dict[str, str],
+    node: NodeProto, lowered: LoweredGraph, shapes: dict[str, list[int]], non_floats: dict[str, str]
 ) -> str | None:
     """Return why the device cannot run a node, or None if it can.
 
-    `shapes` has 0 for an unknown size. `other_types` has the dtype of each value that is not a
+    `shapes` has 0 for an unknown size. `non_floats` has the dtype of each value that is not a
     float, and the node's outputs are added to it.
     """
     operator, settings = node.op_type, lowered.attributes(node)
@@ -80,8 +70,8 @@ def _objection(
         return "no kernel"
     shape = shapes.get(node.input[0], [])
     constants: list[Any] = [lowered.constants.get(name) for name in node.input]
-    if dtype := next((other_types[name] for name in node.input if name in other_types), None):
-        other_types |= dict.fromkeys(node.output, dtype)
+    if dtype := next((non_floats[name] for name in node.input if name in non_floats), None):
+        non_floats |= dict.fromkeys(node.output, dtype)
         is_global_min = operator == "ReduceMin" and set(shapes.get(node.output[0], [0])) <= {1}
         if operator != "Identity" and not (is_global_min and dtype in MIN_TYPES):
             return f"it takes no {dtype}"
@@ -97,7 +87,7 @@ def _objection(
         return "it does not give floats" if operator == "Cast" else "it is in training mode"
     if operator == "Pad" and settings.get("mode", "constant") != "constant":
         return f"its mode is {settings['mode']}"
-    if operator == "Gather" and np.size(constants[1]) > _MOST_GATHERED:
+    if operator == "Gather" and np.size(constants[1]) > _MAX_GATHER_INDICES:
         return "it has too many indices"
     if operator == "DFT" and shape:
         length, axis = (*constants, None, None)[1:3]
@@ -130,7 +120,7 @@ class ConfiguredGraph:
 
 
 def _build(
-    plan: MemoryPlan, lowered: LoweredGraph, node: onnx.NodeProto, values: dict[str, Any]
+    plan: MemoryPlan, lowered: LoweredGraph, node: NodeProto, values: dict[str, Any]
 ) -> list[Any]:
     """Add a node's kernels to the plan, or compute it now on the host, and return its results."""
     operands = [values[name] if name else None for name in node.input]
@@ -142,13 +132,12 @@ def _build(
     return result if isinstance(result, list) else [result]
 
 
-class OpenClProgram(BatchingExecutable):
+class OpenClProgram(interface.BatchingExecutable):
     """A graph on an OpenCL device. It stays configured for the last few sets of input shapes."""
 
     def __init__(self, hardware: Hardware, graph: Graph, config: Config) -> None:
         self._hardware, self._graph, self._lowered = hardware, graph, LoweredGraph(graph)
-        self._lowered.check()
-        self._lowered.fuse(ACTIVATIONS)
+        self._lowered.check_and_fuse(ACTIVATIONS)
         self.queue = CommandQueue(hardware, config.profile)
         self._plans: dict[object, ConfiguredGraph] = {}
         self._lock = threading.Lock()
@@ -159,7 +148,8 @@ class OpenClProgram(BatchingExecutable):
         """Return the graph configured for the shapes of these inputs."""
         key = tuple(sorted((name, array.shape) for name, array in inputs.items()))
         plan = self._plans.pop(key, None) or ConfiguredGraph(self._hardware, self._lowered, inputs)
-        self._plans = {**dict(list(self._plans.items())[1 - _MOST_PLANS :]), key: plan}
+        self._plans[key] = plan  # The most recently used comes last.
+        self._plans = dict(list(self._plans.items())[-_MAX_PLANS:])
         return plan
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -171,9 +161,8 @@ class OpenClProgram(BatchingExecutable):
                 self.queue.write(tensor, inputs[name])
             plan.executor(plan.workspace, self.queue)
             results = [self.queue.read(y) if isinstance(y, Tensor) else y for y in plan.outputs]
-        return {
-            t.name: np.array(y, t.dtype, order="C") for t, y in zip(self._graph.outputs, results)
-        }
+        outputs = zip(self._graph.outputs, results)
+        return {info.name: np.array(y, info.dtype, order="C") for info, y in outputs}
 
     def timings(self) -> list[Timing]:
         return self.queue.timings()

@@ -116,6 +116,17 @@ def require(condition: object, message: str) -> None:
         raise OperatorError(message)
 
 
+def require_tensors(x: Any, out: Any) -> None:
+    """Check that both are NumPy arrays, or both tensors on one OpenCL device."""
+    for name, tensor in (("input", x), ("output", out)):
+        if tensor is None:
+            raise OperatorError(f"the {name} tensor is missing", OperatorError.MISSING)
+        is_tensor = hasattr(tensor, "strides") and hasattr(tensor, "dtype")
+        require(is_tensor, f"the {name} is a {type(tensor).__name__}, and not a tensor")
+    on_one_device = getattr(x, "hardware", None) is getattr(out, "hardware", None)
+    require(on_one_device, "the input and the output are on different devices")
+
+
 def require_floats(*tensors: Tensor | None) -> None:
     for tensor in filter(None, tensors):
         require(tensor.dtype == np.float32, f"it takes float32, not {tensor.dtype}")

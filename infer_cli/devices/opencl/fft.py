@@ -1,14 +1,44 @@
 """The FFT along the last axis, whose length is a power of two. fft.cl explains the method."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from infer_cli.devices.opencl.checks import check_fft
-from infer_cli.devices.opencl.executors import WORKSPACE, Executor, Launch, require
+from infer_cli.devices.opencl.executors import WORKSPACE, Executor, Launch, require, require_tensors
 from infer_cli.devices.opencl.tensors import Tensor
+from infer_cli.errors import OperatorError
+from infer_cli.formats.graph import shape_text
 from infer_cli.support.arrays import Array
 
+TOLERANCE = 1e-5  # The largest error allowed, as a fraction of the spectrum's peak.
 _MAX_RADIX = 16
 _MIN_GROUP_SIZE = 64
+
+
+def check_fft(x: Any, out: Any) -> None:
+    require_tensors(x, out)
+    are_complex = x.dtype == out.dtype == "complex64"
+    require(are_complex, f"fft goes from complex64 to complex64, not {x.dtype} to {out.dtype}")
+    actual, expected = shape_text(out.shape), shape_text(x.shape)
+    require(out.shape == x.shape, f"the output has shape {actual}, not {expected}")
+    require(x.shape and math.prod(x.shape), "there is no signal to transform")
+    if (length := x.shape[-1]) & (length - 1):
+        lower = 1 << length.bit_length() - 1
+        upper = 2 * lower
+        message = f"the length must be a power of two, and {length} is between {lower} and {upper}"
+        hint = f"cut the signal to {lower} samples, or pad it with zeros to {upper}"
+        raise OperatorError(message, hint=hint)
+
+
+def fft_on_cpu(x: Array, inverse: bool = False) -> Array:
+    """Transform along the last axis, by joining pairs of transforms of length n into one of 2n."""
+    length, done = x.shape[-1], x.astype(np.complex128)[..., None, :]
+    while (n := done.shape[-2]) < length:
+        even, odd = np.split(done, 2, -1)
+        odd = odd * np.exp((1j if inverse else -1j) * np.pi * np.arange(n) / n)[:, None]
+        done = np.concatenate([even + odd, even - odd], -2)
+    return done[..., 0] / (length if inverse else 1)
 
 
 def fft(x: Tensor, out: Tensor, inverse: bool = False) -> Executor:
@@ -27,6 +57,7 @@ def fft(x: Tensor, out: Tensor, inverse: bool = False) -> Executor:
         tables.append(np.exp(-2j * np.pi * turns).astype(np.complex64))
         span *= radix
     twiddles, ones = Tensor.from_array(hardware, np.concatenate(tables)), np.ones(2, np.float32)
+    # An inverse is the forward transform of the conjugate, conjugated again and scaled.
     before = np.array([1, -1], np.float32) if inverse else ones
     after = before / np.float32(length) if inverse else ones
 

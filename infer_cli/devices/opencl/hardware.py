@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.devices.context import DeviceInfo, unavailable
-from infer_cli.devices.opencl.reference import FUNCTIONS
 from infer_cli.errors import DeviceError, install_hint
 from infer_cli.support import cache
 
+_FUNCTIONS = (
+    "COPY CLIP LEAKY_RELU PRELU ELU SIGMOID HARD_SIGMOID HARD_SWISH TANH ERF GELU GELU_TANH "
+    "SOFTPLUS MISH EXP LOG SQRT ABS RECIPROCAL AFFINE ADD SUB MUL DIV POW MAX MIN MULTIPLY_ADD"
+).split()
+FUNCTION_CODES = {name: code for code, name in enumerate(_FUNCTIONS)}
+"""The number by which a kernel knows each element-wise function of common.cl."""
+
 _KERNELS = Path(__file__).with_name("kernels")
-_FUNCTION_CODES = {name: code for code, name in enumerate(FUNCTIONS)}
 _PREFERRED_GROUP_SIZE = 256
 
 
@@ -30,8 +35,8 @@ def typed_errors() -> Iterator[None]:
     try:
         yield
     except pyopencl().Error as error:
-        full = any(word in str(error) for word in ("ALLOCATION", "OUT_OF_", "BUFFER_SIZE"))
-        kind, hint = ("out_of_memory", "try a smaller batch") if full else ("failed", None)
+        is_full = any(word in str(error) for word in ("ALLOCATION", "OUT_OF_", "BUFFER_SIZE"))
+        kind, hint = ("out_of_memory", "try a smaller batch") if is_full else ("failed", None)
         raise DeviceError(f"OpenCL failed: {error}", kind, hint=hint) from error
 
 
@@ -57,7 +62,7 @@ class Hardware:
 
     def kernel(self, file: str, name: str, **defines: object) -> Any:
         """Return a new kernel object from kernels/`file`.cl, so that no arguments are shared."""
-        lines = (f"#define {key} {value}\n" for key, value in (_FUNCTION_CODES | defines).items())
+        lines = (f"#define {key} {value}\n" for key, value in (FUNCTION_CODES | defines).items())
         source = "".join([*lines, _read_source("common"), _read_source(file)])
         with self._lock, typed_errors(), warnings.catch_warnings(action="ignore"):
             if source not in self._programs:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from infer_cli.devices.lowering import reshaped, window
-from infer_cli.devices.opencl import convolution, elementwise, fft, reduce_min
-from infer_cli.devices.opencl.elementwise import Function
+from infer_cli.devices.opencl import arithmetic, convolution, fft
+from infer_cli.devices.opencl.arithmetic import Function
 from infer_cli.devices.opencl.executors import require
 from infer_cli.devices.opencl.planner import MemoryPlan, Operand
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
@@ -45,6 +45,7 @@ def _clip(low: Array | None = None, high: Array | None = None) -> Function:
     return Function("CLIP", least, math.inf if high is None else high.item())
 
 
+_PLAIN_ACTIVATIONS = "Sigmoid Tanh Erf Softplus Mish Exp Log Sqrt Abs Reciprocal".split()
 ACTIVATIONS: dict[str, Callable[..., Function]] = {
     "Relu": lambda: Function("CLIP", 0, math.inf),
     "Clip": _clip,
@@ -54,10 +55,7 @@ ACTIVATIONS: dict[str, Callable[..., Function]] = {
     "HardSwish": lambda: Function("HARD_SWISH"),
     "Gelu": lambda approximate="none": Function("GELU_TANH" if approximate == "tanh" else "GELU"),
     "Neg": lambda: Function("AFFINE", -1),
-    **{
-        name: partial(Function, name.upper())
-        for name in "Sigmoid Tanh Erf Softplus Mish Exp Log Sqrt Abs Reciprocal".split()
-    },
+    **{name: partial(Function, name.upper()) for name in _PLAIN_ACTIVATIONS},
 }
 
 
@@ -92,15 +90,16 @@ def conv(
     prefix = "activation_"
     parameters = {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
     function = ACTIVATIONS[activation](*bounds, **parameters) if activation else Function()
-    moves = window(settings, x.shape[2:], weights.shape[2:])
-    out = plan.empty((x.shape[0], len(weights), *moves.outputs), CHANNELS_LAST)
+    geometry = window(settings, x.shape[2:], weights.shape[2:])
+    out = plan.empty((x.shape[0], len(weights), *geometry.outputs), CHANNELS_LAST)
     if residual and np.broadcast_shapes(residual.shape, out.shape) != out.shape:
         plain = conv(plan, x, weights, bias, **settings)
         return plan.apply(function, plan.apply(Function("ADD"), plain, residual))
     residual = residual and plan.dense(residual.broadcast(out.shape), CHANNELS_LAST)
     bias = np.zeros(len(weights), np.float32) if bias is None else bias
     x = plan.dense(x, CHANNELS_LAST)
-    return plan.add(convolution.convolution(x, weights, bias, out, moves, residual, function), out)
+    executor = convolution.convolution(x, weights, bias, out, geometry, residual, function)
+    return plan.add(executor, out)
 
 
 def _linear(plan: MemoryPlan, x: Tensor, matrix: Array, bias: Array | None = None) -> Tensor:
@@ -120,7 +119,7 @@ def matmul(plan: MemoryPlan, first: Operand, second: Operand) -> Tensor:
     a = plan.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
     b = plan.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
     out = plan.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
-    return plan.reshape(plan.add(elementwise.matmul(a, b, out), out), shape)
+    return plan.reshape(plan.add(arithmetic.matmul(a, b, out), out), shape)
 
 
 @builds("Gemm", _NO_CONSTANTS)
@@ -151,38 +150,32 @@ def batch_norm(
 
 
 def _pool(how: str, plan: MemoryPlan, x: Tensor, **settings: Any) -> Tensor:
-    moves = window(settings, x.shape[2:], settings["kernel_shape"])
-    out = plan.empty((*x.shape[:2], *moves.outputs), CHANNELS_LAST)
+    geometry = window(settings, x.shape[2:], settings["kernel_shape"])
+    out = plan.empty((*x.shape[:2], *geometry.outputs), CHANNELS_LAST)
     x, counts_padding = plan.dense(x, CHANNELS_LAST), bool(settings.get("count_include_pad"))
-    return plan.add(convolution.pool(how, x, out, moves, counts_padding), out)
+    return plan.add(convolution.pool(how, x, out, geometry, counts_padding), out)
 
 
 builds("MaxPool")(partial(_pool, "MAX"))
 builds("AveragePool")(partial(_pool, "ADD"))
 
 
-def _reduce(
-    how: str,
-    plan: MemoryPlan,
-    x: Tensor,
-    axes: Any = None,
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Tensor:
+def _reduce(how: str, plan: MemoryPlan, x: Tensor, axes: Any = None, **settings: int) -> Tensor:
+    keepdims = settings.get("keepdims", 1)
     rank, listed = len(x.shape), [] if axes is None else [int(axis) for axis in axes]
-    if not listed and noop_with_empty_axes:
+    if not listed and settings.get("noop_with_empty_axes"):
         return x
     over = {axis % rank for axis in listed or range(rank)}
     shape = [1 if n in over else x.shape[n] for n in range(rank) if keepdims or n not in over]
     if how == "L2":
         squares = plan.apply(Function("MUL"), x, x)
-        return plan.apply(Function("SQRT"), _reduce("ADD", plan, squares, over, keepdims))
+        return plan.apply(Function("SQRT"), _reduce("ADD", plan, squares, over, keepdims=keepdims))
     if how == "MIN" and len(over) == rank:
         out = Tensor.empty(plan.hardware, (), x.dtype)
-        return plan.reshape(plan.add(reduce_min.reduce_min(x, out), out), shape)
+        return plan.reshape(plan.add(arithmetic.reduce_min(x, out), out), shape)
     out = plan.empty(shape)
     how, scale = ("ADD", out.size / x.size) if how == "MEAN" else (how, 1.0)
-    return plan.add(elementwise.reduce(how, x, sorted(over), out, scale), out)
+    return plan.add(arithmetic.reduce(how, x, sorted(over), out, scale), out)
 
 
 for _name, _how in (("Mean", "MEAN"), ("Sum", "ADD"), ("Max", "MAX"), ("Min", "MIN"), ("L2", "L2")):
@@ -238,8 +231,8 @@ def flatten(plan: MemoryPlan, x: Tensor, axis: int = 1) -> Tensor:
 
 @builds("Squeeze")
 def squeeze(plan: MemoryPlan, x: Tensor, axes: Array | None = None) -> Tensor:
-    like = np.broadcast_to(0, x.shape)  # It takes no memory, and NumPy works out the new shape.
-    return plan.reshape(x, like.squeeze(None if axes is None else tuple(axes)).shape)
+    stand_in = np.broadcast_to(0, x.shape)  # It takes no memory, and NumPy works out the shape.
+    return plan.reshape(x, stand_in.squeeze(None if axes is None else tuple(axes)).shape)
 
 
 @builds("Unsqueeze")
@@ -283,7 +276,8 @@ def concat(plan: MemoryPlan, *values: Operand, axis: int) -> Tensor:
     shape[axis] = sum(part.shape[axis] for part in parts)
     out, start = plan.empty(shape, parts[0].order), 0
     for part in (part for part in parts if part.size):
-        place = out.sliced(axis, slice(start, start := start + part.shape[axis]))
+        place = out.sliced(axis, slice(start, start + part.shape[axis]))
+        start += part.shape[axis]
         problem = f"cannot join {list(part.shape)} to {list(parts[0].shape)}"
         require(place.shape == part.shape, problem)
         plan.apply(Function(), part, out=place)
@@ -294,7 +288,7 @@ def concat(plan: MemoryPlan, *values: Operand, axis: int) -> Tensor:
 def gather(plan: MemoryPlan, x: Tensor, indices: Array, axis: int = 0) -> Tensor:
     axis, places = axis % len(x.shape), [range(x.shape[axis])[n] for n in indices.ravel()]
     parts = [x.sliced(axis, slice(place, place + 1)) for place in places]
-    joined = concat(plan, *parts, axis=axis) if parts[1:] else parts[0]
+    joined = concat(plan, *parts, axis=axis) if len(parts) > 1 else parts[0]
     return plan.reshape(joined, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 

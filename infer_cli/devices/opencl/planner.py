@@ -1,13 +1,13 @@
 """`MemoryPlan`: a graph's kernel launches, and the buffers that their tensors share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from infer_cli.devices.opencl.elementwise import Function, elementwise
+from infer_cli.devices.opencl.arithmetic import Function, elementwise
 from infer_cli.devices.opencl.executors import Executor, Launch
 from infer_cli.devices.opencl.hardware import Hardware
-from infer_cli.devices.opencl.tensors import Memory, Tensor
+from infer_cli.devices.opencl.tensors import Memory, Order, Shape, Tensor
 from infer_cli.support.arrays import Array
 
 Operand = Tensor | Array  # A tensor on the device, or a constant on the host.
@@ -22,11 +22,12 @@ class MemoryPlan:
         self._workspace_size = 0
 
     def add(self, operator: Executor, out: Tensor) -> Tensor:
+        """Append an operator's launches, and return `out`, the tensor that they fill."""
         self._launches += operator.launches
         self._workspace_size = max(self._workspace_size, operator.workspace_size)
         return out
 
-    def empty(self, shape: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
+    def empty(self, shape: Shape, order: Order = None) -> Tensor:
         return Tensor.empty(self.hardware, shape, order=order)
 
     def tensor(self, value: Operand | float) -> Tensor:
@@ -43,11 +44,11 @@ class MemoryPlan:
         out = out or self.empty(shape, next((x.order for x in tensors if x.shape == shape), None))
         return self.add(elementwise(function, tensors, out), out)
 
-    def dense(self, x: Operand, order: Sequence[int] | None = None) -> Tensor:
+    def dense(self, x: Operand, order: Order = None) -> Tensor:
         x = self.tensor(x)
         return x if x.is_dense(order) else self.apply(Function(), x, out=self.empty(x.shape, order))
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         result = x.reshaped(shape) or self.dense(x).reshaped(shape)  # A view, or else a copy.
         assert result
         return result

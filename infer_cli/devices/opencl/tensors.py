@@ -12,6 +12,8 @@ from infer_cli.devices.opencl.hardware import Hardware, pyopencl
 from infer_cli.errors import DeviceError
 from infer_cli.support.arrays import Array
 
+Shape = Sequence[int]
+Order = Sequence[int] | None  # The axes as they lie in memory, outermost first. None is row-major.
 CHANNELS_LAST = (0, 2, 3, 1)
 
 
@@ -53,13 +55,8 @@ class Tensor:
 
     @classmethod
     def empty(
-        cls,
-        hardware: Hardware,
-        shape: Sequence[int],
-        dtype: DTypeLike = np.float32,
-        order: Sequence[int] | None = None,
+        cls, hardware: Hardware, shape: Shape, dtype: DTypeLike = np.float32, order: Order = None
     ) -> Self:
-        """Make a dense tensor. `order` lists its axes as they lie in memory, outermost first."""
         memory = Memory(hardware, math.prod(shape) * np.dtype(dtype).itemsize)
         return cls(memory, np.dtype(dtype), tuple(shape), _dense_strides(shape, order))
 
@@ -92,7 +89,7 @@ class Tensor:
             return CHANNELS_LAST
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
-    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+    def is_dense(self, order: Order = None) -> bool:
         """Whether the elements lie in `order` from the buffer's start, with no gaps."""
         axes = zip(self.shape, self.strides, _dense_strides(self.shape, order))
         return not self.start and all(size == 1 or step == dense for size, step, dense in axes)
@@ -101,7 +98,7 @@ class Tensor:
         shape = tuple(self.shape[axis] for axis in order)
         return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in order))
 
-    def broadcast(self, shape: Sequence[int]) -> Self:
+    def broadcast(self, shape: Shape) -> Self:
         if np.broadcast_shapes(self.shape, tuple(shape)) != tuple(shape):
             raise ValueError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
         new_axes = (0,) * (len(shape) - len(self.shape))
@@ -114,7 +111,7 @@ class Tensor:
         shape[axis], strides[axis] = len(kept), kept.step * strides[axis]
         return replace(self, shape=tuple(shape), strides=tuple(strides), start=start)
 
-    def reshaped(self, shape: Sequence[int]) -> Self | None:
+    def reshaped(self, shape: Shape) -> Self | None:
         """Return a view of another shape, or None if that would need a copy."""
         runs, strides = collapsed(self.shape, self.strides), []
         remaining, step = 1, 1
@@ -128,14 +125,14 @@ class Tensor:
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
 
-def _dense_strides(shape: Sequence[int], order: Sequence[int] | None) -> tuple[int, ...]:
+def _dense_strides(shape: Shape, order: Order) -> tuple[int, ...]:
     strides, step = [0] * len(shape), 1
     for axis in reversed(order or range(len(shape))):
         strides[axis], step = step, step * shape[axis]
     return tuple(strides)
 
 
-def collapsed(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, tuple[int, ...]]]:
+def collapsed(shape: Shape, *strides: Sequence[int]) -> list[tuple[int, tuple[int, ...]]]:
     """Merge adjacent axes where all `strides` allow. Return (size, strides), innermost first."""
     runs: list[tuple[int, tuple[int, ...]]] = []
     for size, *steps in reversed(list(zip(shape, *strides))):

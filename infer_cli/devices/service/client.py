@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Sequence
 
 from infer_cli.devices.context import DeviceInfo, unavailable
-from infer_cli.devices.service import address, wire
-from infer_cli.devices.service.wire import Block, Channel, ChannelError, Message
+from infer_cli.devices.service import wire
+from infer_cli.devices.service.wire import Block, Channel, ChannelError, Message, Received
 from infer_cli.errors import DeviceError
 from infer_cli.support.notes import note
 
@@ -19,7 +19,7 @@ class Client:
     """One session with the service. Its handles stay valid until its last connection closes."""
 
     def __init__(self, info: DeviceInfo) -> None:
-        self._path = address.socket_path(name := info.name.partition(":")[2])
+        self._path = wire.socket_path(name := info.name.partition(":")[2])
         if info.options or info.device_id:
             hint = "give them to infer-cli serve"
             raise DeviceError("the service takes no device options", "invalid_config", hint=hint)
@@ -39,9 +39,7 @@ class Client:
         self._open.append(channel)
         self._idle = [channel]
 
-    def call(
-        self, op: str, message: Message, blocks: Sequence[Block] = ()
-    ) -> tuple[Message, list[bytearray]]:
+    def call(self, op: str, message: Message, blocks: Sequence[Block] = ()) -> Received:
         """Send a request, and return the reply with its blocks. Raise any error in the reply."""
         channel = self._acquire()
         try:
@@ -93,7 +91,7 @@ class Client:
         channel = Channel(socket.socket(socket.AF_UNIX), wire.new_region())
         try:
             channel.socket.settimeout(_CONNECT_TIMEOUT_SECONDS)
-            with address.short_name(self._path) as name:
+            with wire.short_name(self._path) as name:
                 channel.socket.connect(name)
             if not wire.is_same_user(channel.socket):
                 raise ChannelError("it is another user's")

@@ -6,20 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from infer_cli.devices import interface
 from infer_cli.devices.context import DeviceInfo
-from infer_cli.devices.interface import (
-    Config,
-    Description,
-    Device,
-    Executable,
-    Refusal,
-    RemoteExecutable,
-    Tensors,
-    Timing,
-)
+from infer_cli.devices.interface import Config, Device, Executable, Refusal, Tensors, Timing
 from infer_cli.devices.service import tensors
 from infer_cli.devices.service.client import Client
-from infer_cli.devices.service.wire import Block, Message
+from infer_cli.devices.service.wire import Block, Message, Received
 from infer_cli.errors import DeviceError
 from infer_cli.formats.graph import Graph
 from infer_cli.support.cpus import usable_cpus
@@ -32,15 +24,11 @@ class Service(Device):
     def __init__(self, info: DeviceInfo) -> None:
         self._client = Client(info)
         fields = self._client.hello["description"]
-        hosted = Description(**fields | {"precisions": tuple(fields["precisions"])})
-        self.description = replace(
-            hosted,
-            name="service",
-            detail=f"process {self._client.hello['pid']}, hosting {hosted.name}: {hosted.detail}",
-            dynamic_shapes=True,
-            priorities=True,
-            model_cache=False,  # The service keeps one for its device.
-        )
+        hosted = interface.Description(**fields | {"precisions": tuple(fields["precisions"])})
+        detail = f"process {self._client.hello['pid']}, hosting {hosted.name}: {hosted.detail}"
+        # There is no model cache here, since the service keeps one for its device.
+        hosted = replace(hosted, dynamic_shapes=True, priorities=True, model_cache=False)
+        self.description = replace(hosted, name="service", detail=detail)
 
     def status(self) -> str:
         try:
@@ -49,31 +37,30 @@ class Service(Device):
             return "offline"
 
     def refusals(self, graph: Graph, config: Config) -> list[Refusal]:
-        _, (refusals,) = self._call_for("refusals", graph, config)
+        _, (refusals,) = self._call_with_graph("refusals", graph, config)
         return [Refusal(*refusal) for refusal in json.loads(refusals)]
 
     def prepare(self, graph: Graph, config: Config, export_to: Path | None = None) -> Executable:
         if config.threads not in (usable_cpus(), self._client.hello["threads"]):
             note("the service has its own threads, so --threads reaches only the decoding")
-        reply, _ = self._call_for("prepare", graph, config)
+        reply, _ = self._call_with_graph("prepare", graph, config)
         return _ServiceExecutable(self._client, reply, config.priority)
 
-    def _call_for(self, op: str, graph: Graph, config: Config) -> tuple[Message, list[bytearray]]:
+    def _call_with_graph(self, op: str, graph: Graph, config: Config) -> Received:
         """Offer the graph's digest first, and send the graph only if the service lacks it."""
         request = {"digest": graph.digest, "config": asdict(config)}
         reply, blocks = self._client.call(op, request)
-        if reply.get("send"):
-            model = graph.onnx_source()
-            request |= {"name": graph.name}
-            if isinstance(model, Path):
-                reply, blocks = self._client.call(op, request | {"path": os.path.abspath(model)})
-                graph.onnx_source()  # Raises if the file was replaced meanwhile.
-            else:
-                reply, blocks = self._client.call(op, request, [model])
-        return reply, blocks
+        if not reply.get("send"):
+            return reply, blocks
+        request |= {"name": graph.name}
+        if not isinstance(model := graph.onnx_source(), Path):
+            return self._client.call(op, request, [model])
+        received = self._client.call(op, request | {"path": os.path.abspath(model)})
+        graph.onnx_source()  # Raises if the file was replaced meanwhile.
+        return received
 
 
-class _ServiceExecutable(RemoteExecutable):
+class _ServiceExecutable(interface.RemoteExecutable):
     """A handle on a model that the service has prepared."""
 
     def __init__(self, client: Client, reply: Message, priority: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Messages between a client and the service.
+"""How a client reaches the service: where its socket is, and the messages that cross it.
 
 A message is four bytes of length and a JSON object. Anything bulky lies in a region of shared
 memory, which the client hands over with its first message; `sizes` says how it is divided. The two
@@ -10,7 +10,8 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from infer_cli.errors import DeviceError, Error, ImageError, ModelError
@@ -19,12 +20,39 @@ VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_SHARED_BYTES = 4 << 30
 
+_MAX_ADDRESS_BYTES = 100
 _KEPT_SHARED_BYTES = 64 << 20  # After a larger message, the region's memory is given back.
 _MESSAGE_TIMEOUT_SECONDS = 30
 _ERRORS = {kind.__name__: kind for kind in (Error, ModelError, DeviceError, ImageError)}
 
 Message = dict[str, Any]
 Block = bytes | bytearray | memoryview
+Received = tuple[Message, list[bytearray]]  # A message and its blocks.
+
+
+def socket_path(path: str | None = None) -> str:
+    """Return the absolute form of `path`, or the user's default socket."""
+    if sys.platform == "win32":
+        raise DeviceError("the service needs Unix sockets", "unavailable", hint="use --device cpu")
+    if path:
+        return os.path.abspath(os.path.expanduser(path))
+    if os.path.isdir(folder := os.environ.get("XDG_RUNTIME_DIR", "")):
+        return os.path.abspath(os.path.join(folder, "infer-cli", "service.sock"))
+    folder = os.environ.get("TMPDIR") or "/tmp"
+    return os.path.abspath(os.path.join(folder, f"infer-cli-{os.geteuid()}", "service.sock"))
+
+
+@contextmanager
+def short_name(path: str) -> Iterator[str]:
+    """Yield a name for `path` that fits in a socket address, which has room for about 100 bytes."""
+    if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES or not os.path.isdir("/proc/self/fd"):
+        yield path
+        return
+    folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
 
 
 class ChannelError(Exception):
@@ -54,7 +82,7 @@ class Channel:
         except OSError as error:
             raise ChannelError(error.strerror or str(error)) from error
 
-    def receive(self, timeout: float | None = None) -> tuple[Message, list[bytearray]]:
+    def receive(self, timeout: float | None = None) -> Received:
         """Return the next message and its blocks. `timeout` limits the wait for its start."""
         try:
             self.socket.settimeout(timeout)
@@ -78,13 +106,12 @@ class Channel:
             os.close(region)
 
     def _receive_exactly(self, count: int) -> bytes:
-        parts = []
-        while count:
-            if not (part := self.socket.recv(count)):
+        data = bytearray()
+        while len(data) < count:
+            if not (part := self.socket.recv(count - len(data))):
                 raise ChannelError("the connection was closed")
-            parts.append(part)
-            count -= len(part)
-        return b"".join(parts)
+            data += part
+        return bytes(data)
 
     def _write_blocks(self, blocks: Sequence[Block]) -> None:
         offset = 0

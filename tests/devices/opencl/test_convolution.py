@@ -1,12 +1,13 @@
 """Convolution and pooling, against their references."""
 
 import numpy as np
+import opencl_reference as reference
 import pytest
 from opencl_support import assert_gives, values
 
 from infer_cli.devices.lowering import window
-from infer_cli.devices.opencl import convolution, reference
-from infer_cli.devices.opencl.elementwise import Function
+from infer_cli.devices.opencl import convolution
+from infer_cli.devices.opencl.arithmetic import Function
 from infer_cli.devices.opencl.tensors import CHANNELS_LAST, Tensor
 from infer_cli.errors import OperatorError
 

@@ -1,5 +1,7 @@
-"""Convolutions, matrix products, attention and normalisation."""
+"""Convolutions, pooling, matrix products, attention and normalisation."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +10,7 @@ from onnx import NodeProto
 from torch import Tensor
 
 from infer_cli.devices.cuda.operators.stacks import aligned, as_images, dim, only, operator, padded
-from infer_cli.devices.lowering import window
+from infer_cli.devices.lowering import Window, window
 
 
 @operator("Conv", precision="narrow")
@@ -23,19 +25,19 @@ def conv(
 ) -> Tensor:
     """Convolve, with any residual and Relu that `fuse_convolutions` has merged in."""
     images, kernel, shift = as_images(x), w[0], None if bias is None else bias[0]
-    moves = window(settings, images.shape[2:], kernel.shape[2:])
-    pads = moves.before
-    if moves.before != moves.after:
-        images, pads = padded(images, moves.before, moves.after), [0] * len(pads)
-    geometry: Any = moves.strides, pads, moves.dilations, group
-    shape = (*x.shape[:2], len(kernel), *moves.outputs)
+    geometry = window(settings, images.shape[2:], kernel.shape[2:])
+    pads = geometry.before
+    if geometry.before != geometry.after:
+        images, pads = padded(images, geometry.before, geometry.after), [0] * len(pads)
+    spacing: Any = geometry.strides, pads, geometry.dilations, group
+    shape = (*x.shape[:2], len(kernel), *geometry.outputs)
     if activation and x.is_cuda and kernel.ndim == 4 and group == 1 and shift is not None:
         if residual is None:
-            return torch.cudnn_convolution_relu(images, kernel, shift, *geometry).view(shape)
+            return torch.cudnn_convolution_relu(images, kernel, shift, *spacing).view(shape)
         if residual.shape == shape:
             addends: Any = as_images(residual), 1.0, shift
-            return torch.cudnn_convolution_add_relu(images, kernel, *addends, *geometry).view(shape)
-    y: Tensor = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *geometry).view(shape)
+            return torch.cudnn_convolution_add_relu(images, kernel, *addends, *spacing).view(shape)
+    y: Tensor = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *spacing).view(shape)
     y = y if residual is None else torch.add(*aligned(y, residual))
     return y.relu_() if activation else y
 
@@ -50,6 +52,38 @@ def conv_transpose(x: Tensor, w: Tensor, bias: Tensor | None = None, **settings:
     y = padded(y, [-pad for pad in pads[:rank]], [n - pad for n, pad in zip(extra, pads[rank:])])
     result: Tensor = y if bias is None else y + bias.view(1, -1, *[1] * rank)
     return result.reshape(*x.shape[:2], *result.shape[1:])
+
+
+def _pooled(name: str, images: Tensor, geometry: Window, **options: Any) -> Tensor:
+    pool: Callable[..., Tensor] = getattr(F, f"{name}_pool{images.ndim - 2}d")
+    y = pool(images, geometry.kernel, geometry.strides, **options)
+    return y[(slice(None), slice(None), *(slice(size) for size in geometry.outputs))]
+
+
+@operator("MaxPool", objection=only())
+def max_pool(x: Tensor, kernel_shape: list[int], **settings: Any) -> Tensor:
+    images, geometry = as_images(x), window(settings, x.shape[3:], kernel_shape)
+    pads, after = geometry.before, [a + b for a, b in zip(geometry.after, geometry.overhang)]
+    if pads != after or any(2 * pad > side for pad, side in zip(pads, kernel_shape)):
+        images, pads = padded(images, pads, after, value=-math.inf), [0] * len(pads)
+    y = _pooled("max", images, geometry, padding=pads, dilation=geometry.dilations)
+    return y.reshape(*x.shape[:2], *y.shape[1:])
+
+
+@operator("AveragePool", objection=only(dilations=[[1], [1, 1], [1, 1, 1]]))
+def average_pool(x: Tensor, kernel_shape: list[int], **settings: Any) -> Tensor:
+    geometry = window(settings, x.shape[3:], kernel_shape)
+    after = [a + b for a, b in zip(geometry.after, geometry.overhang)]
+    y = _pooled("avg", padded(as_images(x), geometry.before, after), geometry)
+    if any(geometry.before + after):  # Divide by the share of each window that counts.
+        counted = float(settings.get("count_include_pad", 0))
+        mask = padded(x.new_ones(1, 1, *x.shape[3:]), geometry.before, geometry.after, counted)
+        y = y / _pooled("avg", padded(mask, [0] * len(after), geometry.overhang), geometry)
+    return y.reshape(*x.shape[:2], *y.shape[1:])
+
+
+operator("GlobalAveragePool")(lambda x: x.mean(tuple(range(3, x.ndim)), True))
+operator("GlobalMaxPool")(lambda x: x.amax(tuple(range(3, x.ndim)), True))
 
 
 @operator("MatMul", precision="narrow")

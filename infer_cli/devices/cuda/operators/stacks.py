@@ -11,6 +11,7 @@ from torch import Tensor
 from infer_cli.formats.rewriting import attributes
 
 Ints = Sequence[int] | None
+Floats = Sequence[float] | None
 Objection = Callable[[NodeProto], str | None]  # Returns why a node cannot run, or None if it can.
 Precision = Literal["narrow", "wide"] | None
 """Whether an operator computes in the program's narrow type, in float32 because float16 would
@@ -21,8 +22,7 @@ class Operator(NamedTuple):
     """An ONNX operator. The parameters of `function` are the node's inputs and attributes."""
 
     function: Callable[..., Any]
-    on_host: tuple[int, ...]
-    """The positions of the inputs that it takes as Python numbers, and that so cannot vary."""
+    on_host: tuple[int, ...]  # Which inputs it takes as Python numbers. Those must be constant.
     precision: Precision
     objection: Objection | None
 
@@ -77,9 +77,7 @@ def as_images(x: Tensor) -> Tensor:
     return merged.contiguous(memory_format=torch.channels_last) if merged.ndim == 4 else merged
 
 
-def padded(
-    x: Tensor, before: Sequence[int], after: Sequence[int], value: float | None = None
-) -> Tensor:
-    """Pad the last axes, with zeros unless `value` is given. A negative amount crops."""
+def padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
+    """Pad the last axes with `value`. A negative amount crops."""
     amounts = [amount for pair in zip(before[::-1], after[::-1]) for amount in pair]
     return F.pad(x, amounts, value=value) if any(amounts) else x

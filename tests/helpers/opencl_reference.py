@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from infer_cli.devices.opencl import fft
 from infer_cli.support.arrays import Array
 
 TOLERANCES = {
     "exact": 0.0,
     "elementwise": 2e-6,  # OpenCL allows pow and erf 16 units in the last place.
     "sum": 1e-5,
-    "fft": 1e-5,
+    "fft": fft.TOLERANCE,
 }
 """The largest error allowed, as a fraction of the largest result."""
 
@@ -50,7 +51,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "MIN": lambda x, y, z, a, b: np.minimum(x, y),
     "MULTIPLY_ADD": lambda x, y, z, a, b: x * y + z,
 }
-"""The element-wise functions of common.cl. A function's position here is its code there."""
+"""The element-wise functions of common.cl."""
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {"ADD": np.sum, "MAX": np.max, "MIN": np.min}
 
@@ -81,18 +82,3 @@ def convolution(
 def pool(x: Array, window: Any, how: str, count_pads: bool) -> Array:
     windows = _windows(x.astype(float), window, 0 if count_pads else np.nan, np.nan)
     return np.asarray((np.nanmax if how == "MAX" else np.nanmean)(windows, (4, 5)))
-
-
-def reduce_min(x: Array) -> Array:
-    """Find the minimum with argmin, which stops at the first NaN and shares no code with min."""
-    return np.asarray(x[np.unravel_index(np.argmin(x), x.shape)])
-
-
-def fft(x: Array, inverse: bool = False) -> Array:
-    """Transform along the last axis, by joining pairs of transforms of length n into one of 2n."""
-    length, done = x.shape[-1], x.astype(np.complex128)[..., None, :]
-    while (n := done.shape[-2]) < length:
-        even, odd = np.split(done, 2, -1)
-        odd = odd * np.exp((1j if inverse else -1j) * np.pi * np.arange(n) / n)[:, None]
-        done = np.concatenate([even + odd, even - odd], -2)
-    return done[..., 0] / (length if inverse else 1)

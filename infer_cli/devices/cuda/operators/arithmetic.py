@@ -1,23 +1,23 @@
-"""Operators that work element by element, and softmax."""
+"""Element-wise operators, softmax, reductions, sorting and the Fourier transform."""
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.stacks import aligned, dim, only, operator
+from infer_cli.devices.cuda.operators.stacks import Ints, aligned, dim, only, operator
 from infer_cli.formats.tape import type_code
 
-_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+_UNARY: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs, "Ceil": torch.ceil, "Cos": torch.cos, "Erf": torch.erf, "Floor": torch.floor,
     "HardSwish": F.hardswish, "Identity": lambda x: x, "Mish": F.mish, "Neg": torch.neg,
     "Not": torch.logical_not, "Relu": torch.relu, "Round": torch.round, "Sigmoid": torch.sigmoid,
     "Sign": torch.sign, "Sin": torch.sin, "Softplus": F.softplus, "Softsign": F.softsign,
-    "Sqrt": torch.sqrt, "Tanh": torch.tanh, "Log": torch.log,
+    "Sqrt": torch.sqrt, "Tanh": torch.tanh, "Log": torch.log, "Elu": F.elu, "Gelu": F.gelu,
 }  # fmt: skip
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add Sum": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Max": torch.maximum,
@@ -29,21 +29,19 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _fold_left(function: Callable[[Tensor, Tensor], Tensor], *stacks: Tensor) -> Tensor:
-    return functools.reduce(function, aligned(*stacks))
+    return reduce(function, aligned(*stacks))
 
 
 for _name, _unary in _UNARY.items():
     operator(_name)(_unary)
 for _name, _binary in _BINARY.items():
-    operator(_name)(functools.partial(_fold_left, _binary))
+    operator(_name)(partial(_fold_left, _binary))
 operator("Exp", precision="wide")(torch.exp)
 operator("Reciprocal", precision="wide")(torch.reciprocal)
 operator("Pow", precision="wide")(lambda x, y: torch.pow(*aligned(x, y)).to(x.dtype))
 operator("Where")(lambda *stacks: torch.where(*aligned(*stacks)))
-operator("Gelu")(F.gelu)
 operator("LeakyRelu")(lambda x, alpha=0.01: F.leaky_relu(x, alpha))
 operator("Swish")(lambda x, alpha=1: F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x))
-operator("Elu")(F.elu)
 operator("Selu")(lambda x, alpha=1.67326319, gamma=1.05070102: gamma * F.elu(x, alpha))
 operator("HardSigmoid")(lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp_(0, 1))
 operator("Dropout", (1, 2), objection=only())(lambda x, *unused, seed=0: x)
@@ -68,3 +66,38 @@ def clip(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     largest = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf
     low, high = (None if end is None or abs(end) > largest else end for end in (low, high))
     return x if low is None and high is None else x.clamp(low, high)
+
+
+def _reduce(
+    function: Callable[..., Tensor], x: Tensor, axes: Ints = None, **settings: int
+) -> Tensor:
+    if not axes and (settings.get("noop_with_empty_axes") or x.ndim == 1):
+        return x
+    dims = [dim(axis) for axis in axes or range(x.ndim - 1)]
+    return function(x, dim=dims, keepdim=bool(settings.get("keepdims", 1))).to(x.dtype)
+
+
+operator("ReduceMean", (1,))(partial(_reduce, torch.mean))
+operator("ReduceMax", (1,))(partial(_reduce, torch.amax))
+operator("ReduceMin", (1,))(partial(_reduce, torch.amin))
+operator("ReduceSum", (1,), "wide")(partial(_reduce, torch.sum))
+operator("ReduceL2", (1,), "wide")(partial(_reduce, torch.linalg.vector_norm))
+operator("ReduceLogSumExp", (1,), "wide")(partial(_reduce, torch.logsumexp))
+
+
+@operator("ArgMax", objection=only(select_last_index=[0]))
+def arg_max(x: Tensor, axis: int = 0, keepdims: int = 1, **unused: Any) -> Tensor:
+    return x.argmax(dim(axis), bool(keepdims))
+
+
+@operator("TopK", (1,))
+def top_k(x: Tensor, k: list[int], axis: int = -1, largest: int = 1, **unused: Any) -> list[Tensor]:
+    ordered = torch.sort(x, dim=dim(axis), descending=bool(largest), stable=True)
+    return [part.narrow(dim(axis), 0, k[0]) for part in ordered]
+
+
+@operator("DFT", (1, 2), "wide", only(onesided=[0]))
+def dft(x: Tensor, length: int | None = None, axis: int = -2, **settings: Any) -> Tensor:
+    signal = x[..., 0] if x.shape[-1] == 1 else torch.view_as_complex(x.contiguous())
+    transform = torch.fft.ifft if settings.get("inverse") else torch.fft.fft
+    return torch.view_as_real(transform(signal, length, dim(axis) % x.ndim))
