@@ -22,7 +22,7 @@ def _counts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
     return list(dict.fromkeys(map(int, words))) or [None]
 
 
-class Grid(NamedTuple):
+class Settings(NamedTuple):
     """The settings to compare. `--device-option` is for the first device alone."""
 
     device: tuple[str, ...]
@@ -73,7 +73,7 @@ class Grid(NamedTuple):
 def bench(
     paths: tuple[str, ...],
     model: ModelOptions,
-    grid: Grid,
+    compared: Settings,
     seconds: float,
     profile: bool,
     as_json: bool,
@@ -90,7 +90,7 @@ def bench(
     from infer_cli.sources.finder import Finder
     from infer_cli.spec.resolver import resolve
 
-    settings, runs, failures = list(grid.combinations()), [], list[DeviceError]()
+    settings, runs, failures = list(compared.combinations()), [], list[DeviceError]()
     with tempfile.TemporaryDirectory() as folder, closing(StageBars()) as bars:
         sources = Finder(paths).start() if paths else samples.synthetic_jpegs(Path(folder))
         start = time.perf_counter()

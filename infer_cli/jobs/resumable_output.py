@@ -47,8 +47,8 @@ class ResumableOutput(Output):
 
     def __init__(self, options: JobOptions, format: str | None) -> None:
         super().__init__(options, format)
-        self._settings: dict[str, Any] = {"format": format, "shard": options.shard}
-        self._running = False
+        self._settings: dict[str, Any] = {"format": format}
+        self._shard, self._running = options.shard, False
         self._state = state.StateFile(self.path)
         try:
             if self.path.exists():  # Deleting the output starts afresh, whatever state is left.
@@ -79,6 +79,7 @@ class ResumableOutput(Output):
             "output_name": info.output_name,
             "top_k": top_k,
             "min_score": min_score,
+            "shard": self._shard,
         }
         self._settings = json.loads(json.dumps(self._settings))  # As they will be read back.
         if not self.previous:
