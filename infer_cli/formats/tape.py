@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -51,18 +51,6 @@ class Value:
 
     def type_proto(self) -> onnx.TypeProto:
         return helper.make_tensor_type_proto(type_code(self.dtype), self.shape)
-
-
-class Branch(NamedTuple):
-    """A subgraph without inputs, such as one side of an If."""
-
-    nodes: list[NodeProto]
-    outputs: list[Value]
-
-    def graph(self) -> onnx.GraphProto:
-        nodes = needed(self.nodes, [value.name for value in self.outputs])
-        outputs = [helper.make_value_info(x.name, x.type_proto()) for x in self.outputs]
-        return helper.make_graph(nodes, "main", [], outputs)
 
 
 def type_code(dtype: DTypeLike) -> int:
@@ -123,11 +111,14 @@ class Tape:
         self.nodes.append(node)
         return outputs
 
-    def add_if(
-        self, condition: Value, then: Branch, otherwise: Branch, outputs: list[Value]
-    ) -> None:
+    def subgraph(self, outputs: list[Value]) -> onnx.GraphProto:
+        """Return the nodes that `outputs` need as a graph without inputs, such as an If takes."""
+        nodes = needed(self.nodes, [x.name for x in outputs])
+        declared = [helper.make_value_info(x.name, x.type_proto()) for x in outputs]
+        return helper.make_graph(nodes, "main", [], declared)
+
+    def add_if(self, condition: Value, outputs: list[Value], **branches: Any) -> None:
         """Add an If node, whose `outputs` the caller has made with `value`."""
-        branches: dict[str, Any] = {"then_branch": then.graph(), "else_branch": otherwise.graph()}
         names = self.record([condition]), self.record(outputs)
         self.nodes.append(helper.make_node("If", *names, self.layer, **branches))
 

@@ -18,7 +18,7 @@ from infer_cli.formats.mindir import table
 from infer_cli.formats.mindir.builder import Builder, Complex, Unconverted
 from infer_cli.formats.mindir.reader import CALL, MindGraph, MindIR, MindNode, damaged
 from infer_cli.formats.mindir.values import DEEPEST_NESTING, Marker
-from infer_cli.formats.tape import Branch, InvalidGraph, Value
+from infer_cli.formats.tape import InvalidGraph, Value
 
 _KINDS = (
     *("convolution", "pooling", "matrices", "normalization", "activations", "arithmetic"),
@@ -249,19 +249,20 @@ class _Interpreter:
         if condition.constant is not None:
             taken = switch.if_true if condition.constant.item() else switch.if_false
             return self.call(tape, taken, arguments, depth + 1)
-        branches, results = [], []
+        graphs, branch_outputs, results = [], [], []
         for callee in (switch.if_true, switch.if_false):
             inner = tape.branch()
             results.append(self.call(inner, callee, arguments, depth + 1))
             leaves = [inner.op("Identity", inner.tensor(leaf)) for leaf in _leaves(results[-1])]
-            branches.append(Branch(inner.nodes, leaves))
+            graphs.append(inner.subgraph(leaves))
+            branch_outputs.append(leaves)
         outputs = []
-        for a, b in zip(branches[0].outputs, branches[1].outputs, strict=True):
+        for a, b in zip(*branch_outputs, strict=True):
             if a.dtype != b.dtype or a.rank != b.rank:
                 raise InvalidGraph("its branches give tensors of different types or ranks")
             shape = tuple(m if m == n else None for m, n in zip(a.dims, b.dims))
             outputs.append(tape.value(a.dtype, shape))
-        tape.add_if(condition, branches[0], branches[1], outputs)
+        tape.add_if(condition, outputs, then_branch=graphs[0], else_branch=graphs[1])
         return _with_leaves(results[0], iter(outputs))
 
 
@@ -287,9 +288,7 @@ def _match_recorded(tape: Builder, result: Any, node: MindNode) -> Any:
     elif recorded is not None and (result.shape or recorded not in ((0,), (1,))):
         pairs = list(zip(result.shape, recorded))
         if len(recorded) != result.rank or any(None not in p and p[0] != p[1] for p in pairs):
-            raise InvalidGraph(
-                f"it would give the shape {shape_text(result.shape)}, "
-                f"but the file records {shape_text(recorded)}"
-            )
+            ours, theirs = shape_text(result.shape), shape_text(recorded)
+            raise InvalidGraph(f"it would give the shape {ours}, but the file records {theirs}")
         result.shape = tuple(theirs if ours is None else ours for ours, theirs in pairs)
     return tape.cast(result, dtype)

@@ -3,7 +3,8 @@
 A converter is a function that adds the ONNX nodes for one of MindSpore's primitives to the tape.
 Its signature mirrors the primitive. Inputs fill the parameters in order, and attributes fill the
 rest by name, so one function serves the releases that pass an argument either way. Annotations say
-what each argument has to be.
+what each argument has to be. A parameter annotated with a NamedTuple stands for that tuple's
+fields, and one named `primitive` receives the primitive's name.
 """
 
 import inspect
@@ -33,13 +34,15 @@ class TrainingMode(Exception):
 
 
 class Converter(NamedTuple):
-    """A converter, and the attributes to ignore because they repeat its arguments or shapes."""
+    """One entry of the table."""
 
     function: Callable[..., Any]
-    redundant: tuple[str, ...]
+    redundant: tuple[str, ...]  # Attributes to ignore, because they repeat arguments or shapes.
+    preset: dict[str, Any]  # Arguments that come from the table, and never from a node.
 
 
 CONVERTERS: dict[str, Converter] = {}
+_signature = cache(inspect.signature)
 
 _TYPE_IDS: dict[int, Any] = {
     **{30: "?", 32: "i1", 33: "i2", 34: "i4", 35: "i8", 37: "u1", 38: "u2", 39: "u4", 40: "u8"},
@@ -59,11 +62,11 @@ _BOOKKEEPING = {
 }
 
 
-def converts(*primitives: str, redundant: tuple[str, ...] = ()) -> Callable[[F], F]:
+def converts(*primitives: str, redundant: tuple[str, ...] = (), **preset: Any) -> Callable[[F], F]:
     """Make a decorator that enters a function in the table as these primitives' converter."""
 
     def register(function: F) -> F:
-        CONVERTERS.update(dict.fromkeys(primitives, Converter(function, redundant)))
+        CONVERTERS.update(dict.fromkeys(primitives, Converter(function, redundant, preset)))
         return function
 
     return register
@@ -73,8 +76,8 @@ def apply(
     tape: Builder, primitive: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Any:
     """Call a primitive's converter with a node's inputs and attributes, and return its result."""
-    function, redundant = CONVERTERS[primitive]
-    parameters = _parameters(function)
+    function, redundant, preset = CONVERTERS[primitive]
+    parameters = _node_parameters(primitive)
     if len(inputs) > len(parameters):
         raise InvalidGraph(f"it has {len(inputs)} inputs, and we know of {len(parameters)}")
     arguments = dict(zip(parameters, inputs))
@@ -87,12 +90,31 @@ def apply(
         if name not in arguments and parameter.default is parameter.empty:
             raise InvalidGraph(f"its argument {name} is missing")
     coerced = {n: _coerce(tape, n, arguments[n], parameters[n].annotation) for n in arguments}
-    return function(tape, **coerced)
+    return _call(function, {"tape": tape, "primitive": primitive, **preset, **coerced})
 
 
 @cache
-def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    return dict(list(inspect.signature(function).parameters.items())[1:])
+def _node_parameters(primitive: str) -> dict[str, inspect.Parameter]:
+    """Return the parameters that a node has to fill, with each NamedTuple's fields in its place."""
+    function, _, preset = CONVERTERS[primitive]
+    parameters: dict[str, inspect.Parameter] = {}
+    for name, parameter in _signature(function).parameters.items():
+        if hasattr(parameter.annotation, "_fields"):
+            parameters |= _signature(parameter.annotation).parameters
+        elif name not in ("tape", "primitive", *preset):
+            parameters[name] = parameter
+    return parameters
+
+
+def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Call a function with the arguments that it names, building any NamedTuple that it takes."""
+    chosen = {}
+    for name, parameter in _signature(function).parameters.items():
+        if hasattr(parameter.annotation, "_fields"):
+            chosen[name] = _call(parameter.annotation, arguments)
+        elif name in arguments:
+            chosen[name] = arguments[name]
+    return function(**chosen)
 
 
 def to_python(value: Any) -> Any:

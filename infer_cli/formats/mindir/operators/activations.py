@@ -7,39 +7,24 @@ from infer_cli.formats.mindir.table import DType, Ints, converts
 from infer_cli.formats.tape import Value, ints
 
 
-def _register(operator: str, *primitives: str, **attributes: Any) -> None:
-    """Convert some primitives to one ONNX operator with fixed attributes."""
-
-    @converts(*primitives)
-    def convert(tape: Builder, x: Value) -> Value:
-        return tape.op(operator, tape.as_float(x), **attributes)
-
-
-_register("Relu", "ReLU", "InplaceReLU")
-_register("Sigmoid", "Sigmoid")
-_register("Tanh", "Tanh")
-_register("Mish", "Mish", "MishExt")
-_register("Selu", "SeLU", "SeLUExt")
-_register("Softplus", "Softplus")
-_register("Softsign", "Softsign")
-_register("Gelu", "GeLU", "Gelu", approximate="tanh")
-_register("HardSigmoid", "HSigmoid", alpha=1 / 6, beta=0.5)
-_register("HardSwish", "HSwish")
+@converts("ReLU", "InplaceReLU", operator="Relu", attributes={})
+@converts("Sigmoid", operator="Sigmoid", attributes={})
+@converts("Tanh", operator="Tanh", attributes={})
+@converts("Mish", "MishExt", operator="Mish", attributes={})
+@converts("SeLU", "SeLUExt", operator="Selu", attributes={})
+@converts("Softplus", operator="Softplus", attributes={})
+@converts("Softsign", operator="Softsign", attributes={})
+@converts("GeLU", "Gelu", operator="Gelu", attributes={"approximate": "tanh"})
+@converts("HSigmoid", operator="HardSigmoid", attributes={"alpha": 1 / 6, "beta": 0.5})
+@converts("HSwish", operator="HardSwish", attributes={})
+def activation(tape: Builder, operator: str, attributes: dict[str, Any], x: Value) -> Value:
+    return tape.op(operator, tape.as_float(x), **attributes)
 
 
-@converts("ReLU6")
-def relu6(tape: Builder, x: Value) -> Value:
-    return tape.op("Clip", x, 0, 6)
-
-
-@converts("SiLU", "InplaceSiLU")
-def silu(tape: Builder, x: Value) -> Value:
-    return tape.op("Mul", x, tape.op("Sigmoid", x))
-
-
-@converts("FastGeLU", "FastGelu")
-def fast_gelu(tape: Builder, x: Value) -> Value:
-    return tape.op("Mul", x, tape.op("Sigmoid", tape.op("Mul", x, 1.702)))
+@converts("SiLU", "InplaceSiLU", slope=1)
+@converts("FastGeLU", "FastGelu", slope=1.702)
+def swish(tape: Builder, slope: float, x: Value) -> Value:
+    return tape.op("Mul", x, tape.op("Sigmoid", x if slope == 1 else tape.op("Mul", x, slope)))
 
 
 @converts("GeluExt")
@@ -68,6 +53,7 @@ def prelu(tape: Builder, x: Value, slope: Value) -> Value:
 
 
 @converts("Hardtanh", "InplaceHardtanh")
+@converts("ReLU6", low=0, high=6)
 def hardtanh(tape: Builder, x: Value, low: float = -1, high: float = 1) -> Value:
     return tape.op("Clip", x, low, high)
 
@@ -79,14 +65,10 @@ def softplus(tape: Builder, x: Value, beta: float = 1, threshold: float = 20) ->
     return tape.op("Where", tape.op("Greater", scaled, threshold), x, smooth)
 
 
-@converts("HShrink")
-def hard_shrink(tape: Builder, x: Value, lambd: float = 0.5) -> Value:
-    return tape.op("Shrink", x, lambd=lambd)
-
-
-@converts("SoftShrink")
-def soft_shrink(tape: Builder, x: Value, lambd: float = 0.5) -> Value:
-    return tape.op("Shrink", x, lambd=lambd, bias=lambd)
+@converts("HShrink", is_soft=False)
+@converts("SoftShrink", is_soft=True)
+def shrink(tape: Builder, is_soft: bool, x: Value, lambd: float = 0.5) -> Value:
+    return tape.op("Shrink", x, lambd=lambd, bias=lambd if is_soft else None)
 
 
 @converts("GLU")

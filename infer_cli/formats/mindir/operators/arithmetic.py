@@ -11,75 +11,50 @@ from infer_cli.formats.mindir.table import DType, converts, require
 from infer_cli.formats.tape import Value, ints
 
 
-def _register_unary(operator: str, needs_floats: bool = True) -> None:
-    @converts(operator)
-    def convert(tape: Builder, x: Value) -> Value:
-        return tape.op(operator, tape.as_float(x) if needs_floats else x)
+@converts("Sqrt", "Erf", "Sin", "Cos", "Floor", "Ceil", "Reciprocal", needs_floats=True)
+@converts("Neg", "Sign", needs_floats=False)
+def unary(tape: Builder, primitive: str, needs_floats: bool, x: Value) -> Value:
+    return tape.op(primitive, tape.as_float(x) if needs_floats else x)
 
 
-def _register_base_e(operator: str) -> None:
-    @converts(operator)
-    def convert(
-        tape: Builder, x: Value, base: float = -1, scale: float = 1, shift: float = 0
-    ) -> Value:
-        require("base, scale and shift", (base, scale, shift), (-1, 1, 0))  # A base of -1 is e.
-        return tape.op(operator, tape.as_float(x))
+@converts("Exp", "Log")
+def base_e(
+    tape: Builder, primitive: str, x: Value, base: float = -1, scale: float = 1, shift: float = 0
+) -> Value:
+    require("base, scale and shift", (base, scale, shift), (-1, 1, 0))  # A base of -1 is e.
+    return tape.op(primitive, tape.as_float(x))
 
 
-def _register_binary(operator: str, *primitives: str) -> None:
-    @converts(*primitives)
-    def convert(tape: Builder, a: Any, b: Any) -> Value:
-        a, b = tape.promote(a, b)
-        if a.dtype == bool and operator != "Equal":
-            a, b = tape.cast(a, np.int32), tape.cast(b, np.int32)
-        return tape.op(operator, a, b)
+@converts("Maximum", operator="Max")
+@converts("Minimum", operator="Min")
+@converts("Less", "LessScalar", operator="Less")
+@converts("LessEqual", operator="LessOrEqual")
+@converts("Greater", operator="Greater")
+@converts("GreaterEqual", "GreaterEqualScalar", operator="GreaterOrEqual")
+@converts("Equal", "EqScalar", operator="Equal")
+def compare(tape: Builder, operator: str, a: Any, b: Any) -> Value:
+    a, b = tape.promote(a, b)
+    if a.dtype == bool and operator != "Equal":
+        a, b = tape.cast(a, np.int32), tape.cast(b, np.int32)
+    return tape.op(operator, a, b)
 
 
-def _register_logical(operator: str) -> None:
-    @converts(f"Logical{operator}")
-    def convert(tape: Builder, a: Value, b: Value) -> Value:
-        return tape.op(operator, tape.cast(a, bool), tape.cast(b, bool))
+@converts("LogicalAnd", "LogicalOr")
+def logical(tape: Builder, primitive: str, a: Value, b: Value) -> Value:
+    return tape.op(primitive.removeprefix("Logical"), tape.cast(a, bool), tape.cast(b, bool))
 
 
-for _name in ("Sqrt", "Erf", "Sin", "Cos", "Floor", "Ceil", "Reciprocal"):
-    _register_unary(_name)
-_register_base_e("Exp")
-_register_base_e("Log")
-_register_unary("Neg", needs_floats=False)
-_register_unary("Sign", needs_floats=False)
-_register_binary("Max", "Maximum")
-_register_binary("Min", "Minimum")
-_register_binary("Less", "Less", "LessScalar")
-_register_binary("LessOrEqual", "LessEqual")
-_register_binary("Greater", "Greater")
-_register_binary("GreaterOrEqual", "GreaterEqual", "GreaterEqualScalar")
-_register_binary("Equal", "Equal", "EqScalar")
-_register_logical("And")
-_register_logical("Or")
-
-
-def _combine(tape: Builder, operator: str, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
+@converts("Add", "TensorAdd", "AddV2", "AddExt", "AddScalar", operator="Add")
+@converts("InplaceAddExt", "InplaceAddsExt", operator="Add")
+@converts("Sub", "SubExt", "SubScalar", "InplaceSubExt", "InplaceSubScalar", operator="Sub")
+@converts("Mul", "Muls", "InplaceMul", "InplaceMuls", operator="Mul", alpha=1)
+def combine(tape: Builder, operator: str, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
     """Apply Add, Sub or Mul to `a` and `alpha * b`, which may be complex."""
     if isinstance(a, Complex) or isinstance(b, Complex):
         require("alpha", alpha, 1)
         return fourier.combine(tape, operator, a, b)
     a, b = (tape.cast(x, np.int32) if x.dtype == bool else x for x in tape.promote(a, b))
     return tape.op(operator, a, b if alpha == 1 else tape.op("Mul", b, alpha))
-
-
-@converts("Add", "TensorAdd", "AddV2", "AddExt", "AddScalar", "InplaceAddExt", "InplaceAddsExt")
-def add(tape: Builder, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
-    return _combine(tape, "Add", a, b, alpha)
-
-
-@converts("Sub", "SubExt", "SubScalar", "InplaceSubExt", "InplaceSubScalar")
-def subtract(tape: Builder, a: Any, b: Any, alpha: float = 1) -> Value | Complex:
-    return _combine(tape, "Sub", a, b, alpha)
-
-
-@converts("Mul", "Muls", "InplaceMul", "InplaceMuls")
-def multiply(tape: Builder, a: Any, b: Any) -> Value | Complex:
-    return _combine(tape, "Mul", a, b)
 
 
 @converts("AddN", redundant=("n", "N"))

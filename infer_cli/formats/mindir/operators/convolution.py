@@ -1,10 +1,10 @@
 """Convolution"""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from infer_cli.formats.mindir.builder import Builder, static_size
 from infer_cli.formats.mindir.operators import windows
-from infer_cli.formats.mindir.operators.windows import Sliding, in_layout, onnx_pads, spatial
+from infer_cli.formats.mindir.operators.windows import Sliding, onnx_pads, spatial
 from infer_cli.formats.mindir.table import Ints, Layout, PadMode, converts, require, to_python
 from infer_cli.formats.tape import InvalidGraph, Value
 
@@ -12,19 +12,41 @@ _CHANNELS = ("out_channel", "in_channel", "groups")
 _REDUNDANT = (*_CHANNELS, "kernel_size", "strides", "dilations", "pads", "pad_list")
 
 
-def _convolve(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Ints,
-    pads: Ints,
-    dilation: Ints,
-    group: int,
-) -> Value:
+class Operands(NamedTuple):
+    """The first arguments of the convolutions that follow PyTorch."""
+
+    x: Value
+    w: Value
+    bias: Value | None
+    stride: Ints
+
+
+class GeneralOptions(NamedTuple):
+    """The last arguments of the convolutions that may be transposed."""
+
+    dilation: Ints
+    transposed: bool
+    output_padding: Ints
+    groups: int
+
+
+class Options2d(NamedTuple):
+    """The attributes that Conv2D shares with its transpose."""
+
+    stride: Ints
+    dilation: Ints = (1,)
+    pad_mode: PadMode = "valid"
+    pad: Ints = (0,)
+    group: int = 1
+    format: Layout = "nchw"
+    mode: int = 1
+
+
+def _convolve(tape: Builder, conv: Operands, pads: Ints, dilation: Ints, group: int) -> Value:
+    x, w, bias, stride = conv
     if x.rank == w.rank - 1:
-        batch = tape.unsqueeze(x, 0)
-        return tape.squeeze(_convolve(tape, batch, w, bias, stride, pads, dilation, group), 0)
+        batched = conv._replace(x=tape.unsqueeze(x, 0))
+        return tape.squeeze(_convolve(tape, batched, pads, dilation, group), 0)
     kernel = tuple(static_size(w, axis) for axis in range(2, w.rank))
     stride = spatial("stride", stride, len(kernel))
     dilation = spatial("dilation", dilation, len(kernel))
@@ -38,28 +60,16 @@ def _convolve(
 
 
 @converts("Conv2D", redundant=_REDUNDANT)
-def conv2d(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    stride: Ints,
-    dilation: Ints = (1,),
-    pad_mode: PadMode = "valid",
-    pad: Ints = (0,),
-    group: int = 1,
-    format: Layout = "nchw",
-    mode: int = 1,
-    offset_a: int = 0,
-) -> Value:
+def conv2d(tape: Builder, x: Value, w: Value, options: Options2d, offset_a: int = 0) -> Value:
+    stride, dilation, pad_mode, pad, group, format, mode = options
     require("mode", mode, 1)
     require("offset_a", offset_a, 0)
     w = tape.permute(w, [0, 3, 1, 2]) if format == "nhwc" else w
     stride = spatial("stride", stride, 2, format)
     dilation = spatial("dilation", dilation, 2, format)
     pads = onnx_pads("pad", pad, 2, pad_mode)
-    return in_layout(
-        tape, x, format, lambda x: _convolve(tape, x, w, None, stride, pads, dilation, group)
-    )
+    conv = Operands(windows.from_layout(tape, x, format), w, None, stride)
+    return windows.to_layout(tape, _convolve(tape, conv, pads, dilation, group), format)
 
 
 @converts("DepthwiseConv2dNative", redundant=(*_REDUNDANT, "channel_multiplier", "group"))
@@ -79,121 +89,61 @@ def depthwise(
     require("mode", mode, 3)
     require("format", format, "nchw")
     kernel = tape.reshape(tape.swap(w, 0, 1), -1, 1, static_size(w, 2), static_size(w, 3))
-    channels = static_size(w, 1)
-    return conv2d(tape, x, kernel, stride, dilation, pad_mode, pad, channels, offset_a=offset_a)
+    options = Options2d(stride, dilation, pad_mode, pad, group=static_size(w, 1))
+    return conv2d(tape, x, kernel, options, offset_a)
 
 
 @converts("Conv1DExt", "Conv2DExt", "Conv3DExt")
-def conv_ext(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    groups: int,
-) -> Value:
-    pads = spatial("padding", padding, w.rank - 2, least=0) * 2
-    return _convolve(tape, x, w, bias, stride, pads, dilation, groups)
+def conv_ext(tape: Builder, conv: Operands, padding: Ints, dilation: Ints, groups: int) -> Value:
+    pads = spatial("padding", padding, conv.w.rank - 2, least=0) * 2
+    return _convolve(tape, conv, pads, dilation, groups)
 
 
 @converts("Conv1DPadding", "Conv2DPadding", "Conv3DPadding")
-def conv_padding(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Ints,
-    padding: PadMode,
-    dilation: Ints,
-    groups: int,
-) -> Value:
+def conv_str(tape: Builder, conv: Operands, padding: PadMode, dilation: Ints, groups: int) -> Value:
     require("padding", padding, "same", "valid")
-    pads = onnx_pads("pad", (0,), w.rank - 2, padding)
-    return _convolve(tape, x, w, bias, stride, pads, dilation, groups)
+    return _convolve(tape, conv, onnx_pads("pad", (0,), conv.w.rank - 2, padding), dilation, groups)
 
 
 @converts("Convolution")
-def convolution(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    transposed: bool,
-    output_padding: Ints,
-    groups: int,
-) -> Value:
+def general(tape: Builder, conv: Operands, padding: Ints, options: GeneralOptions) -> Value:
+    dilation, transposed, output_padding, groups = options
     if transposed:
-        return conv_transpose(tape, x, w, bias, stride, padding, output_padding, groups, dilation)
-    return conv_ext(tape, x, w, bias, stride, padding, dilation, groups)
+        return conv_transpose(tape, conv, padding, output_padding, groups, dilation)
+    return conv_ext(tape, conv, padding, dilation, groups)
 
 
 @converts("ConvolutionStr")
-def convolution_str(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Ints,
-    padding: PadMode,
-    dilation: Ints,
-    transposed: bool,
-    output_padding: Ints,
-    groups: int,
-) -> Value:
-    require("transposed", transposed, False)
-    return conv_padding(tape, x, w, bias, stride, padding, dilation, groups)
+def general_str(tape: Builder, conv: Operands, padding: PadMode, options: GeneralOptions) -> Value:
+    require("transposed", options.transposed, False)
+    return conv_str(tape, conv, padding, options.dilation, options.groups)
 
 
 @converts("ConvTranspose2D")
 def conv_transpose(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    stride: Ints,
-    padding: Ints,
-    output_padding: Ints,
-    groups: int,
-    dilation: Ints,
+    tape: Builder, conv: Operands, padding: Ints, output_padding: Ints, groups: int, dilation: Ints
 ) -> Value:
+    x, w, bias, stride = conv
     count = w.rank - 2
-    return tape.op(
-        "ConvTranspose",
-        x,
-        *(tape.cast(tensor, x.dtype) for tensor in (w, bias) if tensor),
-        strides=spatial("stride", stride, count),
-        dilations=spatial("dilation", dilation, count),
-        pads=spatial("padding", padding, count, least=0) * 2,
-        output_padding=spatial("output_padding", output_padding, count, least=0),
-        group=max(groups, 1),
-    )
+    weights = [tape.cast(tensor, x.dtype) for tensor in (w, bias) if tensor]
+    window = {
+        "strides": spatial("stride", stride, count),
+        "dilations": spatial("dilation", dilation, count),
+        "pads": spatial("padding", padding, count, least=0) * 2,
+        "output_padding": spatial("output_padding", output_padding, count, least=0),
+    }
+    return tape.op("ConvTranspose", x, *weights, **window, group=max(groups, 1))
 
 
 @converts("Conv2DTranspose", "Conv2DBackpropInput", redundant=_REDUNDANT)
-def conv2d_transpose(
-    tape: Builder,
-    x: Value,
-    w: Value,
-    shape: Any,
-    stride: Ints,
-    dilation: Ints = (1,),
-    pad_mode: PadMode = "valid",
-    pad: Ints = (0,),
-    group: int = 1,
-    format: Layout = "nchw",
-    mode: int = 1,
-) -> Value:
+def conv2d_transpose(tape: Builder, x: Value, w: Value, shape: Any, options: Options2d) -> Value:
     """Return the gradient of the convolution that would take a tensor of `shape` to that of `x`."""
-    require("mode", mode, 1)
-    require("format", format, "nchw")
-    stride, dilation = spatial("stride", stride, 2), spatial("dilation", dilation, 2)
-    result = conv_transpose(tape, x, w, None, stride, (0,), (0,), group, dilation)
-    pads = onnx_pads("pad", pad, 2, pad_mode)
+    require("mode", options.mode, 1)
+    require("format", options.format, "nchw")
+    conv = Operands(x, w, None, spatial("stride", options.stride, 2))
+    dilation = spatial("dilation", options.dilation, 2)
+    result = conv_transpose(tape, conv, (0,), (0,), options.group, dilation)
+    pads = onnx_pads("pad", options.pad, 2, options.pad_mode)
     amounts = [0] * 8
     for axis, wanted in enumerate(to_python(shape)[2:], 2):
         excess = static_size(result, axis) - wanted

@@ -109,17 +109,12 @@ def fft_with_size(
     return real_part(tape, result) if real and inverse and isinstance(result, Complex) else result
 
 
-def _register_ffts(prefix: str) -> None:
-    """Convert the FFTs whose names start with `prefix`, where I is inverse and R is real."""
-
-    @converts(f"{prefix}FFT", f"{prefix}FFT2", f"{prefix}FFTN")
-    def convert(
-        tape: Builder, x: Any, sizes: Ints | None, axes: Ints | None, norm: Norm | None
-    ) -> Value | Complex:
-        rank = as_complex(tape, x).pairs.rank - 1
-        axes = axes or tuple(range(-len(sizes) if sizes else -rank, 0))
-        return _transform(tape, x, sizes, axes, norm or "backward", "I" in prefix, "R" in prefix)
-
-
-for _prefix in ("", "I", "R", "IR"):
-    _register_ffts(_prefix)
+@converts("FFT", "FFT2", "FFTN", "IFFT", "IFFT2", "IFFTN")
+@converts("RFFT", "RFFT2", "RFFTN", "IRFFT", "IRFFT2", "IRFFTN")
+def fft(
+    tape: Builder, primitive: str, x: Any, sizes: Ints | None, axes: Ints | None, norm: Norm | None
+) -> Value | Complex:
+    """Add an FFT. In the primitive's name, I stands for inverse and R for real."""
+    rank = as_complex(tape, x).pairs.rank - 1
+    axes = axes or tuple(range(-len(sizes) if sizes else -rank, 0))
+    return _transform(tape, x, sizes, axes, norm or "backward", "I" in primitive, "R" in primitive)

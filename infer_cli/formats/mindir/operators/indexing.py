@@ -24,7 +24,7 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Value:
-    """Slice as TensorFlow does: bit i of dim mask applies to entry i of the bounds."""
+    """Slice as TensorFlow does: bit i of each mask applies to entry i of the bounds."""
     bounds = list(zip(size_items(tape, begin), size_items(tape, end), strides, strict=True))
     axis = 0
     for bit, (start, stop, step) in enumerate(bounds):

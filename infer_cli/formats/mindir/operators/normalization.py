@@ -1,15 +1,24 @@
 """Normalisation and dropout"""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from infer_cli.formats.mindir.builder import Builder, Unconverted, axis_of, static_size
-from infer_cli.formats.mindir.operators.windows import in_layout
+from infer_cli.formats.mindir.operators.windows import from_layout, to_layout
 from infer_cli.formats.mindir.table import Ints, Layout, TrainingMode, bounded, converts, require
 from infer_cli.formats.tape import InvalidGraph, Value, ints
 
 _STATISTICS = (Unconverted("the statistics of a normalisation"),) * 4
 
 Results = tuple[Value | Unconverted, ...]
+
+
+class Affine(NamedTuple):
+    """The scale and the shift that follow a normalisation, if it has them."""
+
+    gamma: Value | None
+    beta: Value | None
 
 
 @converts("BatchNorm")
@@ -28,13 +37,11 @@ def batch_norm(
     if is_training:
         raise TrainingMode("normalises by the statistics of each batch")
     weights = [tape.cast(tensor, np.float32) for tensor in (scale, bias, mean, variance)]
-
-    def normalize(x: Value) -> Value:
-        if any(tensor.shape != (static_size(x, 1),) for tensor in weights):
-            raise InvalidGraph(f"its weights do not fit {x.dims[1]} channels")
-        return tape.op("BatchNormalization", tape.cast(x, np.float32), *weights, epsilon=epsilon)
-
-    return tape.cast(in_layout(tape, x, format, normalize), x.dtype), *_STATISTICS
+    x = from_layout(tape, x, format)
+    if any(tensor.shape != (static_size(x, 1),) for tensor in weights):
+        raise InvalidGraph(f"its weights do not fit {x.dims[1]} channels")
+    result = tape.op("BatchNormalization", tape.cast(x, np.float32), *weights, epsilon=epsilon)
+    return tape.cast(to_layout(tape, result, format), x.dtype), *_STATISTICS
 
 
 @converts("BatchNormExt")
@@ -78,35 +85,25 @@ def layer_norm(
 
 @converts("LayerNormExt")
 def layer_norm_ext(
-    tape: Builder,
-    x: Value,
-    normalized_shape: Ints,
-    gamma: Value | None,
-    beta: Value | None,
-    epsilon: float = 1e-5,
+    tape: Builder, x: Value, normalized_shape: Ints, affine: Affine, epsilon: float = 1e-5
 ) -> Results:
     axis = -len(normalized_shape)
     require("normalized_shape", normalized_shape, x.dims[axis:])
-    gamma = gamma or tape.constant(np.ones(normalized_shape, np.float32))
-    beta = beta or tape.constant(np.zeros(normalized_shape, np.float32))
+    gamma = affine.gamma or tape.constant(np.ones(normalized_shape, np.float32))
+    beta = affine.beta or tape.constant(np.zeros(normalized_shape, np.float32))
     return layer_norm(tape, x, gamma, beta, axis, axis, epsilon)
 
 
 @converts("GroupNorm")
 def group_norm(
-    tape: Builder,
-    x: Value,
-    groups: int,
-    gamma: Value | None,
-    beta: Value | None,
-    epsilon: float = 1e-5,
+    tape: Builder, x: Value, groups: int, affine: Affine, epsilon: float = 1e-5
 ) -> Results:
     if groups < 1 or static_size(x, 1) % groups:
         raise InvalidGraph(f"{x.dims[1]} channels do not divide into {groups} groups")
     unit = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
     flat = tape.op("InstanceNormalization", tape.reshape(x, 0, groups, -1), *unit, epsilon=epsilon)
     result = tape.reshape_to(flat, tape.sizes(x))
-    for operator, weights in (("Mul", gamma), ("Add", beta)):
+    for operator, weights in (("Mul", affine.gamma), ("Add", affine.beta)):
         if weights:
             weights = tape.per_channel(tape.cast(weights, x.dtype), x.rank)
             result = tape.op(operator, result, weights)
@@ -125,7 +122,7 @@ def instance_norm(
     momentum: float = 0.1,
 ) -> Results:
     """Normalise by each image's own statistics, as MindSpore does despite the running ones."""
-    return group_norm(tape, x, static_size(x, 1), gamma, beta, epsilon)
+    return group_norm(tape, x, static_size(x, 1), Affine(gamma, beta), epsilon)
 
 
 @converts("RmsNorm")

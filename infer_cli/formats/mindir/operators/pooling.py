@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -99,42 +99,34 @@ def _average_pool(
     return tape.op("Mul", whole, np.asarray(math.prod(kernel) / counts, x.dtype))
 
 
-def _by_pad_mode(pool: Callable[[Builder, Value, Sliding], Value]) -> Callable[..., Value]:
-    """Make the converter of a 2-D pool whose padding is `same` or `valid`."""
+class PoolOptions(NamedTuple):
+    """The arguments of a 2-D pool whose padding is `same` or `valid`."""
 
-    def convert(
-        tape: Builder,
-        x: Value,
-        kernel_size: Ints,
-        strides: Ints,
-        pad_mode: PadMode = "valid",
-        format: Layout = "nchw",
-    ) -> Value:
-        require("pad_mode", pad_mode, "same", "valid")
-        kernel = spatial("kernel_size", kernel_size, 2, format)
-        strides = spatial("strides", strides, 2, format)
-        window = Sliding(kernel, strides, onnx_pads("pad", (0,), 2, pad_mode))
-        return windows.in_layout(tape, x, format, lambda x: pool(tape, x, window))
-
-    return convert
+    kernel_size: Ints
+    strides: Ints
+    pad_mode: PadMode = "valid"
+    format: Layout = "nchw"
 
 
-max_pool = converts("MaxPool")(_by_pad_mode(_max_pool))
-converts("AvgPool")(_by_pad_mode(_average_pool))
+@converts("MaxPool", pool=_max_pool)
+@converts("AvgPool", pool=_average_pool)
+def pool_2d(tape: Builder, pool: Callable[..., Value], x: Value, options: PoolOptions) -> Value:
+    kernel_size, strides, pad_mode, format = options
+    require("pad_mode", pad_mode, "same", "valid")
+    kernel = spatial("kernel_size", kernel_size, 2, format)
+    strides = spatial("strides", strides, 2, format)
+    window = Sliding(kernel, strides, onnx_pads("pad", (0,), 2, pad_mode))
+    return windows.to_layout(tape, pool(tape, windows.from_layout(tape, x, format), window), format)
 
 
 @converts("MaxPoolWithArgmax")
 def max_pool_with_argmax(
-    tape: Builder,
-    x: Value,
-    kernel_size: Ints,
-    strides: Ints,
-    pad_mode: PadMode = "valid",
-    format: Layout = "nchw",
+    tape: Builder, x: Value, options: PoolOptions
 ) -> tuple[Value, Unconverted]:
-    require("format", format, "nchw")
+    require("format", options.format, "nchw")
     # This operator alone lists its sizes as (1, height, width, 1).
-    return max_pool(tape, x, kernel_size[1:3], strides[1:3], pad_mode), _INDICES
+    options = PoolOptions(options.kernel_size[1:3], options.strides[1:3], options.pad_mode)
+    return pool_2d(tape, _max_pool, x, options), _INDICES
 
 
 def _batched(tape: Builder, x: Value, count: int, pool: Callable[[Value], Value]) -> Value:
@@ -216,29 +208,26 @@ def avg_pool_3d(
     return _average_pool(tape, x, window, count_include_pad, divisor_override)
 
 
-def _register_padded_average(count: int, primitive: str) -> None:
-    @converts(primitive)
-    def convert(
-        tape: Builder,
-        x: Value,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = (0,),
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Value:
-        kernel = spatial("kernel_size", kernel_size, count)
-        stride = spatial("stride", stride or kernel_size, count)
-        pads = spatial("padding", padding, count, least=0) * 2
-        window = Sliding(kernel, stride, pads, ceil=ceil_mode)
-        pool = partial(_average_pool, count_pads=count_include_pad, divisor=divisor_override)
-        return _batched(tape, x, count, lambda x: pool(tape, x, window))
-
-
-_register_padded_average(1, "AvgPool1D")
-_register_padded_average(2, "AvgPool2D")
-_register_padded_average(3, "AvgPool3DExt")
+@converts("AvgPool1D", count=1)
+@converts("AvgPool2D", count=2)
+@converts("AvgPool3DExt", count=3)
+def avg_pool_padded(
+    tape: Builder,
+    count: int,
+    x: Value,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Value:
+    kernel = spatial("kernel_size", kernel_size, count)
+    stride = spatial("stride", stride or kernel_size, count)
+    pads = spatial("padding", padding, count, least=0) * 2
+    window = Sliding(kernel, stride, pads, ceil=ceil_mode)
+    pool = partial(_average_pool, count_pads=count_include_pad, divisor=divisor_override)
+    return _batched(tape, x, count, lambda x: pool(tape, x, window))
 
 
 def _bins(output_size: Any, count: int) -> list[int | None]:
@@ -247,19 +236,20 @@ def _bins(output_size: Any, count: int) -> list[int | None]:
     return [None if n in (None, -1) else table.bounded("output_size", n) for n in sizes]
 
 
-def _register_adaptive_average(count: int, *primitives: str) -> None:
-    @converts(*primitives)
-    def convert(tape: Builder, x: Value, output_size: Any) -> Value:
-        bins, sizes = _bins(output_size, count), x.dims[-count:]
-        if x.rank == count + 2 and bins == [1] * count:
-            return tape.op("GlobalAveragePool", x)
-        kernel = tuple(n // m for n, m in zip(sizes, bins) if n and m and n % m == 0)
-        if x.rank == count + 2 and len(kernel) == count:
-            return _average_pool(tape, x, Sliding(kernel, kernel, (0,) * 2 * count))
-        for axis, wanted in enumerate(bins, x.rank - count):
-            if wanted:
-                x = tape.swap(_average_bins(tape, tape.swap(x, axis, -1), wanted), axis, -1)
-        return x
+@converts("AdaptiveAvgPool1D", count=1)
+@converts("AdaptiveAvgPool2D", "AdaptiveAvgPool2DExt", count=2)
+@converts("AdaptiveAvgPool3D", "AdaptiveAvgPool3DExt", count=3)
+def adaptive_avg_pool(tape: Builder, count: int, x: Value, output_size: Any) -> Value:
+    bins, sizes = _bins(output_size, count), x.dims[-count:]
+    if x.rank == count + 2 and bins == [1] * count:
+        return tape.op("GlobalAveragePool", x)
+    kernel = tuple(n // m for n, m in zip(sizes, bins) if n and m and n % m == 0)
+    if x.rank == count + 2 and len(kernel) == count:
+        return _average_pool(tape, x, Sliding(kernel, kernel, (0,) * 2 * count))
+    for axis, wanted in enumerate(bins, x.rank - count):
+        if wanted:
+            x = tape.swap(_average_bins(tape, tape.swap(x, axis, -1), wanted), axis, -1)
+    return x
 
 
 def _average_bins(tape: Builder, x: Value, bins: int) -> Value:
@@ -271,11 +261,6 @@ def _average_bins(tape: Builder, x: Value, bins: int) -> Value:
     inside = tape.op("And", tape.op("GreaterOrEqual", place, start), tape.op("Less", place, end))
     members, counts = tape.cast(inside, x.dtype), tape.cast(tape.op("Sub", end, start), x.dtype)
     return tape.op("MatMul", x, tape.op("Div", members, counts))
-
-
-_register_adaptive_average(1, "AdaptiveAvgPool1D")
-_register_adaptive_average(2, "AdaptiveAvgPool2D", "AdaptiveAvgPool2DExt")
-_register_adaptive_average(3, "AdaptiveAvgPool3D", "AdaptiveAvgPool3DExt")
 
 
 @converts("AdaptiveMaxPool2D")

@@ -8,68 +8,57 @@ from infer_cli.formats.mindir.builder import Builder, axis_of, static_size
 from infer_cli.formats.mindir.table import DType, Ints, converts
 from infer_cli.formats.tape import Value, ints
 
+Axes = Ints | None  # None and the empty tuple both mean every axis.
+
 _INT32 = np.dtype(np.int32)
 
 
-def _reduce(tape: Builder, operator: str, x: Value, axes: Ints | None, keep: bool) -> Value:
-    """Add an ONNX reduction. With no `axes`, every axis is reduced."""
-    chosen = sorted({axis_of(x, axis) for axis in axes or range(x.rank)})
+@converts("ReduceMean", operator="ReduceMean")
+@converts("ReduceMax", "ReduceAny", "Max", operator="ReduceMax")
+@converts("ReduceMin", "ReduceAll", "Min", operator="ReduceMin")
+@converts("ReduceProd", operator="ReduceProd")
+@converts("LogSumExp", operator="ReduceLogSumExp")
+def reduce(
+    tape: Builder, operator: str, x: Value, axis: Axes = (), keep_dims: bool = False
+) -> Value:
+    chosen = sorted({axis_of(x, dim) for dim in axis or range(x.rank)})
     if not x.rank:
         return x
     if operator == "ReduceMean" and x.rank == 4 and chosen == [2, 3] and x.dtype.kind == "f":
         pooled = tape.op("GlobalAveragePool", x)  # Works in onnxruntime's blocked layout.
-        return pooled if keep else tape.op("Flatten", pooled)
+        return pooled if keep_dims else tape.op("Flatten", pooled)
     narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 4
     x = tape.cast(x, np.int32) if narrow else x
-    return tape.op(operator, x, ints(*chosen), keepdims=int(keep))
+    return tape.op(operator, x, ints(*chosen), keepdims=int(keep_dims))
 
 
-def _register(operator: str, *primitives: str) -> None:
-    @converts(*primitives)
-    def convert(tape: Builder, x: Value, axis: Ints | None = (), keep_dims: bool = False) -> Value:
-        return _reduce(tape, operator, x, axis, keep_dims)
-
-
-def _register_with_dtype(operator: str, primitive: str) -> None:
-    @converts(primitive)
-    def convert(
-        tape: Builder, x: Value, dim: Ints | None, keepdim: bool, dtype: DType | None = None
-    ) -> Value:
-        return _reduce(tape, operator, tape.tensor(x, dtype), dim, keepdim)
-
-
-_register("ReduceMean", "ReduceMean")
-_register("ReduceMax", "ReduceMax", "ReduceAny", "Max")
-_register("ReduceMin", "ReduceMin", "ReduceAll", "Min")
-_register("ReduceProd", "ReduceProd")
-_register("ReduceLogSumExp", "LogSumExp")
-_register_with_dtype("ReduceMean", "MeanExt")
-_register_with_dtype("ReduceSum", "SumExt")
-_register_with_dtype("ReduceProd", "ProdExt")
+@converts("MeanExt", operator="ReduceMean")
+@converts("SumExt", operator="ReduceSum")
+@converts("ProdExt", operator="ReduceProd")
+def reduce_ext(
+    tape: Builder, operator: str, x: Value, dim: Axes, keepdim: bool, dtype: DType | None = None
+) -> Value:
+    return reduce(tape, operator, tape.tensor(x, dtype), dim, keepdim)
 
 
 @converts("ReduceSum")
 def reduce_sum(
-    tape: Builder,
-    x: Value,
-    axis: Ints | None = (),
-    keep_dims: bool = False,
-    skip_mode: bool = False,
+    tape: Builder, x: Value, axis: Axes = (), keep_dims: bool = False, skip_mode: bool = False
 ) -> Value:
-    return x if skip_mode and not axis else _reduce(tape, "ReduceSum", x, axis, keep_dims)
+    return x if skip_mode and not axis else reduce(tape, "ReduceSum", x, axis, keep_dims)
 
 
 @converts("Var")
-def variance(tape: Builder, x: Value, dim: Ints | None, correction: int, keepdim: bool) -> Value:
-    centred = tape.op("Sub", x, _reduce(tape, "ReduceMean", x, dim, True))
+def variance(tape: Builder, x: Value, dim: Axes, correction: int, keepdim: bool) -> Value:
+    centred = tape.op("Sub", x, reduce(tape, "ReduceMean", x, dim, True))
     sizes = tape.vector([tape.size(x, axis) for axis in dim or range(x.rank)])
     count = tape.op("Sub", tape.op("ReduceProd", sizes, keepdims=0), correction)
-    squares = _reduce(tape, "ReduceSumSquare", centred, dim, keepdim)
+    squares = reduce(tape, "ReduceSumSquare", centred, dim, keepdim)
     return tape.op("Div", squares, tape.cast(count, x.dtype))
 
 
 @converts("Std")
-def std(tape: Builder, x: Value, dim: Ints | None, correction: int, keepdim: bool) -> Value:
+def std(tape: Builder, x: Value, dim: Axes, correction: int, keepdim: bool) -> Value:
     return tape.op("Sqrt", variance(tape, x, dim, correction, keepdim))
 
 
@@ -77,22 +66,22 @@ def std(tape: Builder, x: Value, dim: Ints | None, correction: int, keepdim: boo
 def reduce_std(
     tape: Builder, x: Value, axis: Ints = (), unbiased: bool = True, keep_dims: bool = False
 ) -> tuple[Value, Value]:
-    return std(tape, x, axis, unbiased, keep_dims), _reduce(tape, "ReduceMean", x, axis, keep_dims)
+    return std(tape, x, axis, unbiased, keep_dims), reduce(tape, "ReduceMean", x, axis, keep_dims)
 
 
 @converts("LinalgVectorNorm", "Norm")
 def vector_norm(
-    tape: Builder, x: Value, p: float, dim: Ints | None, keepdim: bool, dtype: DType | None = None
+    tape: Builder, x: Value, p: float, dim: Axes, keepdim: bool, dtype: DType | None = None
 ) -> Value:
     x = tape.tensor(x, dtype)
     if p in (1, 2):
-        return _reduce(tape, f"ReduceL{int(p)}", x, dim, keepdim)
+        return reduce(tape, f"ReduceL{int(p)}", x, dim, keepdim)
     absolute = tape.op("Abs", x)
     if np.isinf(p):
-        return _reduce(tape, "ReduceMax" if p > 0 else "ReduceMin", absolute, dim, keepdim)
+        return reduce(tape, "ReduceMax" if p > 0 else "ReduceMin", absolute, dim, keepdim)
     if p == 0:
-        return _reduce(tape, "ReduceSum", tape.op("Sign", absolute), dim, keepdim)
-    total = _reduce(tape, "ReduceSum", tape.op("Pow", absolute, p), dim, keepdim)
+        return reduce(tape, "ReduceSum", tape.op("Sign", absolute), dim, keepdim)
+    total = reduce(tape, "ReduceSum", tape.op("Pow", absolute, p), dim, keepdim)
     return tape.op("Pow", total, 1 / p)
 
 
@@ -120,35 +109,35 @@ def cumsum_ext(tape: Builder, x: Value, dim: int, dtype: DType | None = None) ->
     return cumsum(tape, tape.tensor(x, dtype), dim)
 
 
-def _register_extremes(word: str) -> None:
-    """Convert the operators that find the position of the largest (`Max`) or smallest element."""
-
-    def position(tape: Builder, x: Value, axis: int, keep: bool) -> Value:
-        return tape.op(f"Arg{word}", x, axis=axis_of(x, axis), keepdims=int(keep))
-
-    @converts(f"Arg{word.lower()}")
-    def arg(tape: Builder, x: Value, axis: int = -1, output_type: DType = _INT32) -> Value:
-        return tape.cast(position(tape, x, axis, False), output_type)
-
-    @converts(f"Arg{word}Ext")
-    def arg_ext(tape: Builder, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-        if dim is not None:
-            return position(tape, x, dim, keepdim)
-        flat = position(tape, tape.reshape(x, -1), 0, False)
-        return tape.reshape(flat, *[1] * x.rank) if keepdim else flat
-
-    @converts(f"Arg{word}WithValue", redundant=("dimension",))
-    def index_and_value(tape: Builder, x: Value, axis: int = 0, keep_dims: bool = False) -> Any:
-        value = _reduce(tape, f"Reduce{word}", x, (axis,), keep_dims)
-        return position(tape, x, axis, keep_dims), value
-
-    @converts(f"{word}Dim")
-    def value_and_index(tape: Builder, x: Value, axis: int = 0, keep_dims: bool = False) -> Any:
-        return index_and_value(tape, x, axis, keep_dims)[::-1]
+@converts("ArgMaxExt", extreme="Max")
+@converts("ArgMinExt", extreme="Min")
+def position(
+    tape: Builder, extreme: str, x: Value, dim: int | None = None, keepdim: bool = False
+) -> Value:
+    """Return where the largest element is if `extreme` is `Max`, or the smallest if it is `Min`."""
+    if dim is not None:
+        return tape.op(f"Arg{extreme}", x, axis=axis_of(x, dim), keepdims=int(keepdim))
+    flat = position(tape, extreme, tape.reshape(x, -1), 0)
+    return tape.reshape(flat, *[1] * x.rank) if keepdim else flat
 
 
-_register_extremes("Max")
-_register_extremes("Min")
+@converts("Argmax", extreme="Max")
+@converts("Argmin", extreme="Min")
+def typed_position(
+    tape: Builder, extreme: str, x: Value, axis: int = -1, output_type: DType = _INT32
+) -> Value:
+    return tape.cast(position(tape, extreme, x, axis), output_type)
+
+
+@converts("ArgMaxWithValue", "ArgMinWithValue", redundant=("dimension",))
+@converts("MaxDim", "MinDim")
+def position_and_value(
+    tape: Builder, primitive: str, x: Value, axis: int = 0, keep_dims: bool = False
+) -> tuple[Value, Value]:
+    extreme = "Max" if "Max" in primitive else "Min"
+    value = reduce(tape, f"Reduce{extreme}", x, (axis,), keep_dims)
+    index = position(tape, extreme, x, axis, keep_dims)
+    return (index, value) if primitive.startswith("Arg") else (value, index)
 
 
 @converts("TopkExt")

@@ -1,6 +1,6 @@
 """Resizing and rearranging patches"""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,35 +21,30 @@ def _resize(tape: Builder, x: Value, size: Any, mode: str, grid: str, **more: An
     return result
 
 
-def _grid(align_corners: bool, half_pixel_centers: bool) -> str:
-    """Return ONNX's `coordinate_transformation_mode` for MindSpore's two flags."""
-    require("half_pixel_centers with align_corners", align_corners and half_pixel_centers, False)
-    if align_corners:
-        return "align_corners"
-    return "half_pixel" if half_pixel_centers else "asymmetric"
+class Target(NamedTuple):
+    """The size to resize to, and how its pixels line up with the input's."""
+
+    size: Any
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def grid(self) -> str:
+        """Return ONNX's `coordinate_transformation_mode` for MindSpore's two flags."""
+        if self.align_corners:
+            require("half_pixel_centers with align_corners", self.half_pixel_centers, False)
+            return "align_corners"
+        return "half_pixel" if self.half_pixel_centers else "asymmetric"
 
 
 @converts("ResizeBilinearV2", "ResizeBilinear")
-def bilinear(
-    tape: Builder,
-    x: Value,
-    size: Any,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Value:
-    return _resize(tape, x, size, "linear", _grid(align_corners, half_pixel_centers))
+def bilinear(tape: Builder, x: Value, target: Target) -> Value:
+    return _resize(tape, x, target.size, "linear", target.grid())
 
 
 @converts("ResizeBicubic")
-def bicubic(
-    tape: Builder,
-    x: Value,
-    size: Any,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Value:
-    grid = _grid(align_corners, half_pixel_centers)
-    for axis, wanted in enumerate(table.to_python(size_items(tape, size)), 2):
+def bicubic(tape: Builder, x: Value, target: Target) -> Value:
+    grid = target.grid()
+    for axis, wanted in enumerate(table.to_python(size_items(tape, target.size)), 2):
         weights = _cubic_weights(static_size(x, axis), wanted, grid)
         x = tape.swap(tape.op("MatMul", tape.swap(x, axis, -1), weights.astype(x.dtype)), axis, -1)
     return x
@@ -78,24 +73,17 @@ def _cubic_weights(old: int, new: int, grid: str) -> Array:
 
 
 @converts("ResizeNearestNeighbor", "ResizeNearestNeighborV2")
-def nearest(
-    tape: Builder,
-    x: Value,
-    size: Any,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-    format: str = "NCHW",
-) -> Value:
+def nearest(tape: Builder, x: Value, target: Target, format: str = "NCHW") -> Value:
     require("format", format, "NCHW")
-    grid = _grid(align_corners, half_pixel_centers)
-    sizes = size_items(tape, size)
+    grid = target.grid()
+    sizes = size_items(tape, target.size)
     if None in x.dims[2:] or not all(isinstance(n, int) for n in sizes):
         rounding = "floor" if grid == "asymmetric" else "round_prefer_ceil"
         return _resize(tape, x, sizes, "nearest", grid, nearest_mode=rounding)
     # MindSpore multiplies where onnxruntime divides, and in float32 that can pick another pixel.
     for axis, wanted in enumerate(table.to_python(sizes), 2):
         position = _positions(static_size(x, axis), wanted, grid)
-        source = np.floor(position + 0.5 if align_corners else position).astype(np.int64)
+        source = np.floor(position + 0.5 if target.align_corners else position).astype(np.int64)
         x = tape.op("Gather", x, source.clip(max=static_size(x, axis) - 1), axis=axis)
     return x
 
@@ -111,29 +99,29 @@ def _new_size(x: Value, output_size: Any, scales: Any) -> Any:
 
 @converts("UpsampleNearest1D", "UpsampleNearest2D", "UpsampleNearest3D")
 def upsample_nearest(tape: Builder, x: Value, output_size: Any, scales: Any = None) -> Value:
-    return nearest(tape, x, _new_size(x, output_size, scales))
+    return nearest(tape, x, Target(_new_size(x, output_size, scales)))
 
 
-def _register_upsample(mode: str, *primitives: str) -> None:
-    @converts(*primitives)
-    def convert(
-        tape: Builder, x: Value, output_size: Any, scales: Any = None, align_corners: bool = False
-    ) -> Value:
-        grid = "align_corners" if align_corners else "half_pixel"
-        return _resize(tape, x, _new_size(x, output_size, scales), mode, grid)
+@converts("UpsampleLinear1D", "UpsampleBilinear2D", mode="linear")
+@converts("UpsampleBicubic2D", mode="cubic")
+def upsample(
+    tape: Builder,
+    mode: str,
+    x: Value,
+    output_size: Any,
+    scales: Any = None,
+    align_corners: bool = False,
+) -> Value:
+    grid = "align_corners" if align_corners else "half_pixel"
+    return _resize(tape, x, _new_size(x, output_size, scales), mode, grid)
 
 
-def _register_block_move(operator: str) -> None:
-    @converts(operator)
-    def convert(tape: Builder, x: Value, block_size: int, format: str = "NCHW") -> Value:
-        require("format", format, "NCHW")
-        return tape.op(operator, x, blocksize=max(block_size, 1))
-
-
-_register_upsample("linear", "UpsampleLinear1D", "UpsampleBilinear2D")
-_register_upsample("cubic", "UpsampleBicubic2D")
-_register_block_move("SpaceToDepth")
-_register_block_move("DepthToSpace")
+@converts("SpaceToDepth", "DepthToSpace")
+def move_blocks(
+    tape: Builder, primitive: str, x: Value, block_size: int, format: str = "NCHW"
+) -> Value:
+    require("format", format, "NCHW")
+    return tape.op(primitive, x, blocksize=max(block_size, 1))
 
 
 def _patches(tape: Builder, x: Value, window: Sliding) -> Value:

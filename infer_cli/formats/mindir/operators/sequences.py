@@ -12,30 +12,26 @@ from infer_cli.formats.mindir.table import DType, converts, size_items
 from infer_cli.formats.tape import InvalidGraph, Value
 
 
-def _items(tape: Builder, sequence: Any) -> tuple[Any, ...]:
-    if type(sequence) is not tuple and not isinstance(sequence, Value):
+@converts("TensorToTuple", "TensorToList", "TupleToList", "ListToTuple")
+def to_tuple(tape: Builder, x: Any) -> tuple[Any, ...]:
+    if type(x) is not tuple and not isinstance(x, Value):
         raise InvalidGraph("its input is not a tuple")
-    return sequence if isinstance(sequence, tuple) else size_items(tape, sequence)
+    return x if isinstance(x, tuple) else size_items(tape, x)
 
 
 @converts("TupleGetItem", "tuple_getitem", "ListGetItem", "list_getitem", "RealTupleGetItem")
 def get_item(tape: Builder, sequence: Any, index: int) -> Any:
-    return _items(tape, sequence)[index]
+    return to_tuple(tape, sequence)[index]
 
 
 @converts("SequenceAdd")
 def join(tape: Builder, first: Any, second: Any) -> tuple[Any, ...]:
-    return _items(tape, first) + _items(tape, second)
+    return to_tuple(tape, first) + to_tuple(tape, second)
 
 
 @converts("SequenceSlice")
 def slice_(tape: Builder, sequence: Any, start: int, stop: int, step: int) -> tuple[Any, ...]:
-    return _items(tape, sequence)[start:stop:step]
-
-
-@converts("TensorToTuple", "TensorToList", "TupleToList", "ListToTuple")
-def to_tuple(tape: Builder, x: Any) -> tuple[Any, ...]:
-    return _items(tape, x)
+    return to_tuple(tape, sequence)[start:stop:step]
 
 
 @converts("TupleToTensor", "ListToTensor", "ScalarToTensor", "ScalarCast")
@@ -53,28 +49,22 @@ def size(tape: Builder, x: Value) -> Value:
     return tape.op("Size", x)
 
 
-def _register_scalar(name: str, on_numbers: Callable[[Any, Any], Any], on_tensors: str) -> None:
-    """Convert `Scalar<name>`: computed now for two numbers, or else as a tensor primitive."""
-
-    @converts(f"Scalar{name}")
-    def convert(tape: Builder, a: Any, b: Any) -> Any:
-        if isinstance(a, int | float) and isinstance(b, int | float):
-            return on_numbers(a, b)
-        return table.apply(tape, on_tensors, [a, b], {})
-
-
-_register_scalar("Add", operator.add, "Add")
-_register_scalar("Sub", operator.sub, "Sub")
-_register_scalar("Mul", operator.mul, "Mul")
-_register_scalar("Div", operator.truediv, "Div")
-_register_scalar("FloorDiv", operator.floordiv, "FloorDiv")
-_register_scalar("Floordiv", operator.floordiv, "FloorDiv")
-_register_scalar("Mod", operator.mod, "FloorMod")
-_register_scalar("Eq", operator.eq, "Equal")
-_register_scalar("Lt", operator.lt, "Less")
-_register_scalar("Le", operator.le, "LessEqual")
-_register_scalar("Gt", operator.gt, "Greater")
-_register_scalar("Ge", operator.ge, "GreaterEqual")
+@converts("ScalarAdd", on_numbers=operator.add, on_tensors="Add")
+@converts("ScalarSub", on_numbers=operator.sub, on_tensors="Sub")
+@converts("ScalarMul", on_numbers=operator.mul, on_tensors="Mul")
+@converts("ScalarDiv", on_numbers=operator.truediv, on_tensors="Div")
+@converts("ScalarFloorDiv", "ScalarFloordiv", on_numbers=operator.floordiv, on_tensors="FloorDiv")
+@converts("ScalarMod", on_numbers=operator.mod, on_tensors="FloorMod")
+@converts("ScalarEq", on_numbers=operator.eq, on_tensors="Equal")
+@converts("ScalarLt", on_numbers=operator.lt, on_tensors="Less")
+@converts("ScalarLe", on_numbers=operator.le, on_tensors="LessEqual")
+@converts("ScalarGt", on_numbers=operator.gt, on_tensors="Greater")
+@converts("ScalarGe", on_numbers=operator.ge, on_tensors="GreaterEqual")
+def scalar(tape: Builder, on_numbers: Callable[..., Any], on_tensors: str, a: Any, b: Any) -> Any:
+    """Compute the result now for two numbers, or else convert the primitive `on_tensors`."""
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return on_numbers(a, b)
+    return table.apply(tape, on_tensors, [a, b], {})
 
 
 @converts("ScalarBool")

@@ -42,13 +42,9 @@ def transpose(tape: Builder, x: Value, order: Ints) -> Value:
 
 
 @converts("TransposeExtView", "TransposeExt")
+@converts("TExt", first=0, second=-1)
 def swap_axes(tape: Builder, x: Value, first: int, second: int) -> Value:
     return tape.swap(x, first, second)
-
-
-@converts("TExt")
-def transpose_matrix(tape: Builder, x: Value) -> Value:
-    return tape.swap(x, 0, -1)
 
 
 @converts("ExpandDims", "ExpandDimsView")
@@ -192,19 +188,11 @@ def pad_v3(
     return _pad(tape, x, pairs, "wrap" if mode == "circular" else mode, value)
 
 
-@converts("ConstantPadND")
-def constant_pad(tape: Builder, x: Value, padding: Any, value: Value | None = None) -> Value:
-    return pad_v3(tape, x, padding, value)
-
-
-@converts("ReflectionPad1D", "ReflectionPad2D", "ReflectionPad3D")
-def reflection_pad(tape: Builder, x: Value, padding: Any) -> Value:
-    return pad_v3(tape, x, padding, mode="reflect")
-
-
-@converts("ReplicationPad1D", "ReplicationPad2D", "ReplicationPad3D")
-def replication_pad(tape: Builder, x: Value, padding: Any) -> Value:
-    return pad_v3(tape, x, padding, mode="edge")
+@converts("ConstantPadND", mode="constant")
+@converts("ReflectionPad1D", "ReflectionPad2D", "ReflectionPad3D", mode="reflect", value=None)
+@converts("ReplicationPad1D", "ReplicationPad2D", "ReplicationPad3D", mode="edge", value=None)
+def pad_ext(tape: Builder, mode: str, x: Value, padding: Any, value: Value | None = None) -> Value:
+    return pad_v3(tape, x, padding, value, mode)
 
 
 @converts("FillV2", "FillScalar", "FillTensor")
@@ -217,18 +205,16 @@ def fill_typed(tape: Builder, dtype: DType, shape: Any, value: Any) -> Value:
     return fill(tape, shape, value, dtype)
 
 
-def _register_fill(number: int, word: str) -> None:
-    @converts(word)
-    def new(tape: Builder, shape: Any, dtype: DType | None = None) -> Value:
-        return fill(tape, shape, number, dtype or np.dtype(np.float32))
-
-    @converts(f"{word}Like", f"{word}LikeExt")
-    def like(tape: Builder, x: Value, dtype: DType | None = None) -> Value:
-        return fill(tape, tape.sizes(x), number, dtype or x.dtype)
+@converts("Zeros", number=0)
+@converts("Ones", number=1)
+def full(tape: Builder, number: int, shape: Any, dtype: DType | None = None) -> Value:
+    return fill(tape, shape, number, dtype or np.dtype(np.float32))
 
 
-_register_fill(0, "Zeros")
-_register_fill(1, "Ones")
+@converts("ZerosLike", "ZerosLikeExt", number=0)
+@converts("OnesLike", "OnesLikeExt", number=1)
+def full_like(tape: Builder, number: int, x: Value, dtype: DType | None = None) -> Value:
+    return fill(tape, tape.sizes(x), number, dtype or x.dtype)
 
 
 @converts("Range")

@@ -1,6 +1,5 @@
 """What convolution and pooling share: layouts, sliding windows and `same` padding."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +26,13 @@ class Sliding(NamedTuple):
         return tuple((size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation))
 
 
-def in_layout(tape: Builder, x: Value, format: str, step: Callable[[Value], Value]) -> Value:
-    """Apply a channels-first step to a tensor in either layout."""
-    if format != "nhwc" or x.rank < 3:
-        return step(x)
-    result = step(tape.permute(x, [0, -1, *range(1, x.rank - 1)]))
-    return tape.permute(result, [0, *range(2, x.rank), 1])
+def from_layout(tape: Builder, x: Value, format: str) -> Value:
+    """Move the channels to axis 1, where ONNX has them. `to_layout` moves them back."""
+    return tape.permute(x, [0, -1, *range(1, x.rank - 1)]) if format == "nhwc" and x.rank > 2 else x
+
+
+def to_layout(tape: Builder, x: Value, format: str) -> Value:
+    return tape.permute(x, [0, *range(2, x.rank), 1]) if format == "nhwc" and x.rank > 2 else x
 
 
 def spatial(name: str, sizes: Ints, count: int, format: str = "nchw", least: int = 1) -> Ints:
