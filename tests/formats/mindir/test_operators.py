@@ -61,3 +61,10 @@ def test_an_attribute_that_is_not_handled_is_an_error(attribute, tmp_path):
     message = refusal(net.save(tmp_path / "m.mindir", last))
     assert "Default/layer0/Conv2D-op" in message
     assert f"{next(iter(attribute))} = " in message
+
+
+@pytest.mark.parametrize("batch_dims", [2, -2, 2**31, 2**62, -(2**31), -(2**63)])
+def test_a_gather_with_impossible_batch_dims_is_refused(batch_dims, tmp_path):
+    net = Writer((2, 3))
+    last = net.node("Gather", b"x", net.constant((0, 1)), net.constant(1), batch_dims=batch_dims)
+    assert f"batch_dims = {batch_dims} " in refusal(net.save(tmp_path / "m.mindir", last))

@@ -88,6 +88,8 @@ def slice_(tape: Builder, x: Value, begin: Any, size: Any) -> Value:
 def gather(tape: Builder, x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
     axis, indices = axis_of(x, axis), tape.cast(indices, np.int64)
     batch = batch_dims + indices.rank if batch_dims < 0 else batch_dims
+    if not 0 <= batch <= axis:
+        raise InvalidGraph(f"batch_dims = {batch_dims} does not fit axis {axis}")
     if not batch:
         return tape.op("Gather", x, indices, axis=axis)
     # GatherND wants the indexed axis straight after the batch, and puts the new axes there.
