@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from mindir_writer import Writer
 from model_checks import CONTAINERS, MINDIR, refusal
 
 import infer_cli as ic
+from infer_cli.formats.mindir import reader
 
 
 def test_declared_sizes_allocate_nothing(tmp_path):
@@ -55,3 +57,10 @@ def test_an_embedded_training_step_stops_classify_but_not_run(tmp_path):
     assert "RandomHorizontalFlip" in cli("classify", PHOTOS, "-m", model, code=2).stderr
     assert len(records(PHOTOS, "-m", model, "--recipe", "mindspore")) == 3
     cli("run", model, CONTAINERS / "expected.npz", "-o", tmp_path / "out.npz")
+
+
+def test_a_first_load_parses_the_file_once(monkeypatch, cache_folder):
+    parse = Mock(wraps=reader.MindIR)
+    monkeypatch.setattr(reader, "MindIR", parse)
+    ic.load(MINDIR / "ms2.10_lenet.mindir").to_onnx()
+    assert parse.call_count == 1
