@@ -56,13 +56,9 @@ def _read_config(name: str, files: list[Path]) -> ModelConfig:
 def _export_hint(name: str, library: str) -> str:
     source = name.removeprefix("hf:")
     if library == "transformers":
-        return (
-            f"export it to ONNX with `optimum-cli export onnx --model {source} "
-            "--task image-classification exported`, then use -m exported"
-        )
+        command = f"optimum-cli export onnx --model {source} --task image-classification exported"
+        return f"export it to ONNX with `{command}`, then use -m exported"
     source = f"hf-hub:{source}" if name.startswith("hf:") else f"local-dir:{source}"
-    return (
-        f"export it to ONNX with timm.utils.onnx_export(timm.create_model({source!r}, "
-        "pretrained=True, exportable=True).eval(), 'model.onnx'), and keep its config.json "
-        "beside the file"
-    )
+    model = f"timm.create_model({source!r}, pretrained=True, exportable=True).eval()"
+    call = f"timm.utils.onnx_export({model}, 'model.onnx')"
+    return f"export it to ONNX with {call}, and keep its config.json beside the file"

@@ -59,14 +59,12 @@ class Layers(Tape):
     def bias(self, layer: str) -> list[Array]:
         return [self.take(f"{layer}.bias")] if f"{layer}.bias" in self._unused else []
 
-    def require_head(self, *other_names: str) -> None:
-        """Refuse a checkpoint that has no classification layer, by a usual name or one of these."""
-        if not any(map(self.has, ("fc", "fc.1", "classifier", "classifier.1", *other_names))):
-            raise ModelError(
-                f"{self._model_name} has no classification head that we know: "
-                "it may be a feature extractor",
-                hint="use a checkpoint fine-tuned for classification, or export this one to ONNX",
-            )
+    def require_head(self) -> None:
+        """Refuse a checkpoint that has no classification layer under any of the usual names."""
+        if not any(map(self.has, ("fc", "fc.1", "classifier", "classifier.1"))):
+            problem = "has no classification head that we know: it may be a feature extractor"
+            hint = "use a checkpoint fine-tuned for classification, or export this one to ONNX"
+            raise ModelError(f"{self._model_name} {problem}", hint=hint)
 
     def check_all_used(self) -> None:
         """Refuse leftover weights: their layers were not built, so the answers would be wrong."""

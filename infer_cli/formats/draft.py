@@ -12,7 +12,7 @@ from infer_cli.errors import ModelError
 from infer_cli.formats.external_data import LARGEST_SINGLE_FILE
 from infer_cli.formats.fusion import fold_layers
 from infer_cli.formats.rewriting import make_model, reads, rename_values, walk
-from infer_cli.formats.tape import IR_VERSION, OPSET, Tape, Value, type_code
+from infer_cli.formats.tape import IR_VERSION, OPSET_IMPORTS, Tape, Value, declared, type_code
 from infer_cli.support.arrays import Array
 
 _LARGEST_INLINE = 1024
@@ -42,7 +42,7 @@ class Draft:
         rename_values(nodes, {x.name: name for name, x in (*inputs.items(), *results.items())}.get)
         for node in walk(nodes):
             node.name += f"/{node.output[0]}"
-        self._graph = helper.make_graph(nodes, "main", _declared(inputs), _declared(results))
+        self._graph = helper.make_graph(nodes, "main", declared(inputs), declared(results))
 
     def save(self, path: Path) -> None:
         """Write the graph to `path`, and the weights to a file beside it."""
@@ -70,8 +70,7 @@ class Draft:
         return data
 
     def _model(self, to_tensor: Callable[[Array, str], onnx.TensorProto]) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid("", OPSET)]
-        model = make_model(self._graph, ir_version=IR_VERSION, opset_imports=opsets)
+        model = make_model(self._graph, ir_version=IR_VERSION, opset_imports=OPSET_IMPORTS)
         model.graph.initializer.extend(to_tensor(x, name) for name, x in self._weights.items())
         helper.set_model_props(model, self._metadata)
         return model
@@ -86,7 +85,3 @@ def append_external(
         tensor.external_data.add(key=key, value=str(value))
     tensor.data_location = onnx.TensorProto.EXTERNAL
     file.write(data)
-
-
-def _declared(values: Mapping[str, Value]) -> list[onnx.ValueInfoProto]:
-    return [helper.make_value_info(name, value.type_proto()) for name, value in values.items()]

@@ -146,7 +146,8 @@ def fuse_convolutions(
             if conv.op_type == "Conv" and "activation" not in attributes(conv)
         ]
         if node.op_type == "Add" and all(name in varying for name in node.input):
-            return _absorb_residual(node, [c for c in convs if len(c.input) < 4], constants)
+            convs = [conv for conv in convs if len(conv.input) < 4]
+            return _add_residual(node, convs, constants) if convs else None
         bounds = node.input[1:]
         is_fixed = all(name in constants for name in bounds if name)
         if not (convs and node.op_type in activations and is_fixed):
@@ -160,12 +161,8 @@ def fuse_convolutions(
     return _merged(nodes, absorb)
 
 
-def _absorb_residual(
-    add: NodeProto, convs: list[NodeProto], constants: dict[str, Array]
-) -> NodeProto | None:
+def _add_residual(add: NodeProto, convs: list[NodeProto], constants: dict[str, Array]) -> NodeProto:
     """Give the first of the `convs` that `add` reads the other operand as its fourth input."""
-    if not convs:
-        return None
     biases = [constants[name] for conv in convs for name in conv.input[2:] if name in constants]
     conv = convs[0]
     if len(biases) == 2 and biases[0].shape == biases[1].shape:

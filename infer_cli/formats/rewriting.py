@@ -90,6 +90,5 @@ def prefixed(nodes: Iterable[NodeProto], prefix: str, kept: Collection[str]) -> 
 
 def make_model(graph: onnx.GraphProto, **fields: Any) -> onnx.ModelProto:
     """Build a model that names infer-cli as its producer."""
-    return helper.make_model(
-        graph, producer_name="infer-cli", producer_version=__version__, **fields
-    )
+    fields |= {"producer_name": "infer-cli", "producer_version": __version__}
+    return helper.make_model(graph, **fields)

@@ -29,6 +29,7 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
     """Return the summary of a model. Its large weights may be cleared in the process."""
     graph = model.graph
     functions = {(function.domain, function.name) for function in model.functions}
+    custom = [n for n in nodes(model) if n.domain and (n.domain, n.op_type) not in functions]
     spans = (span for _, span in onnx_file.external_tensors(model))
     ends = sorted((span.offset + span.length, span.location) for span in spans)
     summary: dict[str, Any] = {
@@ -37,11 +38,7 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
         "opset": next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None),
         "metadata": {text(entry.key): text(entry.value) for entry in model.metadata_props},
         "operators": dict(Counter(text(node.op_type) for node in nodes(model)).most_common()),
-        "custom_nodes": [
-            [text(node.domain), text(node.op_type), text(node.name)]
-            for node in nodes(model)
-            if node.domain and (node.domain, node.op_type) not in functions
-        ],
+        "custom_nodes": [[text(n.domain), text(n.op_type), text(n.name)] for n in custom],
         "shape_nodes": _shape_nodes(model),
         "external_files": {location: end for end, location in ends},
         "parameters": sum(math.prod(tensor.dims) for tensor in tensors(model)),

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self
@@ -19,6 +19,7 @@ from infer_cli.support.arrays import Array
 # Pinned: onnx stamps its own newest versions, which the installed runtime may not read yet.
 OPSET = 20
 IR_VERSION = 9
+OPSET_IMPORTS = [helper.make_opsetid("", OPSET)]
 
 _MOST_ELEMENTS = 1 << 30
 _schema = cache(onnx.defs.get_schema)
@@ -51,6 +52,10 @@ class Value:
 
     def type_proto(self) -> onnx.TypeProto:
         return helper.make_tensor_type_proto(type_code(self.dtype), self.shape)
+
+
+def declared(values: Mapping[str, Value]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_value_info(name, value.type_proto()) for name, value in values.items()]
 
 
 def type_code(dtype: DTypeLike) -> int:
@@ -114,8 +119,7 @@ class Tape:
     def subgraph(self, outputs: list[Value]) -> onnx.GraphProto:
         """Return the nodes that `outputs` need as a graph without inputs, such as an If takes."""
         nodes = needed(self.nodes, [x.name for x in outputs])
-        declared = [helper.make_value_info(x.name, x.type_proto()) for x in outputs]
-        return helper.make_graph(nodes, "main", [], declared)
+        return helper.make_graph(nodes, "main", [], declared({x.name: x for x in outputs}))
 
     def add_if(self, condition: Value, outputs: list[Value], **branches: Any) -> None:
         """Add an If node, whose `outputs` the caller has made with `value`."""
@@ -143,18 +147,11 @@ class Tape:
 
 def _infer_types(node: NodeProto, inputs: list[Value]) -> list[onnx.TypeProto]:
     """Have onnx check a node, and return the types of its results."""
-    small_constants = {
-        x.name: numpy_helper.from_array(x.constant)
-        for x in inputs
-        if x.constant is not None and x.constant.size <= 64
-    }
+    arrays = {x.name: x.constant for x in inputs if x.constant is not None}
+    small = {name: numpy_helper.from_array(x) for name, x in arrays.items() if x.size <= 64}
+    input_types = {"": onnx.TypeProto()} | {x.name: x.type_proto() for x in inputs}
     types = onnx.shape_inference.infer_node_outputs(
-        _schema(node.op_type, OPSET),
-        node,
-        {"": onnx.TypeProto()} | {x.name: x.type_proto() for x in inputs},
-        small_constants,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+        _schema(node.op_type, OPSET), node, input_types, small, None, OPSET_IMPORTS, IR_VERSION
     )
     return [types[name] for name in node.output]
 

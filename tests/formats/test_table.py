@@ -1,4 +1,4 @@
-"""A format that is one module and one row of the table gets loading, caching and checking."""
+"""A new format needs one module and one row, and other files are refused with what to do."""
 
 import shutil
 import sys
@@ -6,12 +6,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from model_checks import MINDIR, refusal
 
 import infer_cli as ic
 from infer_cli.formats import table
 from infer_cli.formats.caching import ModelFiles, converted_graph
 from infer_cli.formats.draft import Draft
 from infer_cli.formats.tape import Tape
+
+LENET = (MINDIR / "ms2.10_lenet.mindir").read_bytes()
 
 
 @pytest.fixture
@@ -49,3 +52,27 @@ def test_a_changed_file_is_not_converted_under_its_old_digest(conversions, tmp_p
     path.write_text("times 30")
     with pytest.raises(ic.ModelError, match="has changed"):
         graph.to_onnx()
+
+
+@pytest.mark.parametrize(
+    "name, content, words",
+    [
+        ("a.bin", b"\x20\0\0\0MSL2" + bytes(40), ["MindSpore Lite", "converted from"]),
+        ("a.ms", b"\x14\0\0\0" + bytes(40), ["MindSpore Lite"]),
+        ("a.ckpt", b"\n\x10\n\x06weight", ["checkpoint", "mindspore.export"]),
+        ("a.om", b"IMOD" + bytes(40), ["Ascend offline", "compiled from"]),
+        ("a.mindir", b"version https://git-lfs.github.com/spec/v1\n", ["git lfs pull"]),
+        ("a.onnx", b"version https://git-lfs.github.com/spec/v1\n", ["git lfs pull"]),
+        ("a.onnx", b"<!DOCTYPE html>", ["HTML page"]),
+        ("a.onnx", b"", ["is empty"]),
+        ("a.onnx", b"plain words", ["not an ONNX or MindIR model"]),
+        ("a.pt", b"PK\x03\x04", ["torch.onnx.export"]),
+        ("a.mindir", LENET[: len(LENET) // 2], ["cut off"]),
+        ("a.mindir", LENET[:5], ["cut off"]),
+        ("a.safetensors", bytes(16), ["config.json"]),
+    ],
+)
+def test_other_files_say_what_to_do_instead(name, content, words, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    message = refusal(tmp_path / name)
+    assert [word for word in words if word not in message] == []

@@ -40,10 +40,8 @@ def decryptions(data: bytes, key: bytes | None, path: Path) -> Iterator[bytes]:
     # An editor ends the file with a newline, but a random key may end with that byte too.
     forms = (key, key.removesuffix(b"\n"), key.removesuffix(b"\r\n"), key.rstrip(b"\r\n"))
     if not (keys := [form for form in dict.fromkeys(forms) if len(form) in _KEY_LENGTHS]):
-        raise ModelError(
-            f"the key is wrong: it has {len(forms[-1])} bytes, and an AES key has 16, 24 or 32",
-            hint=wrong_key(path).hint,
-        )
+        reason = f"it has {len(forms[-1])} bytes, and an AES key has 16, 24 or 32"
+        raise ModelError(f"the key is wrong: {reason}", hint=wrong_key(path).hint)
     try:
         from cryptography.exceptions import InvalidTag
     except ImportError:

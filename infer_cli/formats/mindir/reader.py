@@ -133,11 +133,9 @@ class MindIR:
     def preprocessing(self) -> list[dict[str, Any]]:
         """The dataset's `map` operations, if the export embedded them."""
         keys = ("input_columns", "output_columns", "operations")
+        maps = self._model.preprocessor.op
         try:
-            return [
-                {key: json.loads(getattr(entry, key) or "[]") for key in keys}
-                for entry in self._model.preprocessor.op
-            ]
+            return [{key: json.loads(getattr(op, key) or "[]") for key in keys} for op in maps]
         except (ValueError, RecursionError):
             raise damaged(self.path, "its embedded preprocessing is not JSON") from None
 
@@ -217,4 +215,6 @@ def _result_type(node: Any) -> TensorType | None:
 def _tensor_type(tensors: Any) -> TensorType | None:
     if len(tensors) != 1:
         return None
-    return TensorType(values.data_type(tensors[0].data_type), values.shape(tensors[0]))
+    dims = tensors[0].dims  # -1 is a dynamic size, and -2 a dynamic rank.
+    shape = None if -2 in dims else tuple(n if n >= 0 else None for n in dims)
+    return TensorType(values.data_type(tensors[0].data_type), shape)

@@ -10,7 +10,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from infer_cli.formats.graph import Shape
 from infer_cli.support.arrays import Array
 
 DEEPEST_NESTING = 32  # Of tuples in a value, and of calls and branches in a graph.
@@ -41,11 +40,6 @@ def data_type(code: int) -> np.dtype[Any]:
     if code not in _DATA_TYPES:
         raise DamagedFile(f"a tensor has the unsupported data type {code}")
     return np.dtype(_DATA_TYPES[code])
-
-
-def shape(tensor: Any) -> Shape | None:
-    """Return a declared shape, in which -1 is a dynamic size, and -2 a dynamic rank."""
-    return None if -2 in tensor.dims else tuple(n if n >= 0 else None for n in tensor.dims)
 
 
 def _tensor_error(tensor: Any, complaint: str) -> DamagedFile:

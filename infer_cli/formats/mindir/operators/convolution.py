@@ -30,7 +30,7 @@ class GeneralOptions(NamedTuple):
     groups: int
 
 
-class Options2d(NamedTuple):
+class Conv2dOptions(NamedTuple):
     """The attributes that Conv2D shares with its transpose."""
 
     stride: Ints
@@ -60,7 +60,7 @@ def _convolve(tape: Builder, conv: Operands, pads: Ints, dilation: Ints, group: 
 
 
 @converts("Conv2D", redundant=_REDUNDANT)
-def conv2d(tape: Builder, x: Value, w: Value, options: Options2d, offset_a: int = 0) -> Value:
+def conv2d(tape: Builder, x: Value, w: Value, options: Conv2dOptions, offset_a: int = 0) -> Value:
     stride, dilation, pad_mode, pad, group, format, mode = options
     require("mode", mode, 1)
     require("offset_a", offset_a, 0)
@@ -89,7 +89,7 @@ def depthwise(
     require("mode", mode, 3)
     require("format", format, "nchw")
     kernel = tape.reshape(tape.swap(w, 0, 1), -1, 1, static_size(w, 2), static_size(w, 3))
-    options = Options2d(stride, dilation, pad_mode, pad, group=static_size(w, 1))
+    options = Conv2dOptions(stride, dilation, pad_mode, pad, group=static_size(w, 1))
     return conv2d(tape, x, kernel, options, offset_a)
 
 
@@ -126,17 +126,17 @@ def conv_transpose(
     x, w, bias, stride = conv
     count = w.rank - 2
     weights = [tape.cast(tensor, x.dtype) for tensor in (w, bias) if tensor]
-    window = {
-        "strides": spatial("stride", stride, count),
-        "dilations": spatial("dilation", dilation, count),
-        "pads": spatial("padding", padding, count, least=0) * 2,
-        "output_padding": spatial("output_padding", output_padding, count, least=0),
-    }
+    stride, dilation = spatial("stride", stride, count), spatial("dilation", dilation, count)
+    pads = spatial("padding", padding, count, least=0) * 2
+    extra = spatial("output_padding", output_padding, count, least=0)
+    window = {"strides": stride, "dilations": dilation, "pads": pads, "output_padding": extra}
     return tape.op("ConvTranspose", x, *weights, **window, group=max(groups, 1))
 
 
 @converts("Conv2DTranspose", "Conv2DBackpropInput", redundant=_REDUNDANT)
-def conv2d_transpose(tape: Builder, x: Value, w: Value, shape: Any, options: Options2d) -> Value:
+def conv2d_transpose(
+    tape: Builder, x: Value, w: Value, shape: Any, options: Conv2dOptions
+) -> Value:
     """Return the gradient of the convolution that would take a tensor of `shape` to that of `x`."""
     require("mode", options.mode, 1)
     require("format", options.format, "nchw")
