@@ -21,26 +21,21 @@ def normalize(mean: Iterable[float], std: Iterable[float], full: float = 255) ->
     return Normalize([round(m * full, 9) for m in mean], [round(s * full, 9) for s in std])
 
 
-def keep_ratio(size: Size, filter: str, rounding: str) -> Resize:
-    """Make a `Resize` that keeps the aspect ratio and just covers `size`."""
-    if size[0] == size[1]:
-        return Resize(size[0], filter, rounding)
-    return Resize(size, filter, rounding, "cover")
-
-
 def _to_gray(gray: bool) -> list[Transform]:
     return [ConvertColor("gray")] if gray else []
 
 
-def _imagenet_normalize(gray: bool) -> Normalize:
+def imagenet_normalize(gray: bool = False) -> Normalize:
     return normalize([0.449], [0.226]) if gray else normalize(IMAGENET_MEAN, IMAGENET_STD)
 
 
 def _resize_and_crop(filter: str, rounding: str, size: Size, gray: bool) -> list[Transform]:
     if gray and max(size) <= _MAX_MNIST_SIDE:  # Both frameworks' MNIST examples.
         return [*_to_gray(gray), Resize(size, filter), normalize([0.1307], [0.3081])]
-    resize = keep_ratio((size[0] * 256 // 224, size[1] * 256 // 224), filter, rounding)
-    values = [*_to_gray(gray), _imagenet_normalize(gray)]
+    height, width = (side * 256 // 224 for side in size)
+    target, fit = (height, "auto") if height == width else ((height, width), "cover")
+    resize = Resize(target, filter, rounding, fit)
+    values = [*_to_gray(gray), imagenet_normalize(gray)]
     if rounding == "torchvision":
         return [resize, CenterCrop(size, "torchvision"), *values]
     return [resize, *values, CenterCrop(size)]
@@ -56,7 +51,7 @@ def _keras(mode: str, size: Size, gray: bool) -> list[Transform]:
     values: dict[str, list[Transform]] = {
         "caffe": [Normalize([103.939], [1])] if gray else caffe,
         "tf": [Normalize([127.5], [127.5])],
-        "torch": [_imagenet_normalize(gray)],
+        "torch": [imagenet_normalize(gray)],
         "none": [],
     }
     # keras.utils.load_img stretches the picture, by default with the nearest filter.

@@ -21,9 +21,6 @@ from infer_cli.support.arrays import Array
 Encoded = bytes | bytearray | memoryview | Array | IO[bytes]
 """A file's contents, or the file itself: open, binary and seekable."""
 
-MAX_PIXELS = 300_000_000
-MAX_BYTES = 1 << 30
-
 # Always borrowed from in this order, so that two threads cannot wait for each other.
 _FILE_MEMORY = Budget(256 << 20)
 _PIXEL_MEMORY = Budget(1 << 30)
@@ -32,8 +29,7 @@ _LARGE_PICTURE_BYTES = 32 << 20
 
 # Formats whose libraries keep buffers of their own beside Pillow's.
 _BYTES_PER_PIXEL = {"WEBP": 20, "AVIF": 24, "HEIF": 24, "JPEG2000": 28}
-_ORIENTATION = 274
-_TRANSPOSES = {
+_TRANSPOSES = {  # What makes a picture of each EXIF orientation upright.
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -56,8 +52,8 @@ class Decode:
     exact: bool = False
     background: Sequence[int] = (255, 255, 255)
     cmyk: str = "floor"
-    max_pixels: int = MAX_PIXELS
-    max_bytes: int = MAX_BYTES
+    max_pixels: int = 300_000_000
+    max_bytes: int = 1 << 30
 
     def __post_init__(self) -> None:
         if not isinstance(self.exact, bool):
@@ -117,7 +113,7 @@ def loaded_copy(image: Image.Image) -> Image.Image:
         image.load()
         copy = color.grey_to_8_bits(image).copy()  # In this order: a copy has no TIFF tags.
         copy.info = dict(image.info)
-        copy.getexif()[_ORIENTATION] = _orientation(image)
+        copy.getexif()[readers.ORIENTATION] = _orientation(image)
         _rescale_png_transparency(copy, rawmode)
     except Exception as error:  # Decoders raise all sorts of things on damaged data.
         raise _to_image_error(error, image.format or "image", io.BytesIO(), 1) from error
@@ -146,30 +142,25 @@ class _FileDecoder:
     format: str
     target: Callable[[Size], Size] | None
     cleanup: ExitStack
+    scale: int = 1  # A JPEG may be decoded at 1 / `scale` of its size.
 
     def decode(self) -> Picture:
         if self.format == "JPEG":
             return self._decode_jpeg()
         if self.format == "JXL":
-            from infer_cli.preprocess.extra_formats import open_jxl
-
-            return self._load(open_jxl(self.file))
+            return self._load(readers.open_jxl(self.file))
         try:
             image = self._open(self.file)
         except SyntaxError:
             if self.format != "TIFF":
                 raise
-            from infer_cli.preprocess.extra_formats import open_tiff
-
-            return self._load(open_tiff(self.file, self.file_size))
+            return self._load(readers.open_tiff(self.file, self.file_size))
         except OSError:
-            from infer_cli.preprocess.bitfields import open_bitfields
-
-            if self.format != "BMP" or not (opened := open_bitfields(self.file)):
+            if self.format != "BMP" or not (opened := readers.open_bitfields(self.file)):
                 raise
             return self._load(opened)
-        deep = image.mode[0] in "IF"
-        self._reserve(*image.size, _BYTES_PER_PIXEL.get(self.format, 20 if deep else 14))
+        is_deep = image.mode[0] in "IF"
+        self._reserve(*image.size, _BYTES_PER_PIXEL.get(self.format, 20 if is_deep else 14))
         if self.format == "PNG":
             _rescale_png_transparency(image, image.tile[0].args if image.tile else None)
         applied = _orientation(image) if self.format == "TIFF" else 1
@@ -194,12 +185,9 @@ class _FileDecoder:
 
     def _reserve(self, width: int, height: int, bytes_per_pixel: float) -> None:
         """Refuse a picture that is too large, and wait until there is memory for any other."""
-        if width * height > self.settings.max_pixels:
-            raise ImageError(
-                f"{width} x {height} pixels is over the limit of "
-                f"{self.settings.max_pixels:,} (see --max-pixels)",
-                "too_large",
-            )
+        if width * height > (limit := self.settings.max_pixels):
+            message = f"{width} x {height} pixels is over the limit of {limit:,} (see --max-pixels)"
+            raise ImageError(message, "too_large")
         readers.allow_pixels(width * height)
         if (cost := int(width * height * bytes_per_pixel)) > _UNBUDGETED_BYTES:
             self.cleanup.enter_context(_PIXEL_MEMORY.borrow(cost))
@@ -209,33 +197,32 @@ class _FileDecoder:
     def _decode_jpeg(self) -> Picture:
         image = self._open(self.file)
         (width, height), orientation = image.size, _orientation(image)
-        scale = 1
         if self.target:
             full = (width, height) if orientation > 4 else (height, width)
             ratio = min(side // wanted for side, wanted in zip(full, self.target(full)))
-            scale = next((s for s in (8, 4, 2) if 2 * s <= ratio), 1)
+            self.scale = next((scale for scale in (8, 4, 2) if 2 * scale <= ratio), 1)
         # A progressive JPEG keeps all its coefficients, at whatever scale it is decoded.
-        self._reserve(width, height, 14 / scale**2 + (8 if "progressive" in image.info else 0))
+        self._reserve(width, height, 14 / self.scale**2 + (8 if "progressive" in image.info else 0))
         try:
-            self._load_jpeg(image, scale)
+            self._load_jpeg(image)
         except OSError as error:
             if "truncated" not in str(error) and self._read_all().endswith(jpeg_end.END):
                 raise
             if not jpeg_end.is_whole(body := self._read_all()):
                 raise EOFError from error
             image = self._open(io.BytesIO(body + jpeg_end.END))
-            self._load_jpeg(image, scale)
+            self._load_jpeg(image)
         else:
             # Flat mid-grey in the last corner is how libjpeg shows data that never came.
             if image.getpixel((-1, -1)) in (128, (128, 128, 128)):
                 data = self._read_all()
                 if not jpeg_end.is_whole(data[: data.rfind(jpeg_end.END)] or data):
                     raise EOFError
-        return self._finish(image, orientation, full=(height, width), scale=scale)
+        return self._finish(image, orientation, full=(height, width))
 
-    def _load_jpeg(self, image: ImageFile.ImageFile, scale: int) -> None:
-        if scale > 1:
-            image.draft(None, (image.width // scale, image.height // scale))
+    def _load_jpeg(self, image: ImageFile.ImageFile) -> None:
+        if self.scale > 1:
+            image.draft(None, (image.width // self.scale, image.height // self.scale))
         # In one piece: that takes the GIL only once, and arithmetic coding cannot pause for more.
         image.decodermaxblock = self.file_size + len(jpeg_end.END)
         image.load()
@@ -245,18 +232,13 @@ class _FileDecoder:
         return self.file.read()
 
     def _finish(
-        self,
-        image: Image.Image,
-        orientation: int,
-        undo: int = 1,
-        full: Size | None = None,
-        scale: int = 1,
+        self, image: Image.Image, orientation: int, undo: int = 1, full: Size | None = None
     ) -> Picture:
         """Convert the colours and turn the picture upright, or for `exact`, turn it by `undo`.
 
-        `full` is the size of a JPEG that was decoded at 1 / `scale`.
+        `full` is the size of a JPEG before it was reduced by `scale`.
         """
-        settings, profile = self.settings, image.info.get("icc_profile")
+        settings, scale, profile = self.settings, self.scale, image.info.get("icc_profile")
         height, width = full or (image.height, image.width)
         image, alpha = color.split_alpha(color.grey_to_8_bits(image))
         if settings.exact:
@@ -280,7 +262,7 @@ class _FileDecoder:
 
 def _orientation(image: Image.Image) -> int:
     try:
-        value = image.getexif().get(_ORIENTATION)
+        value = image.getexif().get(readers.ORIENTATION)
     except Exception:  # A viewer shows a picture with a damaged EXIF block as it is stored.
         return 1
     return value if isinstance(value, int) and value in _TRANSPOSES else 1
@@ -305,12 +287,8 @@ def _to_image_error(error: Exception, name: str, file: IO[bytes], file_size: int
     is_parse_error = isinstance(error, IndexError | struct.error | SyntaxError)
     hit_the_end = is_parse_error and file.tell() >= file_size
     file.seek(0)
-    head = file.read(8)
-    if (
-        hit_the_end
-        or isinstance(error, EOFError)
-        or re.search("(?i)truncat|end of file|not enough (image )?data", str(error))
-        or (name == "WEBP" and int.from_bytes(head[4:], "little") + 8 > file_size)
-    ):
+    is_short_webp = name == "WEBP" and int.from_bytes(file.read(8)[4:], "little") + 8 > file_size
+    says_truncated = re.search("(?i)truncat|end of file|not enough (image )?data", str(error))
+    if hit_the_end or is_short_webp or says_truncated or isinstance(error, EOFError):
         return ImageError(f"truncated {name}: the data ends before the picture does", "truncated")
     return ImageError(f"damaged {name}: {str(error).strip() or type(error).__name__}", "damaged")

@@ -33,10 +33,10 @@ class Execute:
             if isinstance(step, type) or not callable(step):
                 raise Error(f"{step!r} is not a transform", hint="a step looks like Resize(256)")
         self._shortcuts = shortcuts
-        resizes = [(i, s) for i, s in enumerate(chain) if isinstance(s, Resize)]
-        at, resize = resizes[0] if resizes else (len(chain), None)
-        self._resize: Resize | None = resize
+        self._resize = next((step for step in chain if isinstance(step, Resize)), None)
+        at = chain.index(self._resize) if self._resize else len(chain)
         self._before, self._after = chain[:at], chain[at + 1 :]
+        self._decode = chain[0] if at == 1 and isinstance(chain[0], Decode) else None
         # A crop can be fused with the resize if only per-pixel steps come between them.
         spatial = (s for s in self._after if not isinstance(s, (*_PER_VALUE, ConvertColor)))
         self._crop = crop if isinstance(crop := next(spatial, None), CenterCrop) else None
@@ -47,17 +47,15 @@ class Execute:
 
     def resize_crop_table(self) -> "tuple[Resize, CenterCrop | None, LookupTable] | None":
         """Return the fused steps, if the whole chain is a Decode followed by just these."""
-        decodes = len(self._before) == 1 and isinstance(self._before[0], Decode)
-        if decodes and self._resize and self._table:
+        if self._decode and self._resize and self._table:
             return self._resize, self._crop, self._table
         return None
 
     def run(self, data: Any, on_stage: OnStage | None = None) -> Array:
         on_stage = on_stage or ignore_stage
-        if self._resize is None:
+        if (resize := self._resize) is None:
             return _apply(self._before, data)
-        resize = self._resize
-        if len(self._before) == 1 and isinstance(decode := self._before[0], Decode):
+        if decode := self._decode:
             shortcuts = self._shortcuts and resize.is_antialiased and not decode.exact
             with decode.open_picture(data, resize.output_size if shortcuts else None) as picture:
                 on_stage("decode")
@@ -67,7 +65,7 @@ class Execute:
             on_stage("decode")
             if as_hwc(resize, image) is not image:  # Each step has its own way with a 2-D array.
                 return _apply([resize, *self._after], image)
-            pixels = self._resize_and_crop(resize, image, (image.shape[0], image.shape[1]))
+            pixels = self._resize_and_crop(resize, image, image.shape[:2])
         on_stage("resize")
         tensor = self._apply_after(pixels)
         on_stage("normalize")

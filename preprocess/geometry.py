@@ -49,7 +49,7 @@ class Resize:
 
     def __call__(self, image: Array) -> Array:
         source = as_hwc(self, image)
-        size = self.output_size((source.shape[0], source.shape[1]))
+        size = self.output_size(source.shape[:2])
         resized = self.resize_region(source, size, Region(0, 0, *size))
         return resized[:, :, 0] if image.ndim == 2 else resized
 
@@ -96,7 +96,7 @@ class CenterCrop:
 
     def __call__(self, image: Array) -> Array:
         source = as_hwc(self, image)
-        region = self.region_in((source.shape[0], source.shape[1]))
+        region = self.region_in(source.shape[:2])
         cropped = _copy_region(source, region, self.fill)
         return cropped[:, :, 0] if image.ndim == 2 else cropped
 
@@ -127,11 +127,9 @@ class Crop:
         image = as_hwc(self, image)
         region = Region(self.top, self.left, *as_size(self.size))
         if region.bottom > image.shape[0] or region.right > image.shape[1]:
-            raise ImageError(
-                f"the picture is {image.shape[1]} x {image.shape[0]} pixels, but the crop needs "
-                f"{region.right} x {region.bottom}",
-                "too_small",
-            )
+            actual = f"the picture is {image.shape[1]} x {image.shape[0]} pixels"
+            message = f"{actual}, but the crop needs {region.right} x {region.bottom}"
+            raise ImageError(message, "too_small")
         return _copy_region(image, region, (0,))
 
 
@@ -162,7 +160,7 @@ def _copy_region(image: Array, region: Region, fill: Sequence[float]) -> Array:
     channels = image.shape[2]
     if len(fill) not in (1, channels):
         raise Error(f"the image has {channels} channel(s), but fill has {len(fill)}")
-    inside = region.within((image.shape[0], image.shape[1]))
+    inside = region.within(image.shape[:2])
     kept = image[inside.top : inside.bottom, inside.left : inside.right]
     if inside == region:
         return kept.copy()

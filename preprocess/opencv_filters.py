@@ -90,11 +90,8 @@ def _sum_columns(pixels: Array, taps: _Taps) -> Array:
     # With the channels folded into the row, NumPy's inner loops run over a whole row at a time.
     height, _, channels = pixels.shape
     flat = pixels.reshape(height, -1)
-    terms = (
-        flat.take((index[:, None] * channels + np.arange(channels)).ravel(), 1)
-        * weight.repeat(channels)
-        for index, weight in zip(*taps)
-    )
+    places = ((index[:, None] * channels + np.arange(channels)).ravel() for index in taps.positions)
+    terms = (flat.take(at, 1) * weight.repeat(channels) for at, weight in zip(places, taps.weight))
     return np.asarray(sum(terms, next(terms))).reshape(height, -1, channels)
 
 

@@ -26,10 +26,6 @@ class Region(NamedTuple):
     def right(self) -> int:
         return self.left + self.width
 
-    @property
-    def box(self) -> tuple[int, int, int, int]:
-        return self.left, self.top, self.right, self.bottom
-
     def within(self, size: Size) -> "Region":
         """Return the part that lies inside an image of this size."""
         top, left = max(self.top, 0), max(self.left, 0)

@@ -9,58 +9,43 @@ from infer_cli.preprocess.checks import Size
 from infer_cli.preprocess.picture import Picture, Region
 from infer_cli.support.arrays import Array
 
-FILTERS = {
-    "pillow-nearest": Image.Resampling.NEAREST,
-    "pillow-bilinear": Image.Resampling.BILINEAR,
-    "pillow-bicubic": Image.Resampling.BICUBIC,
-    "pillow-lanczos": Image.Resampling.LANCZOS,
-    "pillow-box": Image.Resampling.BOX,
-    "pillow-hamming": Image.Resampling.HAMMING,
-}
+_NAMES = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+FILTERS = {f"pillow-{name}": Image.Resampling[name.upper()] for name in _NAMES}
 ANTIALIASED = frozenset(FILTERS) - {"pillow-nearest"}
 
 # These two step from one source pixel to the next, so a tie rounded the other way would change
 # a pixel by far more than one level. They resize the whole picture even when shortcuts are on.
-_STEPPED = (Image.Resampling.NEAREST, Image.Resampling.BOX)
+_STEPPED = ("pillow-nearest", "pillow-box")
 # Past this many pixels, a thin strip is never resized whole only to be cropped.
 _MAX_WASTED_PIXELS = 16_000_000
 _WIDEST_SUPPORT = 3  # Lanczos
 
-_Box = tuple[float, float, float, float]
-
 
 def resize(source: Array | Picture, size: Size, region: Region, name: str) -> Array:
     """Compute one region of `source` resized to `size`."""
-    resample = FILTERS[name]
     if isinstance(source, Picture):
-        direct = source.shortcuts and resample not in _STEPPED
-        image = _resize_image(source.image, source.extent, size, region, resample, direct)
-        return source.pixels(image)
-    extent = (0, 0, source.shape[1], source.shape[0])
-    planes = source if source.dtype == np.uint8 else source.astype(np.float32)
-    resized = [
-        _resize_image(Image.fromarray(plane), extent, size, region, resample, direct=False)
-        for plane in planes.transpose(2, 0, 1)
-    ]
-    return np.stack([np.asarray(plane) for plane in resized], axis=2).astype(source.dtype)
+        return source.pixels(_resize_picture(source, size, region, name))
+    height, width = source.shape[:2]
+    values = source if source.dtype == np.uint8 else source.astype(np.float32)
+    planes = []
+    for plane in values.transpose(2, 0, 1):
+        picture = Picture(Image.fromarray(plane), (height, width), (0, 0, width, height))
+        planes.append(np.asarray(_resize_picture(picture, size, region, name)))
+    return np.stack(planes, axis=2).astype(source.dtype)
 
 
-def _resize_image(
-    image: Image.Image,
-    extent: _Box,
-    size: Size,
-    region: Region,
-    resample: Image.Resampling,
-    direct: bool,
-) -> Image.Image:
-    """Resize the whole image and crop it, or if `direct`, compute only the region.
+def _resize_picture(picture: Picture, size: Size, region: Region, name: str) -> Image.Image:
+    """Resize the whole picture and crop it, or with shortcuts, compute the region directly.
 
     Pillow keeps a box in float32, so the direct way puts a few pixels one level off.
     """
+    image, extent, resample = picture.image, picture.extent, FILTERS[name]
     height, width = size
+    direct = picture.shortcuts and name not in _STEPPED
     is_strip = height * width - region.height * region.width > _MAX_WASTED_PIXELS
     if not (direct or is_strip):
-        return image.resize((width, height), resample, extent).crop(region.box)
+        resized = image.resize((width, height), resample, extent)
+        return resized.crop((region.left, region.top, region.right, region.bottom))
     x, y = (extent[2] - extent[0]) / width, (extent[3] - extent[1]) / height
     left, right = extent[0] + region.left * x, min(extent[0] + region.right * x, extent[2])
     top, bottom = extent[1] + region.top * y, min(extent[1] + region.bottom * y, extent[3])

@@ -1,13 +1,25 @@
-"""Opening each raster format far enough to know its size, without decoding its pixels."""
+"""Opening each raster format far enough to know its size, without decoding its pixels.
 
+Pillow reads most files. BMPs with unusual bit masks are read here, and JPEG XL and the TIFFs that
+Pillow cannot read go through the `formats` extra.
+"""
+
+import struct
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 from PIL import Image, ImageFile
 
+from infer_cli.errors import ImageError, install_hint
+from infer_cli.preprocess.color import to_8_bits
+
+ORIENTATION, _ICC_PROFILE = 274, 34675  # TIFF and EXIF tags
 _PLUGIN_NAMES = {"JPEG2000": "Jpeg2K", "WEBP": "WebP"}
+_MASKED_COMPRESSIONS = (3, 6)  # BMP's BI_BITFIELDS and BI_ALPHABITFIELDS
+_JXL_RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
 class OpenedImage(NamedTuple):
@@ -43,3 +55,112 @@ def allow_pixels(count: int) -> None:
     """Lift Pillow's process-wide limit, but only when and as far as a picture needs it."""
     if Image.MAX_IMAGE_PIXELS is not None and count > Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = count
+
+
+def open_bitfields(file: IO[bytes]) -> OpenedImage | None:
+    """Read the header of a BMP with bit masks. Return None for any other kind of BMP."""
+    file.seek(0)
+    fields = struct.unpack("<10xIIii2xHI20x4I", file.read(70).ljust(70, b"\0"))
+    start, header_size, width, height, bits, compression, *masks = fields
+    if compression not in _MASKED_COMPRESSIONS or bits not in (16, 32) or width < 1 or not height:
+        return None
+    has_alpha = masks[3] and (header_size >= 56 or compression == 6)
+    row_bytes = (width * bits + 31) // 32 * 4
+
+    def load() -> Image.Image:
+        file.seek(start)
+        if len(data := file.read(row_bytes * abs(height))) < row_bytes * abs(height):
+            raise EOFError
+        rows = np.frombuffer(data, f"<u{bits // 8}").reshape(abs(height), -1)[:, :width]
+        rows = rows[::-1] if height > 0 else rows
+        planes = [
+            np.rint((rows & mask) * np.float32(255 / (mask or 1))).astype(np.uint8)
+            for mask in masks[: 4 if has_alpha else 3]
+        ]
+        return Image.fromarray(np.dstack(planes))
+
+    return OpenedImage(width, abs(height), 32, load)
+
+
+def _import_extra(name: str, purpose: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        message = f"{purpose} needs the formats extra: {install_hint('formats')}"
+        raise ImageError(message, "unsupported") from None
+
+
+def open_jxl(file: IO[bytes]) -> OpenedImage:
+    imagecodecs = _import_extra("imagecodecs", "JPEG XL")
+    width, height = _jxl_size(_jxl_codestream_start(file))
+
+    def load() -> Image.Image:
+        file.seek(0)
+        pixels = to_8_bits(imagecodecs.jpegxl_decode(file.read(), index=0))
+        pixels = pixels[0] if pixels.ndim == 4 else pixels
+        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+
+    return OpenedImage(width, height, 40, load)
+
+
+def _jxl_codestream_start(file: IO[bytes]) -> bytes:
+    """Return the bytes that follow the signature, whether or not the file has a container."""
+    if file.read(2) == b"\xff\x0a":
+        return file.read(16)
+    file.seek(0)
+    while len(box := file.read(8)) == 8:
+        size, used = int.from_bytes(box[:4]), 8
+        if size == 1:
+            size, used = int.from_bytes(file.read(8)), 16
+        if box[4:] in (b"jxlc", b"jxlp"):
+            return file.read(24)[2 if box[4:] == b"jxlc" else 6 :]
+        file.seek(max(size - used, 0), 1)
+    raise EOFError
+
+
+def _jxl_size(start: bytes) -> tuple[int, int]:
+    """Return the width and height from the SizeHeader of ISO/IEC 18181-1."""
+    stream = int.from_bytes(start, "little")
+
+    def take(count: int) -> int:
+        nonlocal stream
+        stream, value = divmod(stream, 1 << count)
+        return value
+
+    in_eights = take(1)
+
+    def side() -> int:
+        return 8 * (take(5) + 1) if in_eights else take((9, 13, 18, 30)[take(2)]) + 1
+
+    height = side()
+    ratio = _JXL_RATIOS[take(3)]
+    return (height * ratio[0] // ratio[1] if ratio else side()), height
+
+
+def open_tiff(file: IO[bytes], file_size: int) -> OpenedImage:
+    tifffile = _import_extra("tifffile", "this TIFF is damaged, or it")
+    file.seek(0)
+    page = tifffile.TiffFile(file, name="image").pages.first
+    if any(at + count > file_size for at, count in zip(page.dataoffsets, page.databytecounts)):
+        raise EOFError
+    kind = page.photometric.name
+    colors = {"MINISBLACK": 1, "MINISWHITE": 1, "RGB": 3, "SEPARATED": 4}.get(kind)
+    if colors is None or page.imagedepth > 1:
+        raise ImageError(f"a TIFF of an unsupported kind ({kind.lower()})", "unsupported")
+
+    def load() -> Image.Image:
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        samples = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+        pixels = to_8_bits(samples, page.bitspersample - (samples.dtype.kind == "i"))
+        if kind == "MINISWHITE":
+            pixels[:, :, 0] = 255 - pixels[:, :, 0]
+        alpha = {(1,): "a", (2,): "A"}.get(tuple(page.extrasamples[:1]), "") if colors < 4 else ""
+        mode = {1: "L", 3: "RGB", 4: "CMYK"}[colors] + alpha
+        kept = pixels[:, :, : colors + len(alpha)]
+        image = Image.frombytes(mode, (page.imagewidth, page.imagelength), kept.tobytes())
+        image.info["icc_profile"] = page.tags.valueof(_ICC_PROFILE)
+        image.getexif()[ORIENTATION] = int(page.tags.valueof(ORIENTATION, 1))
+        return image
+
+    bytes_per_pixel = 3 * page.samplesperpixel * max(page.bitspersample // 8, 4)
+    return OpenedImage(page.imagewidth, page.imagelength, bytes_per_pixel, load)

@@ -5,15 +5,20 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from infer_cli.errors import Error, suggest
+from infer_cli.preprocess.checks import as_size
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, Resize
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+from infer_cli.support.arrays import Array
 
 FORMAT_VERSION = 1
 
-_GeometricTransform = Resize | CenterCrop | Crop | Pad
-Transform = Decode | _GeometricTransform | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
+GeometricTransform = Resize | CenterCrop | Crop | Pad
+Transform = Decode | GeometricTransform | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
 
 STEPS: dict[str, type[Transform]] = {
     "decode": Decode,
@@ -45,6 +50,39 @@ class Recipe:
         overrides = {name: value for name, value in settings.items() if value is not None}
         return replace(self, decode=replace(self.decode, **overrides))
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every image comes out in one size."""
+        resizes = (step for step in self.steps if isinstance(step, Resize))
+        stretches = any(step.fit == "auto" and not isinstance(step.size, int) for step in resizes)
+        return stretches or any(isinstance(step, CenterCrop | Crop) for step in self.steps)
+
+    def trial_sample(self) -> Array:
+        """Run the steps on a black picture, to see the shape and type that they give."""
+        sizes = [as_size(s.size) for s in self.steps if isinstance(s, Resize | CenterCrop | Crop)]
+        side = max((max(size) for size in sizes), default=224)
+        side += sum(max(step.top, step.left) for step in self.steps if isinstance(step, Crop))
+        pixels: Array = np.zeros((side, side, 3), np.uint8)
+        for step in self.steps:
+            pixels = step(pixels)
+        return pixels
+
+    def preview(self, sample: Array) -> Image.Image:
+        """Turn a sample back into a picture, by undoing the steps that changed values or layout."""
+        values = sample.astype(np.float64)
+        for step in reversed(self.steps):
+            match step:
+                case HWC2CHW():
+                    values = values.transpose(1, 2, 0)
+                case Normalize(mean, std):
+                    values = values * np.array(std) + np.array(mean)
+                case Rescale(rescale, shift):
+                    values = (values - shift) / (rescale or 1)
+                case ConvertColor(to) if to != "gray":
+                    values = values[:, :, 2::-1] if to.startswith("bgr") else values[:, :, :3]
+        pixels = np.rint(values).clip(0, 255).astype(np.uint8)
+        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
     def tables(self) -> list[dict[str, Any]]:
         """Return each step, the decoder first, as its [[step]] table."""
         return [
@@ -74,7 +112,7 @@ def from_toml(text: str, origin: str) -> Recipe:
             remedy = "infer-cli inspect MODEL prints one to start from"
             raise Error("it has no [[step]]", hint=remedy)
         steps = [_parse_step(number, table) for number, table in enumerate(tables, 1)]
-        decode = first if isinstance(first := steps[0], Decode) else Decode()
+        decode = steps[0] if isinstance(steps[0], Decode) else Decode()
         steps = [step for step in steps if step is not decode]
         if any(isinstance(step, Decode) for step in steps):
             raise Error("decode can only be the first step")

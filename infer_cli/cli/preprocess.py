@@ -23,7 +23,6 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
     import numpy as np
 
     from infer_cli.jobs.destinations import refuse_to_overwrite
-    from infer_cli.preprocess.preview import preview
     from infer_cli.sources import folder
     from infer_cli.sources.kinds import source_named
     from infer_cli.spec.resolver import Resolver
@@ -44,4 +43,4 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
         if ending == ".npy":
             np.save(file, preprocessor.stack([sample], 1))
         else:
-            preview(sample, preprocessor.recipe.steps).save(file, "PNG")
+            preprocessor.recipe.preview(sample).save(file, "PNG")

@@ -119,9 +119,9 @@ def _other_kind(graph: Graph, has_vectors: bool) -> str:
 
 def _rows(tensor: TensorInfo, keys: tuple[str | int, ...], value: Any, count: int) -> Array:
     array = np.array([[row[key] for key in keys] for row in value]) if keys else np.asarray(value)
-    per_image = array.shape[1:] if array.shape[:1] == (count,) else array.shape
-    has_batch_axis = count == 1 or array.shape[:1] == (count,)
-    if not array.size or not has_batch_axis or sum(size > 1 for size in per_image) > 1:
+    has_batch_axis = array.shape[:1] == (count,)
+    long_axes = sum(size > 1 for size in (array.shape[1:] if has_batch_axis else array.shape))
+    if not array.size or not (has_batch_axis or count == 1) or long_axes > 1:
         raise ModelError(
             f"for {count} image(s) the output {tensor.name} has shape {shape_text(array.shape)}, "
             "which is not one score per class: it seems to be a segmentation or detection model",

@@ -20,6 +20,7 @@ def describe(options: ModelOptions) -> dict[str, Any]:
     graph = options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
     is_mindir = graph.format == "mindir"
+    operators = json.loads(metadata["mindspore.operators"]) if is_mindir else summary["operators"]
     description = {
         "model": graph.name,
         "format": graph.format,
@@ -30,9 +31,7 @@ def describe(options: ModelOptions) -> dict[str, Any]:
         "parameters": summary["parameters"],
         "inputs": [_tensor(tensor) for tensor in graph.inputs],
         "outputs": [_tensor(tensor) for tensor in graph.outputs],
-        "operators": json.loads(metadata["mindspore.operators"])
-        if is_mindir
-        else summary["operators"],
+        "operators": operators,
         "onnx_operators": summary["operators"],
         "optimized": stored.optimization(graph),
         **dict.fromkeys(_PARTS),
@@ -74,12 +73,8 @@ def _labels(parts: Resolver) -> dict[str, Any]:
 
 def _recipe(parts: Resolver) -> dict[str, Any]:
     recipe = parts.preprocessor.recipe
-    return {
-        "origin": recipe.origin,
-        "guessed": recipe.guessed,
-        "steps": recipe.tables(),
-        "toml": recipe.to_toml(),
-    }
+    source = {"origin": recipe.origin, "guessed": recipe.guessed}
+    return {**source, "steps": recipe.tables(), "toml": recipe.to_toml()}
 
 
 # Each part that can fail alone, with the options that may be to blame.
@@ -97,13 +92,12 @@ def to_text(facts: dict[str, Any]) -> str:
         ("model", facts["model"]),
         ("format", f"{kind}, from {producer}" if producer else kind),
         ("parameters", f"{facts['parameters']:,}"),
-        *(
-            (side, f"{tensor['name']}  {tensor['dtype']}  {shape_text(tensor['shape'])}")
-            for side in ("input", "output")
-            for tensor in facts[f"{side}s"]
-        ),
-        ("operators", ", ".join(f"{name} {count}" for name, count in facts["operators"].items())),
     ]
+    for side in ("input", "output"):
+        for tensor in facts[f"{side}s"]:
+            shape = shape_text(tensor["shape"])
+            rows.append((side, f"{tensor['name']}  {tensor['dtype']}  {shape}"))
+    rows.append(("operators", ", ".join(f"{name} {n}" for name, n in facts["operators"].items())))
     if int8 := facts["optimized"]:
         how = f"guarded, {int8['run_again']:.1%} run again" if int8["guarded"] else "no guard"
         measured = f"{int8['agreement']:.2%} of {int8['checked']:,} images kept their class"

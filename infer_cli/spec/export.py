@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import IO
 
 import onnx
 
@@ -41,13 +40,9 @@ def export(options: ModelOptions, path: Path) -> None:
             file.write(model.SerializeToString())
             return
         with files.replacing(weights_path(path)) as weights:
-            _move_weights(model, weights, weights_path(path).name)
+            for tensor in onnx_file.tensors(model):
+                if tensor.HasField("raw_data") and math.prod(tensor.dims) > 256:
+                    append_external(tensor, tensor.raw_data, weights, weights_path(path).name)
+                    tensor.ClearField("raw_data")
             file.write(model.SerializeToString())
     note(f"the weights are over 2 GB, so they are in {weights_path(path)}; keep the two together")
-
-
-def _move_weights(model: onnx.ModelProto, file: IO[bytes], location: str) -> None:
-    for tensor in onnx_file.tensors(model):
-        if tensor.HasField("raw_data") and math.prod(tensor.dims) > 256:
-            append_external(tensor, tensor.raw_data, file, location)
-            tensor.ClearField("raw_data")

@@ -56,16 +56,16 @@ def not_a_classifier(graph: Graph, seems: str, hint: str = "") -> ModelError:
 def find_input(graph: Graph) -> ImageInput:
     if seems := _other_kind(graph):
         raise not_a_classifier(graph, seems)
-    tensor, start = graph.inputs[0], graph.summary["inputs"][0]
+    tensor, summary = graph.inputs[0], graph.summary["inputs"][0]
     shape = tensor.shape or (None,) * 4
     if len(shape) == 3:
         shape = (1, *shape) if _is_one_image(shape) else (shape[0], 1, *shape[1:])
     first, last = shape[1] in _CHANNEL_COUNTS, shape[3] in _CHANNEL_COUNTS
     if not (first or last or shape[1] is None or shape[3] is None):
         raise not_a_classifier(graph, "a model of feature maps or of many-band images")
-    channels_last = last if first != last else start["layout"] == "NHWC"
+    channels_last = last if first != last else summary["layout"] == "NHWC"
     batch, channels, height, width = (shape[0], shape[3], *shape[1:3]) if channels_last else shape
-    channels = channels or start["channels"] or 3
+    channels = channels or summary["channels"] or 3
     if channels not in _CHANNEL_COUNTS:
         raise not_a_classifier(graph, f"a model of {channels}-channel data")
     return ImageInput(tensor, batch, channels, height, width, channels_last)
@@ -96,10 +96,9 @@ def _other_kind(graph: Graph) -> str | None:
     if shape is None or len(shape) == 4:
         return None
     if len(shape) == 3:
-        if sum(size == 1 for size in shape) > 1 or "feature" in graph.inputs[0].name:
-            return "a model of audio or other sequences"
-        square = shape[1] is not None and shape[1] == shape[2]
-        return None if square or _is_one_image(shape) else "a model of audio or other sequences"
+        is_sequence = shape.count(1) > 1 or "feature" in graph.inputs[0].name
+        is_image = (shape[1] is not None and shape[1] == shape[2]) or _is_one_image(shape)
+        return None if is_image and not is_sequence else "a model of audio or other sequences"
     if len(shape) > 4:
         return "a model of videos or volumes"
     length = (shape[-1] or 0) if shape else 0

@@ -9,13 +9,12 @@ from infer_cli.errors import ImageError
 from infer_cli.formats.graph import shape_text
 from infer_cli.preprocess.execute import Execute, OnStage
 from infer_cli.preprocess.recipe import Recipe
-from infer_cli.spec import recipes
 from infer_cli.spec.image_input import ImageInput
 from infer_cli.support.arrays import Array
 
 
 class Preprocessor:
-    """A sample is the tensor for one image, without the batch axis."""
+    """Makes samples and batches. A sample is the tensor for one image, without the batch axis."""
 
     def __init__(self, input: ImageInput, recipe: Recipe) -> None:
         self.input, self.recipe = input, recipe
@@ -28,23 +27,20 @@ class Preprocessor:
     def sample_shape(self) -> tuple[int, ...]:
         """The shape of a sample. If that varies with the image, it is a typical one."""
         if None in self.input.sample_shape:
-            return recipes.trial_sample(self.recipe).shape
+            return self.recipe.trial_sample().shape
         return tuple(size or 0 for size in self.input.sample_shape)
 
     @property
     def is_uniform(self) -> bool:
         """Whether all samples have one shape, so that they can share a batch."""
-        return bool(self.input.fixed_size) or recipes.is_uniform(self.recipe)
+        return bool(self.input.fixed_size) or self.recipe.is_uniform
 
     def sample(self, content: object, on_stage: OnStage | None = None) -> Array:
         """Decode and transform one image, or raise `ImageError`."""
         sample, wanted = self.chain.run(content, on_stage), self.input.sample_shape
         if any(want and want != got for want, got in zip(wanted, sample.shape)):
-            raise ImageError(
-                f"the recipe makes it {shape_text(sample.shape)}, "
-                f"but the model takes {shape_text(wanted)}",
-                "wrong_size",
-            )
+            made = f"the recipe makes it {shape_text(sample.shape)}"
+            raise ImageError(f"{made}, but the model takes {shape_text(wanted)}", "wrong_size")
         return sample
 
     def stack(self, samples: Sequence[Array], size: int) -> Array:

@@ -1,71 +1,77 @@
-"""Fitting a recipe to a model's input."""
+"""Choosing a recipe (the option, the model's own, or a guess), and fitting it to the input."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from infer_cli.errors import Error
+from infer_cli.errors import Error, suggest
 from infer_cli.formats.graph import shape_text
-from infer_cli.preprocess.checks import as_size
-from infer_cli.preprocess.geometry import CenterCrop, Crop, Resize
-from infer_cli.preprocess.recipe import Recipe, Transform
-from infer_cli.preprocess.values import HWC2CHW, ConvertColor, TypeCast
+from infer_cli.preprocess.builtin import RECIPES, builtin
+from infer_cli.preprocess.recipe import Recipe, from_toml
+from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.families.discovery import RECIPE_READERS, discover
 from infer_cli.spec.image_input import ImageInput
-from infer_cli.support.arrays import Array
+from infer_cli.support import text
+from infer_cli.support.notes import note
+
+_KERAS_ADVICE = (
+    ". The model is channels-last, and its shape cannot tell Keras's conventions apart: "
+    "keras-caffe, keras-tf, keras-torch, keras-none"
+)
 
 
-def trial_sample(recipe: Recipe) -> Array:
-    """Run the recipe on a black picture, to see the shape and type that it gives."""
-    sizes = [as_size(s.size) for s in recipe.steps if isinstance(s, Resize | CenterCrop | Crop)]
-    side = max((max(size) for size in sizes), default=224)
-    side += sum(max(step.top, step.left) for step in recipe.steps if isinstance(step, Crop))
-    pixels: Array = np.zeros((side, side, 3), np.uint8)
-    for step in recipe.steps:
-        pixels = step(pixels)
-    return pixels
+def resolve_recipe(model: ModelBundle, choice: str | os.PathLike[str] | None) -> Recipe:
+    image = model.input
+    if choice is None:
+        if (recipe := discover("recipe", RECIPE_READERS, model)) is None:
+            name = "mindspore" if model.graph.format == "mindir" else "torchvision"
+            recipe = replace(builtin(name, image.size, image.channels), guessed=True)
+        if recipe.guessed:
+            advice = _KERAS_ADVICE if image.channels_last and image.tensor.dtype.kind == "f" else ""
+            note(f"the recipe is a guess ({recipe.origin}); choose another with --recipe{advice}")
+    elif isinstance(choice, str) and choice in RECIPES:
+        recipe = builtin(choice, image.size, image.channels)
+    elif os.path.exists(choice) or Path(choice).suffix == ".toml":
+        content = text.decode(text.read_file(Path(choice), "recipe"))
+        return _fit_to_input(from_toml(content, os.fspath(choice)), image)
+    else:
+        raise Error(f"there is no recipe {choice!r}", hint=suggest(choice, RECIPES))
+    if image.tensor.dtype == np.uint8:  # Such a model scales its pixels itself.
+        scaling = Normalize | Rescale | TypeCast
+        recipe = replace(recipe, steps=tuple(s for s in recipe.steps if not isinstance(s, scaling)))
+    return _fit_to_input(recipe, image)
 
 
-def is_uniform(recipe: Recipe) -> bool:
-    """Whether every image comes out in one size."""
-    uniform = False
-    for step in recipe.steps:
-        if isinstance(step, Resize) and step.fit == "auto" and not isinstance(step.size, int):
-            uniform = True
-        uniform |= isinstance(step, CenterCrop | Crop)
-    return uniform
-
-
-def fit_to_input(recipe: Recipe, image: ImageInput) -> Recipe:
+def _fit_to_input(recipe: Recipe, image: ImageInput) -> Recipe:
     """Add the steps that the input's channels, dtype and layout call for, or refuse a misfit."""
-    steps: list[Transform] = [step for step in recipe.steps if not isinstance(step, HWC2CHW)]
-    recipe = replace(recipe, steps=tuple(steps))
+    steps = [step for step in recipe.steps if not isinstance(step, HWC2CHW)]
+    subject = f"the recipe ({recipe.origin})"
     try:
-        trial = trial_sample(recipe)
+        trial = replace(recipe, steps=tuple(steps)).trial_sample()
         if trial.shape[2] == 3 and image.channels != 3:
             if image.channels == 1:
                 steps.insert(0, ConvertColor("gray"))
             else:
                 steps.append(ConvertColor("rgba"))
-            trial = trial_sample(replace(recipe, steps=tuple(steps)))
+            trial = replace(recipe, steps=tuple(steps)).trial_sample()
     except Error as error:
-        hint = error.hint
-        raise Error(f"the recipe ({recipe.origin}) cannot be used: {error}", hint=hint) from None
+        raise Error(f"{subject} cannot be used: {error}", hint=error.hint) from None
     dtype = image.tensor.dtype
     if dtype == np.int8 and trial.dtype != dtype:
-        message = f"the model takes int8, whose scale the recipe ({recipe.origin}) does not give"
         hint = 'write a recipe that ends with op = "type_cast" and dtype = "int8"'
-        raise Error(message, hint=hint)
+        raise Error(f"the model takes int8, whose scale {subject} does not give", hint=hint)
     if trial.dtype.kind == "f" and dtype.kind != "f":
-        message = f"the recipe ({recipe.origin}) gives {trial.dtype}, but the model takes {dtype}"
+        message = f"{subject} gives {trial.dtype}, but the model takes {dtype}"
         raise Error(message, hint="leave out rescale and normalize, or end with type_cast")
     if trial.dtype != dtype:
         steps.append(TypeCast(dtype.name))
     wanted = (image.height, image.width, image.channels)
-    sides = trial.shape[:2] if is_uniform(recipe) else (None, None)
-    if any(w and got and w != got for w, got in zip(wanted, (*sides, trial.shape[2]))):
-        raise Error(
-            f"the recipe ({recipe.origin}) gives {shape_text(trial.shape)} as height, width and "
-            f"channels, but the model takes {shape_text(wanted)}",
-            hint="choose another with --recipe; the built-in ones scale to the model",
-        )
+    sides = trial.shape[:2] if recipe.is_uniform else (None, None)
+    if any(want and got and want != got for want, got in zip(wanted, (*sides, trial.shape[2]))):
+        gives = f"{subject} gives {shape_text(trial.shape)} as height, width and channels"
+        hint = "choose another with --recipe; the built-in ones scale to the model"
+        raise Error(f"{gives}, but the model takes {shape_text(wanted)}", hint=hint)
     return replace(recipe, steps=(*steps, *([] if image.channels_last else [HWC2CHW()])))

@@ -18,7 +18,7 @@ from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from, read_labels
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.preprocessor import Preprocessor
-from infer_cli.spec.recipe_choice import resolve_recipe
+from infer_cli.spec.recipes import resolve_recipe
 from infer_cli.spec.spec import ModelReference, Spec
 from infer_cli.support.arrays import Array
 from infer_cli.support.importing import import_object
@@ -40,9 +40,7 @@ def resolve(options: ModelOptions) -> Spec:
 
 
 class Resolver:
-    """Works out each part when it is first asked for. `inspect` and `preprocess` use it directly,
-    since they also serve models for which some part cannot be worked out.
-    """
+    """Works out each part on first use, so `inspect` can show some parts though others fail."""
 
     def __init__(self, options: ModelOptions) -> None:
         self._options, self._graph = options, options.graph
@@ -77,18 +75,17 @@ class Resolver:
 
     @cached_property
     def labels(self) -> Labels:
-        found = self._unaligned_labels()
-        if found is None:
+        if (names := self._unaligned_labels()) is None:
             return labels.INDICES
-        if found.guessed:
+        if names.guessed:
             note("the labels are a guess (ImageNet's, from the class count); choose with --labels")
         spare_last = self._graph.format == "mindir"
-        return labels.aligned(found, self.output.classes, self._options.label_offset, spare_last)
+        return labels.aligned(names, self.output.classes, self._options.label_offset, spare_last)
 
     def _head_name(self) -> str:
         if self._options.scores != "auto":
             return self._options.scores
-        declared = discovery.find_scores(self.bundle) or "auto"
+        declared = discovery.discover("scores", discovery.SCORE_READERS, self.bundle) or "auto"
         # A multi-label configuration says what logits need, not that the graph gives logits.
         applies = stored.value(self._graph, "scores") or self.output.meaning == "logits"
         if declared != "auto" and applies:
@@ -105,8 +102,8 @@ class Resolver:
             return labels_from(list(option), "the list given")
         if keys and keys != tuple(range(len(keys))):
             return labels_from(keys, "the model's ZipMap")
-        if found := discovery.find_labels(self.bundle):
-            return found
+        if declared := discovery.discover("labels", discovery.LABEL_READERS, self.bundle):
+            return declared
         if self.output.classes in (labels.IMAGENET_CLASSES, labels.IMAGENET_CLASSES + 1):
             return labels.imagenet("ImageNet-1k, by the number of classes", guessed=True)
         return None

@@ -39,7 +39,7 @@ class ModelReference:
 
 @dataclass(frozen=True)
 class Spec:
-    """It can be pickled, so that another process builds the very same classifier."""
+    """A resolved classifier. It can be pickled, so another process builds the very same one."""
 
     model: ModelReference
     input: ImageInput

@@ -13,7 +13,7 @@ from infer_cli.formats.graph import Graph
 from infer_cli.spec.image_input import ImageInput
 from infer_cli.support import text
 
-_RESULTS = re.compile(
+_RESULTS = re.compile(  # The start of an empty file, or of one in any of our record formats.
     rb'\Z|path,index,label,score,error|\{"path": "|Image: .* infer result: \d+\n'
     rb"|[^\t\n]+\t\d+\t[^\t\n]*\t(-?\d+\.\d{4})?(\tunsure)?\n"
 )
@@ -34,8 +34,7 @@ class ModelBundle:
 
     @property
     def stem(self) -> str:
-        files = self.graph.files
-        return files[0].stem if files else "model"
+        return self.graph.files[0].stem if self.graph.files else "model"
 
     def beside(self, *names: str) -> Iterator[Path]:
         """Yield the files of these names, in any letter case, that lie beside the model."""
@@ -44,10 +43,10 @@ class ModelBundle:
             folder = main.absolute().parent if main.parent.name in ("", "..") else main.parent
             for place in (folder, folder.parent)[: 2 if folder.name == "onnx" else 1]:
                 try:
-                    found = {path.name.lower(): path for path in sorted(place.iterdir())}
+                    by_name = {path.name.lower(): path for path in sorted(place.iterdir())}
                 except OSError:
-                    found = {name.lower(): place / name for name in names}
-                paths = (found[name.lower()] for name in names if name.lower() in found)
+                    by_name = {name.lower(): place / name for name in names}
+                paths = (by_name[name.lower()] for name in names if name.lower() in by_name)
                 for path in (path for path in paths if path.is_file() and not _is_results(path)):
                     self.files_read.add(path)
                     yield path

@@ -1,6 +1,6 @@
 """Asking the families in turn. What is inside a model comes before what lies beside it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 from infer_cli.errors import Error
@@ -19,30 +19,20 @@ from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import Labels
 
 T = TypeVar("T")
+Readers = dict[str, Callable[[ModelBundle], T | None]]  # Keyed by what each reads, for messages.
 
 _WITH_RECIPES = (stored, mindspore, ultralytics, image_metadata, timm, transformers, paddle)
 _WITH_LABELS = (stored, ultralytics, timm, transformers, paddle, label_file)
-_WITH_SCORES = (stored, transformers)
+RECIPE_READERS: Readers[Recipe] = {family.ORIGIN: family.recipe for family in _WITH_RECIPES}
+LABEL_READERS: Readers[Labels] = {family.ORIGIN: family.labels for family in _WITH_LABELS}
+SCORE_READERS: Readers[str] = {family.ORIGIN: family.scores for family in (stored, transformers)}
 # The documents that families read are other people's, and can hold anything in any place.
 _BAD_DOCUMENT = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
 
-def find_recipe(model: ModelBundle) -> Recipe | None:
-    return _first_answer("recipe", model, [(f.ORIGIN, f.recipe) for f in _WITH_RECIPES])
-
-
-def find_labels(model: ModelBundle) -> Labels | None:
-    return _first_answer("labels", model, [(f.ORIGIN, f.labels) for f in _WITH_LABELS])
-
-
-def find_scores(model: ModelBundle) -> str | None:
-    return _first_answer("scores", model, [(f.ORIGIN, f.scores) for f in _WITH_SCORES])
-
-
-def _first_answer(
-    part: str, model: ModelBundle, readers: Iterable[tuple[str, Callable[[ModelBundle], T | None]]]
-) -> T | None:
-    for origin, read in readers:
+def discover(part: str, readers: Readers[T], model: ModelBundle) -> T | None:
+    """Return the first answer that a reader gives. `part` is the option that would override it."""
+    for origin, read in readers.items():
         problem, hint = f"cannot take the {part} from {origin}", f"--{part} overrides it"
         try:
             if (answer := read(model)) is not None:

@@ -1,10 +1,9 @@
 """ONNX's `Image.*` metadata, which Windows ML and Azure Custom Vision models carry."""
 
 from infer_cli.errors import Error
+from infer_cli.preprocess import ConvertColor, Normalize, Rescale, Resize
 from infer_cli.preprocess.builtin import PILLOW_DECODE
-from infer_cli.preprocess.geometry import Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
-from infer_cli.preprocess.values import ConvertColor, Normalize, Rescale
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.support.notes import note
 

@@ -16,10 +16,8 @@ _ENDINGS = ("txt", "json", "csv", "tsv", "yaml", "yml", "names")
 
 
 def labels(model: ModelBundle) -> Labels | None:
-    named_after_model = [
-        f"{model.stem}{joint}{word}" for word in ("labels", "classes") for joint in "._-"
-    ]
-    names = [f"{stem}.{ending}" for stem in named_after_model for ending in _ENDINGS]
+    stems = [f"{model.stem}{joint}{word}" for word in ("labels", "classes") for joint in "._-"]
+    names = [f"{stem}.{ending}" for stem in stems for ending in _ENDINGS]
     names += [f"{model.stem}.{ending}" for ending in ("labels", "names", "txt")]
     names += [f"{stem}.{ending}" for stem in _USUAL_NAMES for ending in _ENDINGS]
     path = next(model.beside(*names), None)

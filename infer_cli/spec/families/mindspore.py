@@ -6,7 +6,7 @@ from typing import Any
 from infer_cli.errors import Error
 from infer_cli.preprocess import geometry, values
 from infer_cli.preprocess.decode import Decode
-from infer_cli.preprocess.recipe import Recipe, Transform
+from infer_cli.preprocess.recipe import GeometricTransform, Recipe, Transform
 from infer_cli.spec.families.bundle import ModelBundle
 
 ORIGIN = "the preprocessing embedded in the MindIR file"
@@ -18,10 +18,9 @@ def recipe(model: ModelBundle) -> Recipe | None:
     steps: list[Transform] = []
     operations = _image_operations(json.loads(model.metadata.get("mindspore.preprocess", "[]")))
     for operation in operations:
-        steps += _steps(operation["tensor_op_name"], operation["tensor_op_params"] or {}, steps)
-    # Without a resize or crop, the images had the right size to begin with.
-    sized = any(isinstance(s, geometry.Resize | geometry.CenterCrop | geometry.Crop) for s in steps)
-    if not sized and not any(isinstance(step, geometry.Pad) for step in steps):
+        steps += _steps(operation, steps)
+    # Without a resize, crop or pad, the images had the right size to begin with.
+    if not any(isinstance(step, GeometricTransform) for step in steps):
         steps.insert(0, geometry.Resize(model.input.size))
     return Recipe(Decode(), tuple(steps), ORIGIN) if operations else None
 
@@ -39,8 +38,9 @@ def _image_operations(maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return columns.get("image", [])
 
 
-def _steps(name: str, parameters: dict[str, Any], before: list[Transform]) -> list[Transform]:
+def _steps(operation: dict[str, Any], before: list[Transform]) -> list[Transform]:
     """Translate one operation. `before` is the steps so far, into which it may insert."""
+    name, parameters = operation["tensor_op_name"], operation["tensor_op_params"] or {}
     channels_first = values.HWC2CHW() in before
     match name:
         case "Decode":
@@ -62,10 +62,7 @@ def _steps(name: str, parameters: dict[str, Any], before: list[Transform]) -> li
         case "ToTensor":
             return [values.Normalize([0], [255]), values.HWC2CHW()]
         case "Compose":
-            steps: list[Transform] = []
-            for inner in parameters["transforms"]:
-                steps += _steps(inner["tensor_op_name"], inner["tensor_op_params"] or {}, before)
-            return steps
+            return [step for inner in parameters["transforms"] for step in _steps(inner, before)]
         case "Rescale":
             step: Transform = values.Rescale(parameters["rescale"], parameters["shift"])
         case "Normalize" if parameters.get("is_hwc", True) != channels_first:

@@ -5,12 +5,10 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from infer_cli.errors import Error
+from infer_cli.preprocess import CenterCrop, ConvertColor, Decode, Resize
 from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, normalize
 from infer_cli.preprocess.checks import as_list
-from infer_cli.preprocess.decode import Decode
-from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
-from infer_cli.preprocess.values import ConvertColor
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from, load_yaml, read_labels
@@ -43,12 +41,13 @@ def _config(model: ModelBundle) -> tuple[dict[str, Any], Path] | None:
 def recipe(model: ModelBundle) -> Recipe | None:
     if not (found := _config(model)):
         return None
+    config, path = found
     steps: list[Transform] = []
-    for operation in found[0]["PreProcess"]["transform_ops"]:
+    for operation in config["PreProcess"]["transform_ops"]:
         ((name, settings),) = operation.items()
         settings = settings if isinstance(settings, dict) else {}
         steps += _steps(name, {k: v for k, v in settings.items() if v not in _YAML_NULLS})
-    return Recipe(Decode(), tuple(steps), str(found[1]))
+    return Recipe(Decode(), tuple(steps), str(path))
 
 
 def _steps(name: str, settings: dict[str, Any]) -> list[Transform]:

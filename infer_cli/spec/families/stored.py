@@ -23,11 +23,8 @@ def value(graph: Graph, key: str) -> str | None:
     """Return one entry of our metadata, or None if the graph has none of that key."""
     metadata: dict[str, str] = graph.summary["metadata"]
     if (version := metadata.get(f"{PREFIX}format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise Error(
-            f"{graph.name} has metadata of format {version}, "
-            f"and this release reads {FORMAT_VERSION}",
-            hint="upgrade infer-cli",
-        )
+        stored = f"{graph.name} has metadata of format {version}"
+        raise Error(f"{stored}, and this release reads {FORMAT_VERSION}", hint="upgrade infer-cli")
     return metadata.get(PREFIX + key)
 
 

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from infer_cli.errors import Error
+from infer_cli.preprocess import CenterCrop, ConvertColor, Resize
 from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, PILLOW_DECODE, normalize
-from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
-from infer_cli.preprocess.values import ConvertColor
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import IMAGENET_CLASSES, Labels, imagenet
 from infer_cli.spec.labels.files import labels_from
@@ -64,9 +63,9 @@ def labels(model: ModelBundle) -> Labels | None:
         names = [names.get(str(index), str(index)) for index in range(count)]
     if names:
         descriptions = settings.get("label_descriptions") or {}
-        found = labels_from(names, origin)
-        described = [str(descriptions.get(name, shown)) for name, shown in zip(names, found.names)]
-        return Labels(described, origin, found.synsets)
+        parsed = labels_from(names, origin)
+        described = [str(descriptions.get(key, name)) for key, name in zip(names, parsed.names)]
+        return Labels(described, origin, parsed.synsets)
     if settings.get("num_classes") == IMAGENET_CLASSES and "in1k" in settings.get("tag", ""):
         return imagenet(f"ImageNet-1k, by the tag in {origin}")
     return None

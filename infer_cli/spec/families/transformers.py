@@ -3,11 +3,10 @@
 from typing import Any
 
 from infer_cli.errors import Error
+from infer_cli.preprocess import CenterCrop, ConvertColor, Rescale, Resize
 from infer_cli.preprocess.builtin import IMAGENET_MEAN, IMAGENET_STD, PILLOW_DECODE, normalize
 from infer_cli.preprocess.checks import as_list
-from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
-from infer_cli.preprocess.values import ConvertColor, Rescale
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from
@@ -22,6 +21,7 @@ _CLIP = {
 }
 _CROP = {"do_center_crop": True, "crop_size": 224}
 _SHORT = {"square": False}  # A bare number in `size` is the short side.
+_RAW_BGR = {"do_normalize": False, "do_flip_channel_order": True}
 # Each image processor's defaults, where they differ from ViT's.
 _PROCESSORS: dict[str, dict[str, Any]] = {
     "vit": {},
@@ -33,10 +33,7 @@ _PROCESSORS: dict[str, dict[str, Any]] = {
     "levit": {"resample": 3, **_SHORT, **_CROP, **_IMAGENET},
     "mobilenetv1": {"size": 256, **_SHORT, **_CROP},
     "mobilenetv2": {"size": 256, **_SHORT, **_CROP},
-    "mobilevit": {
-        **{"resample": 3, "do_normalize": False, "do_flip_channel_order": True},
-        **{**_SHORT, **_CROP, "crop_size": 256},
-    },
+    "mobilevit": {"resample": 3, **_SHORT, **_CROP, "crop_size": 256, **_RAW_BGR},
     "efficientnet": {"size": 346, "resample": 3, "crop_size": 289, "include_top": True},
     "bit": {"resample": 3, **_SHORT, **_CROP, **_CLIP},
     "clip": {"resample": 3, **_SHORT, **_CROP, **_CLIP},
@@ -62,8 +59,7 @@ def recipe(model: ModelBundle) -> Recipe | None:
     settings = {"size": 224, "resample": 2, "square": True} | _PROCESSORS.get(kind, {})
     settings |= {key: value for key, value in processor.items() if value is not None}
     steps = _geometry_steps(kind, settings) if processor else []
-    if not steps:
-        steps = [Resize(model.input.size, "pillow-bilinear")]
+    steps = steps or [Resize(model.input.size, "pillow-bilinear")]
     if model.input.channels == 1:
         steps.insert(0, ConvertColor("gray"))
     return Recipe(PILLOW_DECODE, (*steps, *_value_steps(kind, settings, model)), origin, guessed)
@@ -108,9 +104,9 @@ def _value_steps(kind: str, settings: dict[str, Any], model: ModelBundle) -> lis
     mean, std = (as_list(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
     if model.input.channels == 1:
         mean, std = ([sum(values) / len(values)] for values in (mean, std))
+    divisor = std
     if not settings.get("do_normalize", True):
-        mean = [0.0] * len(std)
-    divisor = std if settings.get("do_normalize", True) else [1.0] * len(std)
+        mean, divisor = [0.0] * len(std), [1.0] * len(std)
     if kind == "efficientnet":
         mean = [m + 1 for m in mean] if settings.get("rescale_offset") else mean
         divisor = [d * s for d, s in zip(divisor, std)] if settings["include_top"] else divisor
@@ -123,9 +119,9 @@ def labels(model: ModelBundle) -> Labels | None:
     config, origin = model.json("config.json")
     if not (names := config.get("id2label")):
         return None
-    found = labels_from(names, origin)
+    parsed = labels_from(names, origin)
     # transformers invents these when nobody gave it names.
-    return None if all(n == f"LABEL_{i}" for i, n in enumerate(found.names)) else found
+    return None if all(n == f"LABEL_{i}" for i, n in enumerate(parsed.names)) else parsed
 
 
 def scores(model: ModelBundle) -> str | None:

@@ -53,6 +53,7 @@ def aligned(labels: Labels, classes: int | None, offset: int | None, spare_last:
     ImageNet with a spare class, which is taken to be the first unless `spare_last`.
     """
     count = len(labels.names)
+    described = f"{count} labels in {labels.origin}"
     if classes is None:
         classes = count + (offset or 0)
     if offset is None and {count, classes} == {IMAGENET_CLASSES, IMAGENET_CLASSES + 1}:
@@ -65,22 +66,17 @@ def aligned(labels: Labels, classes: int | None, offset: int | None, spare_last:
             assumed = f"the {'last' if spare_last else 'first'} label is left out"
         note(f"{classes} classes but {count} labels: {assumed} (--label-offset overrides)")
     elif offset is None and count != classes:
-        raise Error(
-            f"the model has {classes} classes, but there are {count} labels in {labels.origin}",
-            hint="give the model's own list with --labels",
-        )
+        message = f"the model has {classes} classes, but there are {described}"
+        raise Error(message, hint="give the model's own list with --labels")
     offset = offset or 0
-    if not min(0, classes - count) <= offset <= max(0, classes - count) or (
-        abs(classes - count) > max(1, abs(offset))
-    ):
-        raise Error(
-            f"with --label-offset {offset}, the {count} labels in {labels.origin} do not line up "
-            f"with the model's {classes} classes",
-            hint="the offset is the index of the class that the first label names",
-        )
+    spare = classes - count
+    if not min(0, spare) <= offset <= max(0, spare) or abs(spare) > max(1, abs(offset)):
+        problem = f"the {described} do not line up with the model's {classes} classes"
+        hint = "the offset is the index of the class that the first label names"
+        raise Error(f"with --label-offset {offset}, {problem}", hint=hint)
 
-    def shifted(items: Sequence[str], spare: str) -> list[str]:
-        return [items[i - offset] if 0 <= i - offset < count else spare for i in range(classes)]
+    def shifted(items: Sequence[str], filler: str) -> list[str]:
+        return [items[i - offset] if 0 <= i - offset < count else filler for i in range(classes)]
 
     synsets = shifted(labels.synsets, "") if labels.synsets else ()
     return replace(labels, names=shifted(labels.names, SPARE_CLASS), synsets=synsets)

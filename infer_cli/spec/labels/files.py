@@ -57,9 +57,8 @@ def labels_from(document: Any, origin: str) -> Labels:
     matches = [_WITH_SYNSET.fullmatch(name) for name in names]
     if matches.count(None) <= spare:
         synsets = [match[1] if match else "" for match in matches]
-        return Labels(
-            [_unquoted(m[2]) if m else n for m, n in zip(matches, names)], origin, synsets
-        )
+        names = [_unquoted(match[2]) if match else name for match, name in zip(matches, names)]
+        return Labels(names, origin, synsets)
     return Labels(names, origin)
 
 
@@ -148,12 +147,9 @@ def _from_table(lines: list[str]) -> Sequence[str] | Mapping[int, str] | None:
                 continue
             if not named or not body or min(map(len, body)) <= max(named):
                 continue
-            numeric = [
-                n
-                for n, cell in enumerate(header)
-                if (_INDEX_COLUMN.fullmatch(cell) or n in named)
-                and all(n < len(r) and r[n].isdecimal() for r in body)
-            ]
+            titled = [n for n, title in enumerate(header) if _INDEX_COLUMN.fullmatch(title)]
+            columns = sorted({*titled, *named})
+            numeric = [n for n in columns if all(n < len(r) and r[n].isdecimal() for r in body)]
             column = next((n for n in named if n not in numeric), named[-1])
             # Commas in an unquoted last column belong to the name.
             end = None if column == len(header) - 1 else column + 1
