@@ -27,14 +27,14 @@ class BaselineRecord(NamedTuple):
 
 
 def read(
-    path: Path, root: str, found: Sequence[Source], selection: Selection
+    path: Path, root: str, sources: Sequence[Source], selection: Selection
 ) -> dict[str, BaselineRecord]:
     """Return the baseline's records by key, wherever the images were when it was made."""
     if is_unfinished(path):
         raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
     records = {_parts(record.path): record for record in _parse_records(path)}
     answered = (parts for parts, record in records.items() if record.answer is not None)
-    here = {tuple(source.key.split("/")) for source in found}
+    here = {tuple(source.key.split("/")) for source in sources}
     if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
         first = f"; its first is {next(iter(records.values())).path}" if records else ""
         hint = "make it with infer-cli classify on the same folder"
@@ -63,9 +63,8 @@ def _parse_records(path: Path) -> Iterator[BaselineRecord]:
                 line = rows.line_num
                 if row["index"] != "index":  # Shards that were joined bring a header each.
                     index = int(row["index"]) if row["index"] else None
-                    yield BaselineRecord(
-                        from_cell(row["path"]), index, from_cell(row["label"]) or None
-                    )
+                    label = from_cell(row["label"]) or None
+                    yield BaselineRecord(from_cell(row["path"]), index, label)
             return
         for line, data in enumerate(content.split("\n"), 1):  # noqa: B007
             if data.strip():

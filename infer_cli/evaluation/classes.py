@@ -17,27 +17,27 @@ def _normalized(name: str) -> str:
     return " ".join(re.sub("[_-]", " ", unicodedata.normalize("NFC", name)).casefold().split())
 
 
+def _first_word(name: str) -> str:
+    return _normalized(name).partition(" ")[0]
+
+
 class ClassLookup:
-    """An exact label wins. Looser spellings are tried next, and a plain index last."""
+    """Finds classes by name. An exact label wins, then looser spellings, and last an index."""
 
     def __init__(self, labels: Labels, count: int | None) -> None:
         self._labels, self._count = labels, count
-        names, synsets, known = labels.names, _synsets(labels), imagenet_synsets()
-        full = [f"{name},{known.get(synset, '')}" for name, synset in zip(names, synsets)]
+        names, synsets = labels.names, _synsets(labels)
+        wordnet_names = [imagenet_synsets().get(synset, "") for synset in synsets]
+        full = [f"{name},{wordnet_name}" for name, wordnet_name in zip(names, wordnet_names)]
         self._exact = _lookup_table([name] for name in names)
+        self._aliases = _lookup_table(map(_normalized, name.split(",")) for name in full)
         # Tables in the order in which they are tried, each with the function that makes its key.
         self._loose: list[tuple[dict[str, set[int]], Callable[[str], str]]] = [
             (_lookup_table([_normalized(name)] for name in names), _normalized),
             (_lookup_table([_normalized(name)] for name in folder_names(names)), _normalized),
-            (
-                _lookup_table([synset] for synset in synsets),
-                lambda name: _normalized(name).partition(" ")[0],
-            ),
-            (
-                _lookup_table([_normalized(known.get(synset, ""))] for synset in synsets),
-                _normalized,
-            ),
-            (_lookup_table(map(_normalized, name.split(",")) for name in full), _normalized),
+            (_lookup_table([synset] for synset in synsets), _first_word),
+            (_lookup_table([_normalized(name)] for name in wordnet_names), _normalized),
+            (self._aliases, _normalized),
         ]
 
     def matches(self, name: str) -> set[int]:
@@ -52,26 +52,24 @@ class ClassLookup:
 
     def resolve(self, names: Iterable[str], origin: str) -> dict[str, int]:
         """Map each name to its class, or raise one error that lists all the doubtful names."""
-        found = {name: self.matches(name) for name in names}
-        if problems := [self._problem(n, each) for n, each in found.items() if len(each) != 1]:
+        matched = {name: self.matches(name) for name in names}
+        if problems := [self._problem(n, each) for n, each in matched.items() if len(each) != 1]:
             more = f"; and {len(problems) - _MOST_LISTED} more" if problems[_MOST_LISTED:] else ""
             hint = "use a label, a WordNet id or an index of the model's, or give --labels"
             raise Error(f"in {origin}, {'; '.join(problems[:_MOST_LISTED])}{more}", hint=hint)
-        return {name: min(each) for name, each in found.items()}
+        return {name: min(each) for name, each in matched.items()}
 
     def _problem(self, name: str, matches: set[int]) -> str:
         if matches:
             return f"the class {name!r} matches several labels: {self._listed(matches)}"
-        aliases = self._loose[-1][0]
+        subject, aliases = f"the class {name!r}", self._aliases
+        if not self._labels.names:
+            return f"{subject} is not an index below {self._count}, and there are no labels"
         near = get_close_matches(_normalized(name), aliases, 3, 0.6)
         near += [alias for alias in aliases if _normalized(name) in alias.split()][:5]
         indices = {index for alias in near for index in aliases[alias]}
-        if not self._labels.names:
-            return (
-                f"the class {name!r} is not an index below {self._count}, and there are no labels"
-            )
         listed = self._listed(indices or range(min(_MOST_LISTED, len(self._labels.names))))
-        return f"the class {name!r} matches no label (candidates: {listed})"
+        return f"{subject} matches no label (candidates: {listed})"
 
     def _listed(self, indices: Iterable[int]) -> str:
         return ", ".join(f"{index} {self._labels[index]!r}" for index in sorted(indices))
@@ -79,8 +77,8 @@ class ClassLookup:
 
 def _lookup_table(spellings: Iterable[Iterable[str]]) -> dict[str, set[int]]:
     table = defaultdict(set)
-    for index, each in enumerate(spellings):
-        for spelling in filter(None, each):
+    for index, of_class in enumerate(spellings):
+        for spelling in filter(None, of_class):
             table[spelling].add(index)
     return dict(table)
 
@@ -91,10 +89,8 @@ def _synsets(labels: Labels) -> Sequence[str]:
         return labels.synsets
     known, spare = imagenet_synsets(), len(labels.names) - IMAGENET_CLASSES
     for offset in range(spare + 1) if spare in (0, 1) else ():
-        pairs = zip(labels.names[offset:], known.values())
-        same = sum(
-            _normalized(a.partition(",")[0]) == _normalized(b.partition(",")[0]) for a, b in pairs
-        )
-        if same > IMAGENET_CLASSES // 2:
+        first_names = (_normalized(name.partition(",")[0]) for name in labels.names[offset:])
+        usual = (_normalized(name.partition(",")[0]) for name in known.values())
+        if sum(a == b for a, b in zip(first_names, usual)) > IMAGENET_CLASSES // 2:
             return [""] * offset + list(known) + [""] * (spare - offset)
     return [""] * len(labels.names)

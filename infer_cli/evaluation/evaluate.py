@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.evaluation import baseline, gates, metrics, summaries, truth
+from infer_cli.evaluation import baseline, metrics, summaries, truth
 from infer_cli.evaluation.options import EvalOptions
 from infer_cli.evaluation.summaries import Summary
 from infer_cli.jobs.classifier import Classifier
@@ -42,20 +42,20 @@ class Evaluation:
         self._classifier, self._run_job = classifier, run_job
         self._options, self._job = options, job
         self._finder = Finder([path], selection)
-        self._found = found = [source for source in self._finder.start() if source]
+        self._sources = sources = [source for source in self._finder.start() if source]
         self._baseline = None
         if options.baseline:
-            self._baseline = baseline.read(options.baseline, path, found, selection)
+            self._baseline = baseline.read(options.baseline, path, sources, selection)
         spec = classifier.spec
         outputs = (job.output, job.report, options.junit, options.summary)
         inputs = [*filter(None, (options.truth, options.baseline)), *spec.files]
         inputs += classifier.model_options.files
         check_destinations([*filter(None, outputs)], [path, *inputs])
         if options.truth:
-            self._truth = truth.from_file(options.truth, path, found, spec, selection)
+            self._truth = truth.from_file(options.truth, path, sources, spec, selection)
         else:
             gated = options.min_top1 is not None or options.min_top5 is not None
-            self._truth = truth.from_folders(found, spec, needed=gated or not options.baseline)
+            self._truth = truth.from_folders(sources, spec, needed=gated or not options.baseline)
         if self._truth and options.min_top5 is not None and spec.output.meaning == "indices":
             raise Error("--min-top5 needs scores, and this model gives only a class index")
         self.any_failed = False
@@ -63,7 +63,7 @@ class Evaluation:
     def run(self) -> Summary:
         """Classify the images, judge the gates, write any files, and return the summary."""
         options, spec = self._options, self._classifier.spec
-        sources = {*self._truth, *self._found} if options.baseline else self._truth
+        sources = {*self._truth, *self._sources} if options.baseline else self._truth
         in_order = sorted(sources, key=lambda source: os.fsencode(source.key))
         job = self._job._replace(report=None, must_finish=True)
         results = self._classify(self._classifier, in_order, job)
@@ -76,7 +76,7 @@ class Evaluation:
         }
         if self._baseline is not None:
             summary["baseline"] = baseline.compare(self._baseline, results)
-        summary["gates"] = gates.judge(summary, options)
+        summary["gates"] = metrics.judge_gates(summary, options)
         summary["passed"] = all(gate["passed"] for gate in summary["gates"])
         if options.junit:
             _write(options.junit, summaries.junit(summary))
@@ -94,11 +94,11 @@ class Evaluation:
 
     def rank_recipes(self) -> Summary:
         """Score the model's own recipe and every built-in one, and return them best first."""
-        own, ranking = self._classifier, []
-        candidates = {} if own.recipe.origin.startswith("built-in") else {own.recipe.origin: own}
+        base, ranking = self._classifier, []
+        candidates = {} if base.recipe.origin.startswith("built-in") else {base.recipe.origin: base}
         for name in RECIPES:
-            model = replace(own.model_options, model=own.spec.graph, key_file=None, recipe=name)
-            candidates[name] = Classifier.from_options(model, own.run_options, own.context)
+            model = replace(base.model_options, model=base.spec.graph, key_file=None, recipe=name)
+            candidates[name] = Classifier.from_options(model, base.run_options, base.context)
         for name, classifier in candidates.items():
             with classifier:
                 pairs = self._with_truth(self._classify(classifier, [*self._truth], JobOptions()))
@@ -107,7 +107,7 @@ class Evaluation:
             row["true_class_score"] = metrics.true_class_score(pairs)
             ranking.append({"recipe": name, **row})
         ranking.sort(key=lambda row: (-row["top1"], -(row["top5"] or 0), -row["true_class_score"]))
-        return {"model": own.spec.graph.name, "images": len(self._truth), "ranking": ranking}
+        return {"model": base.spec.graph.name, "images": len(self._truth), "ranking": ranking}
 
     def _classify(
         self, classifier: Classifier, sources: list[Source], options: JobOptions

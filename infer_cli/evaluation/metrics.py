@@ -1,10 +1,11 @@
-"""Accuracy, with its uncertainty, and where the mistakes are. A failed image counts as wrong."""
+"""Accuracy with its uncertainty, the mistakes, and the gates. A failed image counts as wrong."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from infer_cli.evaluation.options import EvalOptions
 from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
 
@@ -30,34 +31,31 @@ def score(pairs: Pairs, spec: Spec) -> dict[str, Any]:
         measurable = pairs and (k == 1 or spec.output.meaning != "indices")
         metrics[f"top{k}"] = right / len(pairs) if measurable else None
         metrics[f"top{k}_interval"] = wilson(right, len(pairs)) if measurable else None
-    outcomes = Counter((true, result.index) for result, true in pairs)
+    outcomes = Counter((true, result.index) for result, true in pairs if result.index is not None)
     images = Counter(true for _, true in pairs)
-    predictions = Counter(result.index for result, _ in pairs if result.index is not None)
+    predicted = Counter(index for _, index in outcomes.elements())
     metrics["classes"] = [
         {
             "index": index,
             "label": spec.labels[index],
             "images": images[index],
-            "predicted": predictions[index],
-            "precision": outcomes[index, index] / predictions[index]
-            if predictions[index]
-            else None,
+            "predicted": predicted[index],
+            "precision": outcomes[index, index] / predicted[index] if predicted[index] else None,
             "recall": outcomes[index, index] / images[index] if images[index] else None,
         }
-        for index in sorted({*images, *predictions})
+        for index in sorted({*images, *predicted})
     ]
-    wrong = [
-        (-n, true, other) for (true, other), n in outcomes.items() if other not in (None, true)
-    ]
+    mistakes = [(true, index) for true, index in outcomes if index != true]
+    mistakes.sort(key=lambda pair: (-outcomes[pair], pair))
     metrics["confusions"] = [
         {
             "true_index": true,
             "true_label": spec.labels[true],
-            "index": predicted,
-            "label": spec.labels[predicted],
-            "count": -count,
+            "index": index,
+            "label": spec.labels[index],
+            "count": outcomes[true, index],
         }
-        for count, true, predicted in sorted(wrong)[:_MOST_CONFUSIONS]
+        for true, index in mistakes[:_MOST_CONFUSIONS]
     ]
     return metrics
 
@@ -66,3 +64,16 @@ def true_class_score(pairs: Pairs) -> float:
     """Average the true class's score, taking 0 where it is not among the best five."""
     scores = (p.score or 0 for result, true in pairs for p in result.top[:5] if p.index == true)
     return sum(scores) / len(pairs)
+
+
+def judge_gates(summary: Mapping[str, Any], options: EvalOptions) -> list[dict[str, Any]]:
+    """Return the gates that decide the exit code. They use the measured value, not its interval."""
+    checks = [
+        (f"min-{name}", limit, summary[name], summary[name] >= limit)
+        for name, limit in (("top1", options.min_top1), ("top5", options.min_top5))
+        if limit is not None
+    ]
+    if summary["baseline"]:
+        limit, changed = options.max_changed or 0, summary["baseline"]["changed"]
+        checks.append(("max-changed", limit, changed, changed <= limit))
+    return [dict(zip(("name", "limit", "value", "passed"), check)) for check in checks]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from infer_cli.evaluation.gates import describe
 from infer_cli.support.junit import TestCase, to_junit
 from infer_cli.support.tables import Table, align
 from infer_cli.support.text import plural, printable
@@ -18,6 +17,13 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def _describe(gate: Mapping[str, Any]) -> str:
+    name, limit, value = gate["name"], gate["limit"], gate["value"]
+    if name == "max-changed":
+        return f"{value} changed, and at most {limit} may"
+    return f"top-{name[-1]} is {value:.6g}, and at least {limit:g} is needed"
+
+
 def headline(summary: Summary) -> list[tuple[str, str]]:
     """Return the main figures and the gates' verdicts, as pairs of a name and a text."""
     rows = [("images", f"{summary['images']:,}, of which {summary['failed']:,} failed")]
@@ -28,7 +34,7 @@ def headline(summary: Summary) -> list[tuple[str, str]]:
     if baseline := summary["baseline"]:
         counts = "{changed:,} of {compared:,} changed, {new:,} new".format(**baseline)
         rows.append(("baseline", counts))
-    return rows + [("passed" if g["passed"] else "FAILED", describe(g)) for g in summary["gates"]]
+    return rows + [("passed" if g["passed"] else "FAILED", _describe(g)) for g in summary["gates"]]
 
 
 def _class_name(entry: Mapping[str, Any], prefix: str = "") -> str:
@@ -111,6 +117,6 @@ def junit(summary: Summary) -> str:
         return TestCase(summary["model"], name, "passed" if passed else "failed", message, details)
 
     failures = f"{plural(summary['failed'], 'image')} of {summary['images']:,} failed"
-    cases = [case(gate["name"], gate["passed"], describe(gate)) for gate in summary["gates"]]
+    cases = [case(gate["name"], gate["passed"], _describe(gate)) for gate in summary["gates"]]
     cases.append(case("every-image-classified", not summary["failed"], failures))
     return to_junit("infer-cli eval", cases, text(summary))

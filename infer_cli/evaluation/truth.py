@@ -19,9 +19,9 @@ from infer_cli.support.notes import note
 from infer_cli.support.text import plural
 
 
-def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Source, int]:
+def from_folders(sources: Sequence[Source], spec: Spec, needed: bool) -> dict[Source, int]:
     """Take classes from the top folders' names. Unless `needed`, unknown names give no truth."""
-    names = {s: s.key.partition("/")[0] for s in found if "/" in s.key.lstrip("/")}
+    names = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.lstrip("/")}
     classes = ClassLookup(spec.labels, spec.output.classes)
     if not needed:
         unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
@@ -33,17 +33,17 @@ def from_folders(found: Sequence[Source], spec: Spec, needed: bool) -> dict[Sour
         hint = "put them in folders named after their classes, or give --truth or --baseline"
         raise Error("no image has a known class", hint=hint)
     indices = classes.resolve(names.values(), "the folder names")
-    _note_unscored(len(found) - len(names), "outside any class's folder")
+    _note_unscored(len(sources) - len(names), "outside any class's folder")
     return {source: indices[name] for source, name in names.items()}
 
 
 def from_file(
-    path: Path, root: str, found: Sequence[Source], spec: Spec, selection: Selection
+    path: Path, root: str, sources: Sequence[Source], spec: Spec, selection: Selection
 ) -> dict[Source, int]:
     classes = ClassLookup(spec.labels, spec.output.classes)
     rows = read_rows(path, lambda name: bool(classes.matches(name)))
     indices = classes.resolve((row.name for row in rows), str(path))
-    images, known, elsewhere = _ImageLookup(root, found, path, rows), dict[Source, int](), 0
+    images, known, elsewhere = _ImageLookup(root, sources, path, rows), dict[Source, int](), 0
     for row in rows:
         source = images.named_by(row)
         if source is None or not selection.takes_file(source.key, source.name):
@@ -54,7 +54,7 @@ def from_file(
         message = f"none of the images in {path} is under {root}; the first is {rows[0].path}"
         raise Error(message, hint="write the paths relative to that folder, or to the truth file")
     _note_unscored(elsewhere, f"in {path} but left out or not under {root}")
-    _note_unscored(len(set(found) - set(known)), f"not in {path}")
+    _note_unscored(len(set(sources) - set(known)), f"not in {path}")
     return known
 
 
@@ -71,14 +71,14 @@ class _ImageLookup:
     """Finds the image that a row means, even if the row was written on another machine."""
 
     def __init__(
-        self, root: str, found: Sequence[Source], truth_file: Path, rows: Sequence[TruthRow]
+        self, root: str, sources: Sequence[Source], truth_file: Path, rows: Sequence[TruthRow]
     ) -> None:
         self._root = root if folder.claims(root) else os.path.dirname(root)
         self._file = truth_file
-        self._by_path = {os.path.abspath(source.name): source for source in found}
+        self._by_path = {os.path.abspath(source.name): source for source in sources}
         self._by_key: defaultdict[Parts, list[Source]] = defaultdict(list)
         self._by_ending: defaultdict[Parts, list[Source]] = defaultdict(list)
-        for source in found:
+        for source in sources:
             parts = _normalized(source.key.split("/"))
             self._by_key[parts].append(source)
             for start in range(len(parts)):
@@ -104,15 +104,13 @@ class _ImageLookup:
         start = len(self._old_root) if parts[: len(self._old_root)] == self._old_root else 0
         matches = self._by_key.get(parts[start:]) or self._by_ending.get(parts)
         if matches and len(matches) > 1:
-            raise Error(
-                f"line {row.line} of {self._file} could mean {matches[0].name} "
-                f"or {matches[1].name}",
-                hint="write enough of the path to tell them apart",
-            )
-        if existing and not written.anchor:
+            either = f"{matches[0].name} or {matches[1].name}"
+            hint = "write enough of the path to tell them apart"
+            raise Error(f"line {row.line} of {self._file} could mean {either}", hint=hint)
+        if existing and not (written.anchor and matches):
             return None
-        if matches or existing:
-            return matches[0] if matches else None
+        if matches:
+            return matches[0]
         return self._source("/".join(written.parts[start or bool(written.anchor) :]))
 
     def _source(self, relative: str) -> Source:

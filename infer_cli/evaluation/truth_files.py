@@ -24,6 +24,8 @@ _ENDING = "|".join(suffix.decode()[1:] for suffix in IMAGE_SUFFIXES)
 _IMAGE = re.compile(rf"(?i).*\.(?:{_ENDING})", re.DOTALL)
 _SPACED = re.compile(rf"(?i)\"?(.*?\.(?:{_ENDING}))\"?\s+(.*)|(\S+)\s+(.*)")
 
+_Table = list[tuple[int, list[str]]]  # Each row's line number and cells.
+
 
 class TruthRow(NamedTuple):
     line: int
@@ -37,9 +39,8 @@ def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[TruthRow]:
         raise Error(f"{path} is a workbook or an archive", hint="save it as CSV")
     lines = re.sub(r"\r\n?", "\n", text.decode(data)).rstrip("\x1a").splitlines(keepends=True)
     # The right separator leaves the most rows with an image's name alone in one cell.
-    delimiter, table = max(
-        ((d, _split(lines, d)) for d in ",\t;| "), key=lambda t: _separator_score(t[1])
-    )
+    tables = {delimiter: _split(lines, delimiter) for delimiter in ",\t;| "}
+    delimiter, table = max(tables.items(), key=lambda item: _separator_score(item[1]))
     table = [(line, cells) for line, cells in table if any(cells) and not _is_comment(cells)]
     start, path_at, class_at = _columns(table, is_class, path)
     rows = []
@@ -49,19 +50,16 @@ def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[TruthRow]:
         cells = cells + [""] * (max(path_at, class_at) + 1 - len(cells))
         name = cells[class_at]
         # Commas in an unquoted last column belong to the name.
-        if not is_class(name) and is_class(
-            joined := f"{delimiter} ".join(filter(None, cells[class_at:]))
-        ):
+        joined = f"{delimiter} ".join(filter(None, cells[class_at:]))
+        if not is_class(name) and is_class(joined):
             name = joined
         if not cells[path_at] or not name:
             missing = "class" if cells[path_at] else "image"
-            shown = delimiter.join(cells)
-            hint = "fill or remove it"
-            raise Error(f"line {line} of {path} has no {missing}: {shown}", hint=hint)
+            message = f"line {line} of {path} has no {missing}: {delimiter.join(cells)}"
+            raise Error(message, hint="fill or remove it")
         # A spreadsheet, and our own CSV, put a quote before what would be read as a formula.
-        rows.append(
-            TruthRow(line, *(re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[path_at], name)))
-        )
+        image, name = (re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[path_at], name))
+        rows.append(TruthRow(line, image, name))
     if not rows:
         raise Error(f"there are no images in {path}", hint="each row needs a path and a class")
     return rows
@@ -71,7 +69,7 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("#") and not _IMAGE.fullmatch(cells[0]) and cells[0] != "#"
 
 
-def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+def _split(lines: list[str], delimiter: str) -> _Table:
     if delimiter == " ":
         matches = ((line.strip(), _SPACED.fullmatch(line.strip())) for line in lines)
         cells = ([c.strip('"') for c in m.groups() if c] if m else [line] for line, m in matches)
@@ -83,18 +81,15 @@ def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
         return []
 
 
-def _separator_score(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
+def _separator_score(table: _Table) -> tuple[int, int]:
     wide = [cells for _, cells in table if len(cells) > 1]
     return sum(any(map(_IMAGE.fullmatch, cells)) for cells in wide), len(wide)
 
 
-def _columns(
-    table: list[tuple[int, list[str]]], is_class: Callable[[str], bool], path: Path
-) -> tuple[int, int, int]:
+def _columns(table: _Table, is_class: Callable[[str], bool], path: Path) -> tuple[int, int, int]:
     """Return the first row of data, the column of the image, and the column of its class."""
-    data = next(
-        (n for n, (_, c) in enumerate(table) if len(c) > 1 and any(map(_IMAGE.fullmatch, c))), None
-    )
+    has_image = (len(cells) > 1 and any(map(_IMAGE.fullmatch, cells)) for _, cells in table)
+    data = next((number for number, is_data in enumerate(has_image) if is_data), None)
     for number, (_, cells) in enumerate(table[: _TITLE_ROWS if data is None else data]):
         titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
         path_at = [titles.index(t) for t in _PATH_TITLES if t in titles]
@@ -118,6 +113,6 @@ def _columns(
     return start, image_at, others[0] if others else image_at + 1
 
 
-def _is_row_number(table: list[tuple[int, list[str]]], column: int) -> bool:
+def _is_row_number(table: _Table, column: int) -> bool:
     values = [cells[column] if column < len(cells) else "" for _, cells in table]
     return any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))
