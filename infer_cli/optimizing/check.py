@@ -4,15 +4,15 @@ import math
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from infer_cli.devices.model import Model
-from infer_cli.precision.batches import Batch
 from infer_cli.precision.guard import RUN_AGAIN
-from infer_cli.spec.spec import Spec
+from infer_cli.precision.network import Batch
+from infer_cli.spec.class_output import ClassOutput
 from infer_cli.support.arrays import Array
 
 _LEAST_SECONDS = 2.0
@@ -29,18 +29,18 @@ class CheckResult:
 
 
 def check(
-    spec: Spec, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
+    output: ClassOutput, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
 ) -> CheckResult:
     """Run both models on batches of `size`, and compare their top classes and their times."""
     result, pending, largest_chunk = CheckResult(), iter(batches), list[Batch]()
     seconds: dict[Model, list[float]] = {old: [], new: []}
-    names = [output.name for output in new.outputs]
+    names = [tensor.name for tensor in new.outputs]
+    new_output = replace(output, position=names.index(output.tensor.name))
 
-    def top_classes(output: Array) -> Array:
-        rows = spec.output.rows([output] * (spec.output.position + 1), size)
-        if spec.output.meaning == "indices":
+    def top_classes(rows: Array) -> Array:
+        if output.meaning == "indices":
             return rows[:, 0]
-        middle = 0.5 if spec.output.meaning == "probabilities" else 0
+        middle = 0.5 if output.meaning == "probabilities" else 0
         best = rows[:, 0] > middle if rows.shape[1] == 1 else rows.argmax(1)
         return np.where(np.isfinite(rows.max(1)), best, np.nan)  # NaN agrees with nothing.
 
@@ -61,8 +61,8 @@ def check(
                 seconds = {old: [], new: []}
             largest_chunk = max(chunk, largest_chunk, key=len)
             for batch, before, after in time_both(chunk):
-                expected = top_classes(before[spec.output.position])
-                actual = top_classes(after[names.index(spec.output.tensor.name)])
+                expected = top_classes(output.rows(before, size))
+                actual = top_classes(new_output.rows(after, size))
                 result.images += batch.count
                 result.differing += int((expected != actual)[: batch.count].sum())
                 if RUN_AGAIN in names:

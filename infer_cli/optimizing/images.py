@@ -1,13 +1,16 @@
 """The user's images: sampled, rid of copies and bad files, and split into three sets."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from infer_cli.errors import Error, ImageError
-from infer_cli.precision.batches import Batch, BeginStage
+from infer_cli.precision.network import Batch
+from infer_cli.precision.quantizer import Tick
+from infer_cli.precision.search import BeginStage
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
@@ -46,18 +49,16 @@ class Images:
                 tick()
             if len(usable) == most:
                 break
-        if len(found := list(usable.values())) < 3:
-            message = f"found only {plural(len(found), 'different image')} that can be read"
+        if len(images := list(usable.values())) < 3:
+            message = f"found only {plural(len(images), 'different image')} that can be read"
             hint = "it takes 3 to calibrate, tune and check; a few hundred give a sound result"
             raise Error(message, hint=hint)
-        first = min(_MOST_TO_CALIBRATE, -(-len(found) // 4))
-        second = first + max(1, min(_MOST_TO_TUNE, (len(found) - first) * 2 // 5))
-        self.calibration, self.tuning = found[:first], found[first:second]
-        self.check = found[second:]
+        first = min(_MOST_TO_CALIBRATE, math.ceil(len(images) / 4))
+        second = first + max(1, min(_MOST_TO_TUNE, (len(images) - first) * 2 // 5))
+        self.calibration, self.tuning = images[:first], images[first:second]
+        self.check = images[second:]
 
-    def batches(
-        self, sources: Sequence[Source], size: int, tick: Callable[[], object] = lambda: None
-    ) -> Iterator[Batch]:
+    def batches(self, sources: list[Source], size: int, tick: Tick | None) -> Iterator[Batch]:
         outcomes = zip(sources, self._decoded(sources))
         while pairs := list(itertools.islice(outcomes, size)):
             samples = []
@@ -66,8 +67,9 @@ class Images:
                     raise Error(f"{source.name} could be read at first, but now: {outcome}")
                 samples.append(outcome)
             yield Batch(self._spec.preprocessor.stack(samples, size), len(samples))
-            for _ in samples:
-                tick()
+            if tick:
+                for _ in samples:
+                    tick()
 
     def _decoded(self, sources: Sequence[Source]) -> Iterator[Array | ImageError]:
         """Decode in chunks, and nothing in between, so that the caller can time its own work."""

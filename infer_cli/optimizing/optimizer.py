@@ -1,10 +1,9 @@
 """`optimize`, from start to finish. docs/formats.md gives the keys of its summary."""
 
 import json
-import math
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 
@@ -16,11 +15,11 @@ from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.optimizing.check import CheckResult, check
 from infer_cli.optimizing.images import Images
 from infer_cli.precision import guard, search
-from infer_cli.precision.batches import BeginStage
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.margins import Comparison
 from infer_cli.precision.network import Network, network_of
+from infer_cli.precision.search import BeginStage
 from infer_cli.runners.runner import RunOptions
 from infer_cli.runners.starting import start_runner
 from infer_cli.spec.families import stored
@@ -29,13 +28,6 @@ from infer_cli.support.notes import note
 
 DEFAULT_GOAL = 0.998
 LEAST_SPEEDUP = 1.05  # A smaller speed-up cannot be told from noise.
-
-
-class Optimized(NamedTuple):
-    """The serialized ONNX model, and the summary that `optimize --json` prints."""
-
-    model: bytes
-    summary: dict[str, Any]
 
 
 class Optimizer:
@@ -47,10 +39,8 @@ class Optimizer:
         self._network = network_of(spec)
         self._layers = layers_of(self._network)
         if not self._layers:
-            raise ModelError(
-                f"{spec.graph.name} has no 2-D convolution or matrix product "
-                "with constant weights, and so nothing to quantise"
-            )
+            layer = "2-D convolution or matrix product with constant weights"
+            raise ModelError(f"{spec.graph.name} has no {layer}, and so nothing to quantise")
         kept = {output.name for output in self._network.outputs}
         if others := [output.name for output in spec.graph.outputs if output.name not in kept]:
             note(f"only the classes can be checked, so these outputs go: {', '.join(others)}")
@@ -60,11 +50,11 @@ class Optimizer:
 
     def run(
         self, images: Images, goal: float | None, guarded: bool, begin: BeginStage
-    ) -> Optimized:
-        """Quantise and check. Call it once: it frees the weights to make room for the check."""
+    ) -> tuple[bytes, dict[str, Any]]:
+        """Return the serialized model and its summary. This frees the weights, so call it once."""
         total = len(self._layers)
         model, margin, layers = self._make(images, goal or DEFAULT_GOAL, guarded, begin)
-        del self._network, self._layers
+        del self._network, self._layers  # To make room for the check.
         checked = self._check(model, guarded, images, begin)
 
         right = checked.images - checked.differing
@@ -96,7 +86,7 @@ class Optimizer:
             "speedup": checked.speedup,
             "missed": [name for name, is_missed in missed.items() if is_missed],
         }
-        return Optimized(_merged(model, addition), summary)
+        return _merged(model, addition), summary
 
     def _make(
         self, images: Images, goal: float, guarded: bool, begin: BeginStage
@@ -120,9 +110,9 @@ class Optimizer:
         tick = begin("calibrating", len(images.calibration))
         batches = images.batches(images.calibration, size, tick)
         calibration = Calibration(self._network, self._layers, batches, threads)
-        few = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size))
+        few = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size, tick=None))
         run = partial(search.logits, batches=few, size=size, threads=threads)
-        best = search.cheapest(self._network, calibration, run, goal, threads, begin)
+        best = search.cheapest(calibration, run, goal, begin)
         return best.quantizer.network(best.int8_layers), len(best.int8_layers)
 
     def _check(self, model: bytes, guarded: bool, images: Images, begin: BeginStage) -> CheckResult:
@@ -131,20 +121,12 @@ class Optimizer:
             flags = onnx.helper.make_tensor_value_info(guard.RUN_AGAIN, onnx.TensorProto.BOOL, None)
             addition.graph.output.append(flags)
         graph = from_memory("the optimized model", _merged(model, addition))
-        with (
-            Model.build(graph, self._context, streams=threads) as new,
-            Model.build(self._spec.graph, self._context, streams=threads) as old,
-        ):
+        build = partial(Model.build, context=self._context, streams=threads)
+        with build(graph) as new, build(self._spec.graph) as old:
             batches = images.batches(images.check, size, begin("checking", len(images.check)))
-            return check(self._spec, old, new, batches, size, threads)
+            return check(self._spec.output, old, new, batches, size, threads)
 
 
 def _merged(model: bytes, addition: onnx.ModelProto) -> bytes:
     """Add fields to a serialized model: protobuf reads two messages in a row as one."""
     return model + bytes(addition.SerializeToString())
-
-
-def images_needed(goal: float) -> int | None:
-    """Return how many check images, if none differs, put the interval's low end at the goal."""
-    low, _ = wilson(1, 1)  # It is n / (n + z * z) for n out of n.
-    return math.ceil((1 / low - 1) * goal / (1 - goal)) if goal < 1 else None

@@ -1,31 +1,30 @@
 """The summary of `optimize`, in words."""
 
+import math
 from typing import Any
 
-from infer_cli.optimizing.optimizer import LEAST_SPEEDUP, images_needed
+from infer_cli.evaluation.metrics import wilson
+from infer_cli.optimizing.optimizer import LEAST_SPEEDUP
 from infer_cli.support.text import plural, printable
 
 
 def to_text(summary: dict[str, Any]) -> str:
     (low, high), goal = summary["agreement_interval"], summary["goal"]
-    used = (
-        f"{summary['calibrated']:,} to calibrate, {summary['tuned']:,} to tune, "
-        f"{summary['checked']:,} others to check"
-    )
-    used += "".join(f"; {key}: {summary[key]:,}" for key in ("copies", "failed") if summary[key])
-    agreement = (
-        f"{summary['agreement']:.2%} ({summary['differing']:,} of {summary['checked']:,} differ; "
-        f"95% confidence interval {low:.2%} to {high:.2%})"
-    )
+    sets = "{calibrated:,} to calibrate, {tuned:,} to tune, {checked:,} others to check"
+    unused = "".join(f"; {key}: {summary[key]:,}" for key in ("copies", "failed") if summary[key])
+    differing = "{differing:,} of {checked:,} differ".format(**summary)
+    interval = f"95% confidence interval {low:.2%} to {high:.2%}"
+    agreement = f"{summary['agreement']:.2%} ({differing}; {interval})"
     rows = [
-        ("images", used),
+        ("images", sets.format(**summary) + unused),
         ("int8", f"{summary['int8_layers']} of {plural(summary['layers'], 'layer')}"),
         ("agreement", f"{agreement}, goal {100 * goal:g}%" if goal else agreement),
     ]
     if not summary["enough_images"]:
-        count = images_needed(goal)
-        is_more = count and count > summary["checked"]
-        needs = f": that takes at least {count:,} to check" if is_more else ""
+        # With no image differing, the interval of n images starts at n / (n + z * z).
+        z_squared = 1 / wilson(1, 1)[0] - 1
+        count = math.ceil(z_squared * goal / (1 - goal)) if goal < 1 else 0
+        needs = f": that takes at least {count:,} to check" if count > summary["checked"] else ""
         rows.append(("", f"too few images to tell whether the goal holds in general{needs}"))
     margin = summary["margin"]
     guard = f"where the margin is under {margin:.3g}" if summary["guarded"] else "no guard"

@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 
 from infer_cli.formats.rewriting import attributes
-from infer_cli.precision.batches import Batch
 from infer_cli.precision.layers import Layer
-from infer_cli.precision.network import Network
+from infer_cli.precision.network import Batch, Network
 from infer_cli.precision.plan import make_plan
 from infer_cli.support.arrays import Array
 
@@ -82,11 +81,12 @@ class Moments:
 
 
 class Calibration:
-    """The statistics that it takes to quantise any subset of these layers."""
+    """A network, with the statistics that it takes to quantise any subset of these layers."""
 
     def __init__(
         self, network: Network, layers: list[Layer], batches: Iterable[Batch], threads: int
     ) -> None:
+        self.network, self.threads = network, threads
         self.map_ranges = {name: Ranges(channel_axis=1) for name in make_plan(network, layers)}
         product_inputs = (layer.input for layer in layers if not layer.is_convolution)
         self.product_ranges = {name: Ranges(channel_axis=-1) for name in product_inputs}
@@ -117,7 +117,7 @@ class Calibration:
             floor = _FLOORS[operators] if slope >= 1 / 6 - 1e-6 else floor
         elif operators == ("Add",) and (others := [x for x in readers[0].input if x != name]):
             after = [node.op_type for node in network.consumers[readers[0].output[0]]]
-            this, other = self.map_ranges[name], self.map_ranges.get(others[0])
-            if after == ["Relu"] and other and other.high.shape == this.high.shape:
+            ranges, other = self.map_ranges[name], self.map_ranges.get(others[0])
+            if after == ["Relu"] and other and other.high.shape == ranges.high.shape:
                 return -other.high
         return np.array(floor, np.float32)

@@ -57,9 +57,8 @@ def guarded(
         first, second = (op(nodes, "Gather", f"best{n}", best, ints(n), axis=1) for n in (0, 1))
         margin = op(nodes, "Sub", "margin", first, second)
     margins = op(nodes, "Reshape", "margins", margin, ints(-1))
-    confident = op(
-        nodes, "GreaterOrEqual", "sure", margins, np.float32(threshold)
-    )  # False for NaN.
+    # A NaN margin compares as false, and so is run again.
+    confident = op(nodes, "GreaterOrEqual", "sure", margins, np.float32(threshold))
     places = op(nodes, "NonZero", "places", op(nodes, "Not", "close", confident))
     indices = op(nodes, "Reshape", "which", places, ints(-1))
     any_close = op(nodes, "Greater", "some", op(nodes, "Size", "count", indices), np.int64(0))

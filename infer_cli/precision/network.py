@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -23,6 +24,13 @@ _AFTER_SCORES = {
     *("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "TopK", "ZipMap"),
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
 }
+
+
+class Batch(NamedTuple):
+    """A network's input, whose first `count` samples are images and the rest padding."""
+
+    tensor: Array
+    count: int  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)

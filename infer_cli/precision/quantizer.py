@@ -19,33 +19,35 @@ _MOST_HEADROOM = 3.0
 _LARGEST_BIAS = 1 << 30
 _ONE: Array = np.ones(1, np.float32)
 
+Tick = Callable[[], object]  # Called after each step of the work, to show progress.
+
 
 class Quantizer:
     """Quantises a network, with its channels equalised by a given amount.
 
     `equalisation` runs from 0, which leaves the channels as they are, to 1, at which each
-    would fill the 8 bits and the weights would take on all their differences.
+    would fill the 8 bits and the weights would take on all their differences. The constructor
+    rounds the weights, and calls `tick` after each layer.
     """
 
-    def __init__(self, network: Network, calibration: Calibration, equalisation: float) -> None:
-        self._network, self._calibration, self._equalisation = network, calibration, equalisation
+    def __init__(self, calibration: Calibration, equalisation: float, tick: Tick) -> None:
+        self._network, self._calibration = calibration.network, calibration
+        self._equalisation = equalisation
         self._layers = {layer.output: layer for layer in calibration.moments}
         self._weights: dict[Layer, Int8Weights] = {}
         self._divisors: dict[str, Array] = {}
         ranges = calibration.map_ranges
-        for group in equalisation_groups(network, calibration.moments):
+        for group in equalisation_groups(self._network, calibration.moments):
             if magnitudes := [ranges[name].magnitude for name in group if name in ranges]:
                 self._divisors |= dict.fromkeys(group, self._divisors_for(np.max(magnitudes, 0)))
-
-    def round_weights(self, threads: int, tick: Callable[[], object]) -> None:
-        layers = list(self._layers.values())
-        with ThreadPoolExecutor(threads) as pool:
+        layers = list(calibration.moments)
+        with ThreadPoolExecutor(calibration.threads) as pool:
             for layer, weights in zip(layers, pool.map(self._rounded, layers)):
                 self._weights[layer] = weights
                 tick()
 
     def network(self, int8_layers: list[Layer]) -> Network:
-        """Build the network with these layers in int8. Call `round_weights` first."""
+        """Build the network with these layers in int8."""
         plan = make_plan(self._network, int8_layers)
         writer = QdqWriter({name: self._map_grid(source) for name, source in plan.items()})
         writer.quantize_if_planned(self._network.input.name)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infer_cli.precision.batches import Batch, BeginStage
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import Layer
 from infer_cli.precision.margins import Comparison, as_logits
-from infer_cli.precision.network import Network
-from infer_cli.precision.quantizer import Quantizer
+from infer_cli.precision.network import Batch, Network
+from infer_cli.precision.quantizer import Quantizer, Tick
 from infer_cli.support.arrays import Array
+
+BeginStage = Callable[[str, int], Tick]  # Takes a stage's name and its number of steps.
 
 TRIAL_IMAGES = 48
 
@@ -48,15 +49,10 @@ class Trial(NamedTuple):
 
 
 def cheapest(
-    network: Network,
-    calibration: Calibration,
-    run: Callable[[Network], Array],
-    goal: float,
-    threads: int,
-    begin_stage: BeginStage,
+    calibration: Calibration, run: Callable[[Network], Array], goal: float, begin: BeginStage
 ) -> Trial:
     """Search for the trial of the least cost. `run` gives a network's logits on a few images."""
-    reference = run(network)
+    reference = run(calibration.network)
     work = {layer: m.multiplications_per_batch for layer, m in calibration.moments.items()}
     total = sum(work.values())
 
@@ -66,11 +62,6 @@ def cheapest(
         saved = (1 - _INT8_COST) * sum(work[layer] / total for layer in layers)
         cost = 1 - saved + comparison.share_run_again(goal)
         return Trial(quantizer, layers, comparison.noise, cost)
-
-    def equalised(amount: float) -> Trial:
-        quantizer = Quantizer(network, calibration, amount)
-        quantizer.round_weights(threads, tick)
-        return attempt(quantizer, candidates)
 
     def each_section_in_float(layers: list[Layer]) -> list[tuple[Trial, list[Layer]]]:
         trials = []
@@ -83,11 +74,12 @@ def cheapest(
     candidates = list(work)
     if len(candidates) > 1 and work[candidates[-1]] / total < _NEGLIGIBLE_WORK:
         candidates.pop()  # In float, the last layer gives no two classes the very same score.
-    tick = begin_stage("quantising", len(_EQUALISATIONS) * len(work))
-    best = min(map(equalised, _EQUALISATIONS), key=lambda trial: trial.noise)
+    tick = begin("quantising", len(_EQUALISATIONS) * len(work))
+    tried = (attempt(Quantizer(calibration, amount, tick), candidates) for amount in _EQUALISATIONS)
+    best = min(tried, key=lambda trial: trial.noise)
 
     # Find the section whose return to float helps most, and then the layers within it.
-    tick = begin_stage("finding sensitive layers", 2 * _SECTIONS)
+    tick = begin("finding sensitive layers", 2 * _SECTIONS)
     if trials := each_section_in_float(candidates):
         trials += each_section_in_float(min(trials, key=lambda pair: pair[0].noise)[1])
     for alone, section in sorted(trials, key=lambda pair: pair[0].cost)[:_SECTIONS]:

@@ -22,10 +22,8 @@ def simplified(graph: Graph) -> onnx.ModelProto:
     if _QUANTIZED & set(summary["operators"]):
         raise ModelError(f"{name} is quantised already", hint="optimize the float model")
     if summary["parameters"] > _MOST_PARAMETERS:
-        raise ModelError(
-            f"{name} has {summary['parameters']:,} parameters, and one ONNX file has room for "
-            f"an int8 and a float copy of {_MOST_PARAMETERS:,}"
-        )
+        room = f"one ONNX file has room for an int8 and a float copy of {_MOST_PARAMETERS:,}"
+        raise ModelError(f"{name} has {summary['parameters']:,} parameters, and {room}")
     model = graph.to_onnx()
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [copy_of(value) for value in model.graph.input if value.name not in weights]
@@ -36,11 +34,9 @@ def simplified(graph: Graph) -> onnx.ModelProto:
         try:
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
         except Exception as error:  # It raises its own errors, and RuntimeError.
-            raise ModelError(
-                f"{name} uses opset {summary['opset']}, and cannot be raised to {_OLDEST_OPSET}: "
-                f"{error}",
-                hint=f"export it with opset_version={_OLDEST_OPSET} or later",
-            ) from error
+            problem = f"uses opset {summary['opset']}, and cannot be raised to {_OLDEST_OPSET}"
+            hint = f"export it with opset_version={_OLDEST_OPSET} or later"
+            raise ModelError(f"{name} {problem}: {error}", hint=hint) from error
     _compute_in_float32(model)
     data, model = model.SerializeToString(), onnx.ModelProto()
     model.ParseFromString(runtime.simplified(data, name))

@@ -13,10 +13,9 @@ from common import (
 )
 from PIL import Image
 
-from infer_cli.precision.batches import Batch
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
-from infer_cli.precision.network import network_of
+from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import resolve
@@ -68,10 +67,8 @@ def in_onnxruntime(model, x):
 def int8_network(model, tensors, equalisation=0.5):
     network = network_of(resolve(ModelOptions(model)))
     layers = layers_of(network)
-    quantizer = Quantizer(
-        network, Calibration(network, layers, [Batch(tensors, 64)], 1), equalisation
-    )
-    quantizer.round_weights(1, lambda: None)
+    calibration = Calibration(network, layers, [Batch(tensors, 64)], 1)
+    quantizer = Quantizer(calibration, equalisation, lambda: None)
     return network, quantizer, layers
 
 

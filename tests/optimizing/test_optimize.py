@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import namedtuple
 
 import numpy as np
 import onnx
@@ -37,6 +38,9 @@ def photos(tmp_path_factory):
     return folder
 
 
+Optimized = namedtuple("Optimized", "model summary")
+
+
 def no_progress(name, total):
     return lambda: None
 
@@ -47,8 +51,8 @@ def optimized(model, photos, goal=0.998, guarded=True, most=100):
     images = Images(spec, Finder([str(photos)]).start(), most, 1, no_progress, pytest.fail)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
-        outcome = optimizer.Optimizer(spec, 1).run(images, goal, guarded, no_progress)
-    return outcome._replace(model=onnx.load_from_string(outcome.model))
+        data, summary = optimizer.Optimizer(spec, 1).run(images, goal, guarded, no_progress)
+    return Optimized(onnx.load_from_string(data), summary)
 
 
 def test_the_result_is_standard_onnx_that_cannot_saturate(tmp_path, photos):

@@ -6,10 +6,9 @@ from common import (
 )
 from int8_support import in_onnxruntime, int8_network, picture_tensors, small_net
 
-from infer_cli.precision.batches import Batch
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
-from infer_cli.precision.network import network_of
+from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import resolve
@@ -52,6 +51,6 @@ def test_a_channel_that_calibration_found_quiet_is_not_clipped(tmp_path):
     )
     network = network_of(resolve(ModelOptions(model)))
     seen = Calibration(network, layers_of(network), [Batch(x, 32) for x in images[:2]], 1)
-    (quantizer := Quantizer(network, seen, 0.5)).round_weights(1, lambda: None)
+    quantizer = Quantizer(seen, 0.5, lambda: None)
     got = scores(quantizer.network(list(seen.moments)), images[2])
     np.testing.assert_allclose(got.ravel(), [1, 1, 9], atol=0.2)
