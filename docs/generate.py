@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from infer_cli.cli.main import cli
+from infer_cli.cli.main import cli, load_command
 from infer_cli.formats.mindir.convert import OPERATOR_MODULES, STRUCTURAL
 from infer_cli.formats.mindir.reader import CALL
 from infer_cli.formats.mindir.table import CONVERTERS
@@ -14,7 +14,7 @@ def commands() -> str:
     """Return the page with the `--help` of every command and subcommand."""
     parts = ["# Commands\n\nThis page is generated from `--help`.\n"]
     top = click.Context(cli, info_name="infer-cli", **cli.context_settings)
-    by_name = {name: cli.get_command(top, name) for name in cli.list_commands(top)}
+    by_name = {name: load_command(name) for name in cli.commands}
     for name, group in list(by_name.items()):
         by_name |= {f"{name} {sub}": c for sub, c in getattr(group, "commands", {}).items()}
     for name, command in sorted(by_name.items()):

@@ -1,42 +1,52 @@
 """The entry point, and the one place where errors and signals become exit codes."""
 
+import gc
 import os
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from infer_cli.cli import console
 from infer_cli.errors import Error
+from infer_cli.support.importing import import_object
 from infer_cli.support.version import __version__
 
-_COMMANDS = "bench classify convert devices eval inspect op optimize preprocess run serve".split()
+# The first line of each command's help. `--help` lists these without importing the commands.
+_COMMANDS = {
+    "bench": "Show where the time goes: loading, latency, rates and stages.",
+    "classify": "Classify image files and folders.",
+    "convert": "Write plain ONNX, with the recipe and labels in its metadata.",
+    "devices": "List the devices, and why any is unavailable.",
+    "eval": "Score a model against known classes or a baseline run, and gate CI.",
+    "inspect": "Show a model's inputs, outputs, operators, labels and recipe.",
+    "op": "Run one operator on a device: a first test for a new board.",
+    "optimize": "Write a faster model, calibrated and checked on these images.",
+    "preprocess": "Write the tensor that classify would feed.",
+    "run": "Run any graph on raw tensors.",
+    "serve": "Run a device in its own process, keeping models warm.",
+}
 
 
-class _Commands(click.Group):
-    """Each command is a function in the module of its name, imported when it is asked for."""
+class _LazyGroup(click.Group):
+    """It holds a placeholder for each command, and imports a command only to run it."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:  # With them all at hand, click can suggest one.
-            self.commands.update({name: _command(name) for name in _COMMANDS})
-            return None
-        return _command(cmd_name)
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, placeholder, rest = super().resolve_command(ctx, args)
+        return name, placeholder and load_command(str(name)), rest
 
 
-def _command(name: str) -> click.Command:
+def load_command(name: str) -> Any:
+    """Import a command, which is a function in the module of the same name."""
     name = "evaluate" if name == "eval" else name
-    command: click.Command = getattr(import_module(f"infer_cli.cli.{name}"), name)
-    return command
+    return import_object(f"infer_cli.cli.{name}:{name}")
 
 
 @click.group(
-    cls=_Commands,
+    cls=_LazyGroup,
+    commands=[click.Command(name, help=summary) for name, summary in _COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="infer-cli")
@@ -85,7 +95,15 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
+def _delay_first_collection() -> None:
+    """Imports make 50,000 lasting objects, which the garbage collector would scan many times."""
+    usual = gc.get_threshold()
+    gc.callbacks.append(lambda phase, info: gc.set_threshold(*usual))
+    gc.set_threshold(50_000)
+
+
 def main() -> NoReturn:
+    _delay_first_collection()
     # NumPy would start a pool of BLAS threads at import, which nothing here uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:

@@ -67,7 +67,8 @@ class Model:
         """Free the device now, without waiting for the garbage collector."""
         executable, self._executable = self._executable, None
         if executable:
-            executable.close()
+            with catching_driver_bugs(self.device):
+                executable.close()
 
     def __enter__(self) -> Self:
         return self

@@ -23,6 +23,7 @@ from common import (
 )
 from PIL import Image
 
+from infer_cli.cli import main
 from infer_cli.spec import export
 from infer_cli.spec.options import ModelOptions
 
@@ -169,3 +170,9 @@ def test_large_weights_go_to_external_data(here, monkeypatch):
         None, {"x": np.ones((1, 3, 8, 8), "f4")}
     )
     assert scores[0, :4].tolist() == [1, 1, 1, -100]
+
+
+def test_the_list_of_commands_has_the_first_line_of_each_ones_help():
+    listed = {name: command.help for name, command in main.cli.commands.items()}
+    assert listed == {name: main.load_command(name).help.splitlines()[0] for name in listed}
+    assert "classify" in cli("clasify", code=2).stderr.splitlines()[-1]
