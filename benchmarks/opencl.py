@@ -72,14 +72,14 @@ def prepared(operator, x, shape):
     queue = ops.Queue("opencl")
     size, executor = operator(tensor := queue.tensor(x), out := queue.empty(shape, x.dtype))
     workspace = queue.workspace(size)
-    return (lambda: executor(workspace, queue), queue._queue.native.finish), queue, tensor, out
+    return (lambda: executor(workspace, queue), queue._opencl.native.finish), queue, tensor, out
 
 
 def reduce_min():
     """The least of 1 GiB of float32"""
     x = np.random.default_rng(0).random(1 << 28, np.float32) + 1
     ours, queue, tensor, out = prepared(ops.reduce_min, x, ())
-    other, native = queue.workspace(x.nbytes), queue._queue.native
+    other, native = queue.workspace(x.nbytes), queue._opencl.native
     there = torch.from_numpy(x).cuda()
     spare = torch.empty_like(there)
     least, *copies = contest(

@@ -27,31 +27,31 @@ class CommandQueue:
     def __init__(self, hardware: Hardware, profile: bool = False) -> None:
         cl, self.hardware, self._profile = pyopencl(), hardware, profile
         properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
-        self._queue = cl.CommandQueue(hardware.context, hardware.device, properties)
+        self.native = cl.CommandQueue(hardware.context, hardware.device, properties)
         self._events: list[tuple[str, Any]] = []
 
     def enqueue(self, label: str, kernel: Any, items: Sequence[int], group: Sequence[int]) -> None:
-        event = pyopencl().enqueue_nd_range_kernel(self._queue, kernel, items, group)
+        event = pyopencl().enqueue_nd_range_kernel(self.native, kernel, items, group)
         if self._profile:
             self._events.append((label, event))
 
     def write(self, tensor: Tensor, array: Array) -> None:
         """Upload an array into a dense tensor."""
         data = np.ascontiguousarray(array, tensor.dtype)
-        pyopencl().enqueue_copy(self._queue, tensor.memory.buffer, data)
+        pyopencl().enqueue_copy(self.native, tensor.memory.buffer, data)
 
     def read(self, tensor: Tensor) -> Array:
         """Wait for what has been enqueued, and download a tensor."""
         data, width = np.empty(tensor.memory.size, np.uint8), tensor.dtype.itemsize
         if data.size:
             with typed_errors():
-                pyopencl().enqueue_copy(self._queue, data, tensor.memory.buffer)
+                pyopencl().enqueue_copy(self.native, data, tensor.memory.buffer)
         strides = [stride * width for stride in tensor.strides]
         return np.ndarray(tensor.shape, tensor.dtype, data, tensor.start * width, strides)
 
     def timings(self) -> list[Timing]:
         """Return the times of the kernels that ran since the previous call."""
-        self._queue.finish()
+        self.native.finish()
         events, self._events = self._events, []
         return [Timing(label, (e.profile.end - e.profile.start) / 1e9) for label, e in events]
 
