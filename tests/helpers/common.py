@@ -142,7 +142,7 @@ def cat(size=None):
 
 
 def many_photos(count):
-    cat((700, 500)).save("photo.png")
+    cat((420, 300)).save("photo.png")
     os.mkdir("in")
     for number in range(count):
         os.link("photo.png", f"in/{number:05}.png")

@@ -50,7 +50,9 @@ def test_batches_are_given_up_if_they_disagree(gpu, tmp_path, monkeypatch, caplo
     assert "runs without" in caplog.text
 
 
-def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog, cache_folder):
+def test_out_of_memory_halves_the_batch_and_goes_on(
+    gpu, monkeypatch, caplog, cache_folder, tmp_path
+):
     from infer_cli.runners.cuda.replay import Replay
 
     model, run, most = DATA / "mindir/ms2.10_resnet.mindir", Replay.run, [64]
@@ -63,7 +65,9 @@ def test_out_of_memory_halves_the_batch_and_goes_on(gpu, monkeypatch, caplog, ca
     monkeypatch.setattr(Replay, "run", cramped)
     most[0] = 1
     assert len(list(ic.classify(PHOTOS, model, context=EXACTLY, batch_size=2))) == 3
-    most[0], paths = 64, sorted(PHOTOS.glob("*.jpg")) * 200
+    for photo in PHOTOS.glob("*.jpg"):
+        Image.open(photo).resize((96, 80)).save(tmp_path / photo.name)
+    most[0], paths = 64, sorted(tmp_path.glob("*.jpg")) * 200
     results = ic.classify(paths, model, context=EXACTLY, batch_size=16)
     scores = [next(results).score for _ in range(3)]
     most[0] = 5
