@@ -7,8 +7,9 @@ from copy import copy
 
 from infer_cli.errors import Error
 from infer_cli.sources import file, folder
-from infer_cli.sources.file import STDIN, FileSource
+from infer_cli.sources.file import STDIN
 from infer_cli.sources.kinds import kind_of
+from infer_cli.sources.listed_file import ListedFile
 from infer_cli.sources.lists import PathList
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source, Sources
@@ -107,7 +108,7 @@ class Finder:
             elif self.selection.takes_file(key := _key(name, base)):
                 if os.path.dirname(name) != last_folder:
                     self._watch_drive_of(last_folder := os.path.dirname(name))
-                yield FileSource(name, key, from_list=True)
+                yield ListedFile(name, key, from_list=True)
             else:
                 self.selection.passed_over += 1
 

@@ -19,6 +19,8 @@ from common import (
     save_color,
 )
 
+from infer_cli.sources.lists import PathList
+
 pytestmark = pytest.mark.usefixtures("color_default")
 
 TREE = ["a.png", "b.JPG", "raw/c.png", "trip/d.jpg", "trip/raw/e.jpg"]
@@ -55,15 +57,59 @@ def test_globs_and_depth(options, kept):
         ("\ufeffé.png\r\nsub".encode(), []),
         ("é.png\r\nsub\r\n".encode("utf-16"), []),
         ("é.png\0sub\0".encode(), ["-0"]),
+        ("é.png \t\n  \n sub\xa0\n".encode(), []),
+        ("é.png\rsub\r".encode(), []),
+        ('"é.png"\r\n\ufeff"sub"\r\n\x1a'.encode(), []),
+        ("é.png\nsub\n".encode("utf-32"), []),
+        ("é.png\r\nsub\r\n".encode("cp1252"), ["--encoding", "cp1252"]),
+        ("é.png\0sub\0".encode("cp850"), ["--encoding", "cp850", "-0"]),
+        ("é.png\nsub\n".encode("utf-16-be"), ["--encoding", "utf-16-be"]),
+        ("é.png\nsub\n".encode(), ["--encoding", "cp1251"]),
     ],
 )
 def test_lists_of_paths(data, options, here):
     for name in ("first.png", "é.png", "sub/b.png"):
         save_color(name)
     (here / "list").write_bytes(data)
-    for source in ("list", "-"):
-        found = paths_of("first.png", "--files-from", source, *options, stdin=data)
-        assert found == ["first.png", "é.png", "sub/b.png"]
+    found = paths_of("first.png", "--files-from", "list", *options)
+    assert found == ["first.png", "é.png", "sub/b.png"]
+
+
+def test_a_list_that_powershell_pipes_in():
+    data = f"{save_color('é.png')}\r\n".encode("utf-16")
+    assert paths_of("--files-from", "-", stdin=data) == ["é.png"]
+
+
+def test_a_name_that_looks_untidy_is_kept_if_a_file_has_it():
+    names = ["a.png ", " a.png", '"a.png"', "a.png\rb.png", "caf\udce9.png", "a.png"]
+    for name in names:
+        save_color(name)
+    Path("list").write_bytes(os.fsencode("\r\n".join(names)))
+    assert list(PathList("list", False)) == names
+
+
+def test_a_long_list_with_cr_endings():
+    names = [f"folder/picture {number}.png" for number in range(60_000)]
+    Path("list").write_text("\r".join(names), newline="")
+    assert list(PathList("list", False)) == names
+
+
+def test_a_missing_path_is_told_what_is_wrong_with_its_line():
+    save_color("in/é.png")
+    causes = {
+        "in/\udce9.png": "not UTF-8; give the list's encoding with --encoding",
+        "in/e\u0301.png": "Unicode normalisation",
+        "in\\é.png": "backslashes",
+        "in/é.png,red": "more than the path",
+        "in/é.png 0": "more than the path",
+        "# pictures": "comments",
+        "in/*.png": "nothing in them is expanded",
+    }
+    Path("list").write_bytes(os.fsencode("\n".join([*causes, "in/other.png"])))
+    *explained, plain = records("--files-from", "list", code=1)
+    for cause, record in zip(causes.values(), explained, strict=True):
+        assert cause in record["error"] and record["error_kind"] == "not_found"
+    assert plain["error"] == "no such file"
 
 
 def test_a_list_with_odd_names_and_mistakes():
