@@ -1,8 +1,10 @@
 """Recipes: a chain of transforms, where it came from, and its TOML form."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, Resize
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 from infer_cli.support.arrays import Array
+from infer_cli.support.text import read_file, tidied
 
 FORMAT_VERSION = 1
 
@@ -96,6 +99,12 @@ class Recipe:
             # These numbers, booleans, lists and ASCII words are spelt alike in JSON and TOML.
             lines += ["", "[[step]]", *(f"{k} = {json.dumps(v)}" for k, v in table.items())]
         return "\n".join(lines) + "\n"
+
+
+def read_recipe(path: str | os.PathLike[str]) -> Recipe:
+    data = read_file(Path(path), "recipe")
+    # Only its comments can be other than ASCII, so a legacy code page needs no guessing.
+    return from_toml(tidied(data.decode(json.detect_encoding(data), "replace")), os.fspath(path))
 
 
 def from_toml(text: str, origin: str) -> Recipe:

@@ -83,7 +83,8 @@ def classify(
         raise click.UsageError("--sort-mode needs --sort-into.")
     if STDIN in paths and (files_from == STDIN or job.sort_into or paths.count(STDIN) > 1):
         raise Error("an image from stdin cannot be sorted, or share stdin with anything else")
-    finder = Finder(paths, selection, PathList(files_from, null) if files_from else None)
+    path_list = PathList(files_from, null, model.encoding) if files_from else None
+    finder = Finder(paths, selection, path_list)
     finder.require_an_input()
     if any(map(selection.is_sorting_folder, paths)):
         hint = f"try --sort-into {job.sort_into}/sorted"

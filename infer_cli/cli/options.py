@@ -98,6 +98,10 @@ limits = together(
 
 classes = together(
     option("--labels", "A label file. By default the model's own.", type=FILE),
+    option(
+        "--encoding NAME",
+        "Of label, truth and list files that are not Unicode, such as cp1252 or gbk.",
+    ),
     option("--label-offset N", "The index of the first label's class.", type=int),
     option(
         "--scores",

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from infer_cli.errors import Error
 from infer_cli.evaluation.moved import old_root
+from infer_cli.evaluation.reading import read_text
 from infer_cli.jobs.state import is_unfinished
 from infer_cli.jobs.writers.csv import from_cell
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
-from infer_cli.support import text
 
 
 class BaselineRecord(NamedTuple):
@@ -27,12 +27,12 @@ class BaselineRecord(NamedTuple):
 
 
 def read(
-    path: Path, root: str, sources: Sequence[Source], selection: Selection
+    path: Path, root: str, sources: Sequence[Source], selection: Selection, encoding: str | None
 ) -> dict[str, BaselineRecord]:
     """Return the baseline's records by key, wherever the images were when it was made."""
     if is_unfinished(path):
         raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
-    records = {_parts(record.path): record for record in _parse_records(path)}
+    records = {_parts(record.path): record for record in _parse_records(path, encoding)}
     answered = (parts for parts, record in records.items() if record.answer is not None)
     here = {tuple(source.key.split("/")) for source in sources}
     if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
@@ -55,8 +55,8 @@ def _parts(path: str) -> tuple[str, ...]:
     return tuple(part for part in parts if part not in ("", "."))
 
 
-def _parse_records(path: Path) -> Iterator[BaselineRecord]:
-    content, line = text.decode(text.read_file(path, "baseline")), 0
+def _parse_records(path: Path, encoding: str | None) -> Iterator[BaselineRecord]:
+    content, line = read_text(path, "baseline", encoding), 0
     try:
         if content.startswith("path,index,"):
             for row in (rows := csv.DictReader(io.StringIO(content, newline=""))):

@@ -43,16 +43,16 @@ class Evaluation:
         self._options, self._job = options, job
         self._finder = Finder([path], selection)
         self._sources = sources = [source for source in self._finder.start() if source]
-        self._baseline = None
+        self._baseline, encoding = None, classifier.model_options.encoding
         if options.baseline:
-            self._baseline = baseline.read(options.baseline, path, sources, selection)
+            self._baseline = baseline.read(options.baseline, path, sources, selection, encoding)
         spec = classifier.spec
         outputs = (job.output, job.report, options.junit, options.summary)
         inputs = [*filter(None, (options.truth, options.baseline)), *spec.files]
         inputs += classifier.model_options.files
         check_destinations([*filter(None, outputs)], [path, *inputs])
         if options.truth:
-            self._truth = truth.from_file(options.truth, path, sources, spec, selection)
+            self._truth = truth.from_file(options.truth, path, sources, spec, selection, encoding)
         else:
             gated = options.min_top1 is not None or options.min_top5 is not None
             self._truth = truth.from_folders(sources, spec, needed=gated or not options.baseline)

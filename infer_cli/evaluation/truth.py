@@ -38,10 +38,15 @@ def from_folders(sources: Sequence[Source], spec: Spec, needed: bool) -> dict[So
 
 
 def from_file(
-    path: Path, root: str, sources: Sequence[Source], spec: Spec, selection: Selection
+    path: Path,
+    root: str,
+    sources: Sequence[Source],
+    spec: Spec,
+    selection: Selection,
+    encoding: str | None,
 ) -> dict[Source, int]:
     classes = ClassLookup(spec.labels, spec.output.classes)
-    rows = read_rows(path, lambda name: bool(classes.matches(name)))
+    rows = read_rows(path, lambda name: bool(classes.matches(name)), encoding)
     indices = classes.resolve((row.name for row in rows), str(path))
     images, known, elsewhere = _ImageLookup(root, sources, path, rows), dict[Source, int](), 0
     for row in rows:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.errors import Error
+from infer_cli.evaluation.reading import read_text
 from infer_cli.sources.folder import IMAGE_SUFFIXES
-from infer_cli.support import text
 
 # Column titles, the likeliest first.
 _PATH_TITLES = (
@@ -33,11 +33,10 @@ class TruthRow(NamedTuple):
     name: str  # Of the class, as it was written.
 
 
-def read_rows(path: Path, is_class: Callable[[str], bool]) -> list[TruthRow]:
-    data = text.read_file(path, "truth file")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise Error(f"{path} is a workbook or an archive", hint="save it as CSV")
-    lines = re.sub(r"\r\n?", "\n", text.decode(data)).rstrip("\x1a").splitlines(keepends=True)
+def read_rows(
+    path: Path, is_class: Callable[[str], bool], encoding: str | None = None
+) -> list[TruthRow]:
+    lines = read_text(path, "truth file", encoding).splitlines(keepends=True)
     # The right separator leaves the most rows with an image's name alone in one cell.
     tables = {delimiter: _split(lines, delimiter) for delimiter in ",\t;| "}
     delimiter, table = max(tables.items(), key=lambda item: _separator_score(item[1]))

@@ -32,6 +32,7 @@ def classify(
     label_offset: int | None = None,
     scores: str = "auto",
     output_name: str | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Result]:
     """Classify files and folders, yielding one `Result` per image, in order, as they finish.
 

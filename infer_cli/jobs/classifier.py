@@ -56,6 +56,7 @@ class Classifier:
         label_offset: int | None = None,
         scores: str = "auto",
         output_name: str | None = None,
+        encoding: str | None = None,
     ) -> None:
         self._configure(*options_from_keywords(locals()))
         self.runner_for(1, self.context)

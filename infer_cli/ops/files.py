@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_cli.errors import Error
-from infer_cli.support import files, text
+from infer_cli.support import files, notes, text
 from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
 
@@ -54,7 +54,9 @@ def require_finite(signals: Array, what: str) -> None:
 
 def _read_csv(path: Path) -> Array:
     """Read one signal from columns of values, real and imaginary parts, or times and values."""
-    content = text.decode(text.read_file(path, "signal")).replace("\u2212", "-")
+    with notes.collecting():  # The numbers read alike in any code page, so a guess needs no note.
+        content = text.decode(text.read_file(path, "signal"), path, None)
+    content = text.tidied(content).replace("\u2212", "-")
     header, lines = None, list[tuple[int, str]]()
     for number, line in enumerate(map(str.strip, content.splitlines()), 1):
         data = line.partition("#")[0].strip()

@@ -25,7 +25,8 @@ class RemoteSpec:
     def __init__(self, client: Client, options: ModelOptions) -> None:
         values = {field.name: getattr(options, field.name) for field in fields(options)}
         values = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
-        del values["key_file"]
+        # Options that are not set stay out, since a service of an earlier release may lack them.
+        values = {k: v for k, v in values.items() if v is not None and k != "key_file"}
         request = {"model": values.pop("model"), "folder": os.getcwd(), "choices": values}
         reply, (info,) = client.call("open", request, [] if options.key is None else [options.key])
         self.client, self.handle, self.info = client, reply["handle"], SpecInfo(**json.loads(info))

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from infer_cli.errors import Error
 from infer_cli.support.notes import set_up_logging
 from infer_cli.support.text import read_file
 
@@ -29,6 +30,14 @@ class ModelOptions:
     label_offset: int | None = None
     scores: str = "auto"
     output_name: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError, ValueError):
+            hint = "give one of Python's names, such as cp1252, cp1251, gbk or shift_jis"
+            raise Error(f"unknown encoding {self.encoding!r}", hint=hint) from None
 
     @cached_property
     def key(self) -> bytes | None:

@@ -9,12 +9,11 @@ import numpy as np
 from infer_cli.errors import Error, suggest
 from infer_cli.formats.graph import shape_text
 from infer_cli.preprocess.builtin import RECIPES, builtin
-from infer_cli.preprocess.recipe import Recipe, from_toml
+from infer_cli.preprocess.recipe import Recipe, read_recipe
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.families.discovery import RECIPE_READERS, discover
 from infer_cli.spec.image_input import ImageInput
-from infer_cli.support import text
 from infer_cli.support.notes import note
 
 _KERAS_ADVICE = (
@@ -35,8 +34,7 @@ def resolve_recipe(model: ModelBundle, choice: str | os.PathLike[str] | None) ->
     elif isinstance(choice, str) and choice in RECIPES:
         recipe = builtin(choice, image.size, image.channels)
     elif os.path.exists(choice) or Path(choice).suffix == ".toml":
-        content = text.decode(text.read_file(Path(choice), "recipe"))
-        return _fit_to_input(from_toml(content, os.fspath(choice)), image)
+        return _fit_to_input(read_recipe(choice), image)
     else:
         raise Error(f"there is no recipe {choice!r}", hint=suggest(choice, RECIPES))
     if image.tensor.dtype == np.uint8:  # Such a model scales its pixels itself.

@@ -45,7 +45,7 @@ class Resolver:
     def __init__(self, options: ModelOptions) -> None:
         self._options, self._graph = options, options.graph
         self.input = find_input(self._graph)
-        self.bundle = ModelBundle(self._graph, self.input)
+        self.bundle = ModelBundle(self._graph, self.input, options.encoding)
 
     @cached_property
     def preprocessor(self) -> Preprocessor:
@@ -97,7 +97,7 @@ class Resolver:
     def _unaligned_labels(self) -> Labels | None:
         option, keys = self._options.labels, self.output.keys
         if isinstance(option, str | os.PathLike):
-            return read_labels(Path(option))
+            return read_labels(Path(option), self._options.encoding)
         if option is not None:
             return labels_from(list(option), "the list given")
         if keys and keys != tuple(range(len(keys))):

@@ -1,23 +1,23 @@
 """Reading text files, and escaping users' text so that it cannot act on a terminal."""
 
-import codecs
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from infer_cli.errors import Error
+from infer_cli.support.notes import note
 
 # Control characters, line separators, direction overrides, and bytes that were not UTF-8.
 UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff"
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
 _SHORT_ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# What chardet chooses from. Any other would take short Western or GBK lists for its own: with
+# cp1250 "piñata" reads "pińata", and with cp874 or cp949 "猫 狗 鸟" turns Thai or Korean.
+_GUESSED_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"),
+    *("utf-32-be", "cp1252", "gb18030", "cp932", "cp1251", "cp1253", "cp1255", "cp1256"),
 )
 
 
@@ -72,25 +72,33 @@ def read_file(path: Path, what: str) -> bytes:
         raise Error(f"cannot read the {what} {path}: {error.strerror}") from error
 
 
-def decode(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, and failing those GBK or Windows' Latin-1."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    # Without a mark, UTF-16 shows by a NUL in every line break.
-    if data.count(0) >= max(2, data.count(b"\n")) and len(data) % 2 == 0:
-        little = data[1::2].count(0) >= data[::2].count(0)
-        return data.decode("utf-16-le" if little else "utf-16-be", errors="replace")
-    data = data.replace(b"\0", b"")
+def decode(data: bytes, path: Path, encoding: str | None, sample: bytes | None = None) -> str:
+    """Decode a file as chardet says, going by `sample` if there is one.
+
+    `encoding` is the value of `--encoding`. That one option covers all of a run's files, so it
+    replaces only the guess for a file that is not Unicode.
+    """
+    import chardet
+
+    guess = chardet.detect(
+        sample or data,
+        max_bytes=len(data) + 1,
+        include_encodings=_GUESSED_ENCODINGS,
+        compat_names=False,
+    )["encoding"]
+    is_unicode = guess is not None and guess.startswith(("ascii", "utf"))
+    chosen = (guess if is_unicode else encoding or guess) or "utf-8"
+    if guess and not is_unicode and not encoding:
+        note(f"{path} is not Unicode, and is read as {guess}; choose another with --encoding")
+    elif is_unicode and guess != "ascii" and encoding and "utf" not in encoding.lower():
+        note(f"{path} is Unicode, so --encoding {encoding} does not apply to it")
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        pass
-    # Nearly every Chinese character in GBK is two high bytes; accented letters mostly stand alone.
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    if sum(len(run) for run in runs if len(run) > 1) > 2 * sum(len(run) == 1 for run in runs):
-        try:
-            return data.decode("gb18030")
-        except UnicodeDecodeError:
-            pass
-    return data.decode("cp1252", errors="replace")
+        return data.decode(chosen)
+    except UnicodeError as error:
+        hint = "save it as UTF-8, or name its encoding with --encoding"
+        raise Error(f"{path} is not text in {chosen}: {error}", hint=hint) from None
+
+
+def tidied(content: str) -> str:
+    """End every line with LF, and drop byte order marks, NULs and DOS's end-of-file mark."""
+    return re.sub(r"\r\n?", "\n", re.sub("[\0\ufeff]", "", content)).rstrip("\x1a")

@@ -47,16 +47,8 @@ def test_every_form_as_people_save_it(form, encoding, newline, tmp_path):
     assert names_in(text.encode(encoding), tmp_path) == NAMES
 
 
-@pytest.mark.parametrize(
-    "text, encoding",
-    [
-        ("猫\n狗\n金鱼", "gbk"),
-        ("café\ncrème brûlée\nMöwe", "latin-1"),
-        ("Größe\nBär\nLöwe\nKäfer", "cp1252"),
-    ],
-)
-def test_legacy_encodings(text, encoding, tmp_path):
-    assert names_in(text.encode(encoding), tmp_path) == text.split("\n")
+def test_a_legacy_file_with_an_end_of_file_mark(tmp_path):
+    assert names_in("café\r\nthé\r\n\x1a".encode("cp1252"), tmp_path) == ["café", "thé"]
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,10 @@ class ModelBundle:
 
     graph: Graph
     input: ImageInput
+    encoding: str | None = None  # Of sidecar files that are not Unicode.
     files_read: set[Path] = field(default_factory=set)
     """The sidecar files that have been looked at so far."""
+    _documents: dict[Path, str] = field(default_factory=dict)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -51,12 +53,23 @@ class ModelBundle:
                     self.files_read.add(path)
                     yield path
 
+    def read_document(self, path: Path) -> str:
+        """Read JSON or YAML. Both are Unicode by their specs, unless an editor has broken that."""
+        if path not in self._documents:
+            data = text.read_file(path, "file")
+            try:
+                content = data.decode(json.detect_encoding(data))
+            except UnicodeDecodeError:
+                content = text.decode(data, path, self.encoding)
+            self._documents[path] = text.tidied(content)
+        return self._documents[path]
+
     def json(self, name: str) -> tuple[dict[str, Any], str]:
         """Return one of the model's JSON documents, or {}, and its name for messages."""
         if name in self.graph.documents:
             content, origin = self.graph.documents[name], f"the model's {name}"
         elif path := next(self.beside(name), None):
-            content, origin = text.decode(text.read_file(path, "file")), str(path)
+            content, origin = self.read_document(path), str(path)
         else:
             return {}, name
         try:

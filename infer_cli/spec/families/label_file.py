@@ -21,4 +21,4 @@ def labels(model: ModelBundle) -> Labels | None:
     names += [f"{model.stem}.{ending}" for ending in ("labels", "names", "txt")]
     names += [f"{stem}.{ending}" for stem in _USUAL_NAMES for ending in _ENDINGS]
     path = next(model.beside(*names), None)
-    return read_labels(path) if path else None
+    return read_labels(path, model.encoding) if path else None

@@ -12,7 +12,6 @@ from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from, load_yaml, read_labels
-from infer_cli.support import text
 
 ORIGIN = "PaddleClas's YAML"
 
@@ -31,7 +30,7 @@ def _config(model: ModelBundle) -> tuple[dict[str, Any], Path] | None:
     for path in paths:
         if path.stat().st_size > _LARGEST_FILE:
             continue
-        content = text.decode(text.read_file(path, "file"))
+        content = model.read_document(path)
         if re.search(r"^PreProcess\s*:", content, re.MULTILINE) and "transform_ops" in content:
             model.files_read.add(path)
             return load_yaml(content, str(path)), path
@@ -92,5 +91,5 @@ def labels(model: ModelBundle) -> Labels | None:
         for candidate in (path.parent / location, path.parent / PureWindowsPath(location).name):
             if candidate.is_file():
                 model.files_read.add(candidate)
-                return read_labels(candidate)
+                return read_labels(candidate, model.encoding)
     return None

@@ -19,16 +19,17 @@ _NAME_COLUMN = re.compile(r"(class|label|category|display)?[ _]?(name|label)s?|c
 _INDEX_COLUMN = re.compile(r"(class|label|category)?[ _]?(index|idx|id|number|no\.?|#)|")
 
 
-def read_labels(path: Path) -> Labels:
+def read_labels(path: Path, encoding: str | None = None) -> Labels:
     data = text.read_file(path, "label file")
     if re.match(rb"\x80[\x02-\x05]|PK\x03\x04|\x93NUMPY", data) or path.suffix == ".pkl":
         message = f"{path} is a pickle or another binary file, which is not opened as labels"
         raise Error(message, hint="save the names as text, one on each line")
-    return parse_labels(text.decode(data), str(path))
+    sample = data.rstrip(b"\x1a")  # With DOS's end-of-file mark, a short file looks binary.
+    return parse_labels(text.decode(data, path, encoding, sample), str(path))
 
 
 def parse_labels(content: str, origin: str) -> Labels:
-    content = re.sub(r"\r\n?", "\n", content).rstrip("\x1a").strip()
+    content = text.tidied(content).strip()
     if content.startswith("version https://git-lfs"):
         raise Error(f"{origin} is a Git LFS pointer", hint="fetch the labels with git lfs pull")
     document = _parse_structured(content, origin)
