@@ -8,7 +8,7 @@ from mindir_writer import Writer
 
 import infer_cli as ic
 from infer_cli.spec import labels as label_sets
-from infer_cli.spec.labels.files import read_labels
+from infer_cli.spec.labels.files import parse_labels, read_labels
 
 NAMES = ["tench, Tinca tinca", "potter's wheel", "7 up"]
 IDS = ["n01440764", "n03992509", "n00000007"]
@@ -60,6 +60,7 @@ def test_a_legacy_file_with_an_end_of_file_mark(tmp_path):
         ("[unknown]\ncat", ["[unknown]", "cat"]),
         ("names: [no, yes, 007]", ["no", "yes", "007"]),
         ("cat\0\ndog\nfish\n", ["cat", "dog", "fish"]),
+        ('{"1": 0, "10": 1, "2": 2}', ["1", "10", "2"]),
         ("cat,dog,fish", ["cat", "dog", "fish"]),
         ("n01440764\nn01443537\nn09999999", ["tench", "goldfish", "n09999999"]),
         (
@@ -73,11 +74,115 @@ def test_names_that_look_like_something_else(text, expected, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "red 0\ngreen 1\nblue 2",
+        "blue 2\nred 0\ngreen 1",
+        "name index\nred 0\ngreen 1\nblue 2",
+        "red\t1\ngreen\t2\nblue\t3",
+        "green: 1\nred: 0\nblue: 2",
+        "red=0\ngreen=1\nblue=2",
+        "label\nred\ngreen\nblue",
+        '"Class Name",\n"red",\n"green",\n"blue",',
+        "classes:\nred\ngreen\nblue",
+        "Klasse\nred\ngreen\nblue",
+        ",0\n0,red\n1,green\n2,blue",
+        "\t0\n0\tred\n1\tgreen\n2\tblue",
+        '"","x"\n"1","red"\n"2","green"\n"3","blue"',
+        '"0","red"\n"1","green"\n"2","blue"',
+        "0.0,red\n1.0,green\n2.0,blue",
+        "Nr;Klasse\n0;red\n1;green\n2;blue",
+        "Nr;Klasse;Anzahl\n2;blue;1\n0;red;3\n1;green;2",
+        "Farben;\nKlasse;Nr\ngreen;2\nred;1\nblue;3",
+        "couleur,images\nred,120\ngreen,80\nblue,95",
+        "0,red,120\n1,green,80\n2,blue,95",
+        "My colours\n0 red\n1 green\n2 blue",
+        "[0] red\n[1] green\n[2] blue",
+        "0 - red\n1 - green\n2 - blue",
+        "0：red\n1：green\n2：blue",
+        "# classes\nred\ngreen\nblue",
+        "# classes\n#\nred\n# the others\ngreen\nblue\n#yellow",
+        "// classes\n0 red\n1 green\n2 blue",
+        "# id,name\n1,green\n0,red\n2,blue",
+        "# classes\n---\n- red\n\n- green\n- blue",
+        "# classes\nCLASSES = ['red', 'green', 'blue']",
+        "tag_id,name,category,count\n9999999,red,9,800\n470575,green,0,500\n212816,blue,0,300",
+        "tag_id,name,category,count\n9999999,red,2,800\n470575,green,0,500\n212816,blue,1,300",
+        "tag_id,name,category,count\n9999999,red,9,800\n470575,green,0,500\n212816,blue,4,300",
+        "category,name\nwarm,red\ncold,green\ncold,blue",
+        "name,label\nblue,2\nred,0\ngreen,1",
+        ",class_id,name\n0,2,blue\n1,0,red\n2,1,green",
+        ",id,name\n0,17,red\n1,4,green\n2,90,blue",
+        '[["blue", 2], ["red", 0], ["green", 1]]',
+        '[[2, "blue"], [0, "red"], [1, "green"]]',
+    ],
+)
+def test_numbers_headings_and_comments_stay_out_of_the_names(text, tmp_path, caplog):
+    assert names_in(text.encode(), tmp_path) == ["red", "green", "blue"]
+    assert not caplog.text
+
+
+def aligned_names(text, classes, offset=None):
+    return list(label_sets.aligned(parse_labels(text, "a.txt"), classes, offset, False).names)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Grade 0", "Grade 1", "Grade 2"],
+        ["Class 1", "Class 2"],
+        ["fist", "1 finger", "2 fingers"],
+        ["none", "level 1", "level 2"],
+        ["Boeing 737", "Airbus 320"],
+        ["16:9", "4:3", "1:1"],
+        ["1,5 kg", "3,5 kg", "7,5 kg"],
+        ["#", "$", ",a", "#1"],
+        ["#cat", "#dog"],
+        ["box", "label", "name"],
+    ],
+)
+def test_ordinary_names_are_left_alone(names, caplog):
+    assert aligned_names("\n".join(names), len(names)) == names
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "text, names, quoted",
+    [
+        ("label\nbox\ntape", ["label", "box", "tape"], "'label'"),
+        ("pen\n# 2 pencil\nink", ["pen", "# 2 pencil", "ink"], "'# 2 pencil'"),
+        ("red,10\ngreen,25\nblue,7", ["red,10", "green,25", "blue,7"], "'red,10'"),
+        ("1;red\n2;green\n5;blue", ["1;red", "2;green", "5;blue"], "'1;red'"),
+        ("red 1\ngreen 2\nblue 3", ["red", "green", "blue"], "'red 1'"),
+        ("index,id,name\n0,2,a\n1,3,b\n2,1,c", ["a", "b", "c"], "'index'"),
+    ],
+)
+def test_a_note_quotes_what_is_in_doubt(text, names, quoted, caplog):
+    assert aligned_names(text, 3) == names
+    assert quoted in caplog.text
+
+
+def test_an_unknown_heading_is_quoted_and_an_offset_skips_any(caplog):
+    with pytest.raises(ic.Error, match=r"4 labels in a\.txt, from 'Farbe' to 'blue'"):
+        aligned_names("Farbe\nred\ngreen\nblue", 3)
+    for heading in ("Farbe", "label", "# classes"):
+        assert aligned_names(f"{heading}\nred\ngreen\nblue", 3, -1) == ["red", "green", "blue"]
+    assert not caplog.text
+
+
+def test_a_heading_is_not_taken_for_imagenets_spare_class():
+    text = "\n".join(["label", *(f"c{n}" for n in range(1000))])
+    assert aligned_names(text, 1001)[:2] == ["background", "c0"]
+    assert aligned_names(text, 1000, -1)[0] == "c0"
+
+
+@pytest.mark.parametrize(
     "data, complaint",
     [
         (pickle.dumps({"cat": 0}), "pickle"),
         (b"\n\n", "no labels"),
         (b'{"0": "a", "2": "c"}', "no class 1"),
+        (b"Nr;Klasse\n0;a\n2;c\n3;d", "no class 1"),
         (b"{0: __import__('os').getcwd()}", "neither valid JSON nor"),
     ],
 )

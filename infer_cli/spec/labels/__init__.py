@@ -12,6 +12,8 @@ from infer_cli.support.notes import note
 IMAGENET_CLASSES = 1000
 SPARE_CLASS = "background"
 
+_LONGEST_QUOTE = 60
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -21,6 +23,8 @@ class Labels:
     origin: str  # Where they came from, for messages.
     synsets: Sequence[str] = ()  # Each class's WordNet id, where the source gives them.
     guessed: bool = False
+    every_line: "Labels | None" = None
+    """The same file with its headings and comments as names too, if it seems to have any."""
 
     def __getitem__(self, index: int) -> str:
         return self.names[index] if 0 <= index < len(self.names) else str(index)
@@ -52,6 +56,7 @@ def aligned(labels: Labels, classes: int | None, offset: int | None, spare_last:
     Class `offset` gets the first label. Without an offset the counts must match, except for
     ImageNet with a spare class, which is taken to be the first unless `spare_last`.
     """
+    labels = _reading_that_fits(labels, classes, offset)
     count = len(labels.names)
     described = f"{count} labels in {labels.origin}"
     if classes is None:
@@ -66,11 +71,11 @@ def aligned(labels: Labels, classes: int | None, offset: int | None, spare_last:
             assumed = f"the {'last' if spare_last else 'first'} label is left out"
         note(f"{classes} classes but {count} labels: {assumed} (--label-offset overrides)")
     elif offset is None and count != classes:
-        message = f"the model has {classes} classes, but there are {described}"
+        ends = f"from {labels[0][:_LONGEST_QUOTE]!r} to {labels[count - 1][:_LONGEST_QUOTE]!r}"
+        message = f"the model has {classes} classes, but there are {described}, {ends}"
         raise Error(message, hint="give the model's own list with --labels")
     offset = offset or 0
-    spare = classes - count
-    if not min(0, spare) <= offset <= max(0, spare) or abs(spare) > max(1, abs(offset)):
+    if not _lines_up(count, classes, offset):
         problem = f"the {described} do not line up with the model's {classes} classes"
         hint = "the offset is the index of the class that the first label names"
         raise Error(f"with --label-offset {offset}, {problem}", hint=hint)
@@ -80,3 +85,30 @@ def aligned(labels: Labels, classes: int | None, offset: int | None, spare_last:
 
     synsets = shifted(labels.synsets, "") if labels.synsets else ()
     return replace(labels, names=shifted(labels.names, SPARE_CLASS), synsets=synsets)
+
+
+def _lines_up(count: int, classes: int, offset: int) -> bool:
+    spare = classes - count
+    return min(0, spare) <= offset <= max(0, spare) and abs(spare) <= max(1, abs(offset))
+
+
+def _reading_that_fits(labels: Labels, classes: int | None, offset: int | None) -> Labels:
+    """Take what seem to be headings or comments as names, if only then does the count fit."""
+    every_line, labels = labels.every_line, replace(labels, every_line=None)
+    if every_line is None or classes is None:
+        return labels
+
+    def fits(reading: Labels) -> bool:
+        count = len(reading.names)
+        if offset is None:
+            return count == classes or {count, classes} == {IMAGENET_CLASSES, IMAGENET_CLASSES + 1}
+        return _lines_up(count, classes, offset)
+
+    if fits(labels) or not fits(every_line):
+        return labels
+    if (offset or 0) >= 0:  # A negative offset is there to skip such lines.
+        names = set(labels.names)
+        doubtful = next((name for name in every_line.names if name not in names), every_line[0])
+        seeming = f"{doubtful!r} in {labels.origin} looks like a heading or a comment"
+        note(f"{seeming}, but is taken as a label, since the model has {classes} classes")
+    return every_line

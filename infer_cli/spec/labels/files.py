@@ -2,21 +2,21 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infer_cli.errors import Error
 from infer_cli.spec.labels import Labels, from_synsets
+from infer_cli.spec.labels.lines import from_lines, unquoted, without_comments
+from infer_cli.spec.labels.tables import counts_up, from_table
 from infer_cli.support import text
 
 _SYNSET = re.compile(r"n\d{8}")
-_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;=|]\s*|[.)]?\s+)(\S.*)")
 _WITH_SYNSET = re.compile(r"(n\d{8})(?:\s*[:,;]\s*|\s+)(\S.*)")
 _LIST_KEYS = ("names", "id2label", "label_names", "label_list", "labels", "classes", "class_names")
-_NAME_COLUMN = re.compile(r"(class|label|category|display)?[ _]?(name|label)s?|class|category")
-_INDEX_COLUMN = re.compile(r"(class|label|category)?[ _]?(index|idx|id|number|no\.?|#)|")
 
 
 def read_labels(path: Path, encoding: str | None = None) -> Labels:
@@ -32,10 +32,20 @@ def parse_labels(content: str, origin: str) -> Labels:
     content = text.tidied(content).strip()
     if content.startswith("version https://git-lfs"):
         raise Error(f"{origin} is a Git LFS pointer", hint="fetch the labels with git lfs pull")
-    document = _parse_structured(content, origin)
-    if document is None:
-        document = _from_lines([line.strip() for line in content.split("\n")], origin)
-    return labels_from(document, origin)
+    uncommented = without_comments(content.split("\n"))
+    if (document := _parse_structured("\n".join(uncommented).strip(), origin)) is not None:
+        return labels_from(document, origin)
+    # Blank lines shift no class. If one did stand for a class, the count will not match.
+    lines = [line for line in content.split("\n") if line.strip().strip(",;\t ")]
+    # NumPy writes a table's header as a comment.
+    header = [line.lstrip("# ") for line in lines[:1] if re.match(r"# \w+[,;\t]\w", line)]
+    if table := from_table([*header, *without_comments(lines)], origin):
+        return labels_from(table, origin)
+    lines = [line.strip() for line in lines]
+    labels = labels_from(from_lines(without_comments(lines), origin), origin)
+    if len(labels.names) >= len(lines):
+        return labels
+    return replace(labels, every_line=labels_from([*map(unquoted, lines)], origin))
 
 
 def labels_from(document: Any, origin: str) -> Labels:
@@ -47,6 +57,11 @@ def labels_from(document: Any, origin: str) -> Labels:
         document = _in_order(document, origin)
     if not isinstance(document, list | tuple) or all(item == "" for item in document):
         raise Error(f"there are no labels in {origin}")
+    if all(isinstance(item, list | tuple) and len(item) == 2 for item in document):
+        left, right = zip(*document)
+        for numbers, words in ((left, right), (right, left)):
+            if all(str(n).isdecimal() for n in numbers) and counts_up([*map(int, numbers)]):
+                return labels_from(dict(zip(map(int, numbers), words)), origin)
     if all(_is_synset_and_name(item) for item in document):
         return Labels([str(item[1]) for item in document], origin, [item[0] for item in document])
     if not all(isinstance(item, str | int | float) for item in document):
@@ -58,7 +73,7 @@ def labels_from(document: Any, origin: str) -> Labels:
     matches = [_WITH_SYNSET.fullmatch(name) for name in names]
     if matches.count(None) <= spare:
         synsets = [match[1] if match else "" for match in matches]
-        names = [_unquoted(match[2]) if match else name for match, name in zip(matches, names)]
+        names = [unquoted(match[2]) if match else name for match, name in zip(matches, names)]
         return Labels(names, origin, synsets)
     return Labels(names, origin)
 
@@ -71,7 +86,10 @@ def _in_order(mapping: Mapping[Any, Any], origin: str) -> list[Any]:
     """Turn a map from indices to names, or the reverse, into a list. Indices may start at 1."""
     if all(_SYNSET.fullmatch(str(key)) and isinstance(mapping[key], str) for key in mapping):
         return [list(item) for item in mapping.items()]
-    if all(str(key).strip().isdecimal() for key in mapping):
+    # Keras's class_indices, with classes that are named by numbers: {"1": 0, "10": 1, "2": 2}.
+    typed = all(isinstance(k, str) and isinstance(v, int) for k, v in mapping.items())
+    is_reversed = typed and sorted(mapping.values()) == list(range(len(mapping)))
+    if not is_reversed and all(str(key).strip().isdecimal() for key in mapping):
         pairs = [(int(key), name) for key, name in mapping.items()]
     elif all(str(index).isdecimal() for index in mapping.values()):
         pairs = [(int(index), name) for name, index in mapping.items()]
@@ -98,8 +116,11 @@ def _parse_structured(content: str, origin: str) -> Any:
             if content.startswith("[") and not content.endswith(("]", ",", '"', "'")):
                 return None
             raise Error(f"{origin} is neither valid JSON nor a Python literal: {error}") from None
-    has_key = re.search(rf"^({'|'.join(_LIST_KEYS)})\s*:", content, re.MULTILINE)
-    if has_key or all(line.startswith("- ") for line in content.split("\n")):
+    # A line such as `classes:` above plain names is a heading, and no YAML key.
+    key = rf"^({'|'.join(_LIST_KEYS)})\s*:(?!\s*\n[^-\s#])"
+    has_key = re.search(key, content, re.MULTILINE)
+    items = [line for line in map(str.strip, content.split("\n")) if line not in ("", "---", "...")]
+    if has_key or (items and all(line.startswith("- ") for line in items)):
         return load_yaml(content, origin)
     return None
 
@@ -112,67 +133,3 @@ def load_yaml(content: str, origin: str) -> Any:
         return yaml.load(content, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise Error(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _from_lines(lines: list[str], origin: str) -> Sequence[str] | Mapping[int, str]:
-    """Read a table, numbered lines, one line of names, or a name on each line."""
-    if table := _from_table(lines):
-        return table
-    # Blank lines shift no class. If one did stand for a class, the count will not match.
-    lines = [line for line in lines if line.strip(",;\t ")]
-    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    numbers = sorted(int(match[1]) for match in matches)
-    if len(matches) == len(lines) > 1 and numbers[0] < 2 and len(set(numbers)) == len(numbers):
-        if numbers[-1] - numbers[0] + 1 == len(numbers):
-            return {int(match[1]): _unquoted(match[2]) for match in matches}
-        if numbers[0] == 0 and numbers[-1] < len(numbers) + 2:
-            return {int(match[1]): match[2] for match in matches}  # A gap, reported as such.
-    if len(lines) == 1 and (delimiter := next((d for d in "\t;," if d in lines[0]), None)):
-        return [cell for cell in _split_cells(lines, delimiter)[0] if cell]
-    for delimiter in "\t;,":
-        rows = _split_cells(lines, delimiter)
-        if len(rows) > 1 and [row[1:] for row in rows] == [[str(n)] for n in range(len(rows))]:
-            return [row[0] for row in rows]
-    return [_unquoted(line) for line in lines]
-
-
-def _from_table(lines: list[str]) -> Sequence[str] | Mapping[int, str] | None:
-    """Read a CSV or TSV that has a header, perhaps under a title."""
-    for delimiter in "\t;,":
-        rows = [row for row in _split_cells(lines, delimiter) if any(row)]
-        for at, row in enumerate(rows[:4]):
-            header = [cell.lower() for cell in row]
-            named = [n for n, cell in enumerate(header) if _NAME_COLUMN.fullmatch(cell)]
-            body = rows[at + 1 :]
-            if len(header) < 2 or any(map(str.isdecimal, header)):
-                continue
-            if not named or not body or min(map(len, body)) <= max(named):
-                continue
-            titled = [n for n, title in enumerate(header) if _INDEX_COLUMN.fullmatch(title)]
-            columns = sorted({*titled, *named})
-            numeric = [n for n in columns if all(n < len(r) and r[n].isdecimal() for r in body)]
-            column = next((n for n in named if n not in numeric), named[-1])
-            # Commas in an unquoted last column belong to the name.
-            end = None if column == len(header) - 1 else column + 1
-            names = [f"{delimiter} ".join(filter(None, r[column:end])) for r in body]
-            by_index = dict(zip((int(r[numeric[0]]) for r in body), names)) if numeric else {}
-            return by_index if len(by_index) == len(names) else names
-    return None
-
-
-def _split_cells(lines: list[str], delimiter: str) -> list[list[str]]:
-    import csv
-
-    try:
-        rows = [next(csv.reader([n], delimiter=delimiter, skipinitialspace=True)) for n in lines]
-    except csv.Error:
-        return [[line] for line in lines]
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _unquoted(name: str) -> str:
-    """Undo what a spreadsheet adds: empty cells at the end, and quotes."""
-    name = name.rstrip(",;\t ")
-    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"|\'([^\']*)\'', name):
-        return quoted[2] if quoted[1] is None else quoted[1].replace('""', '"')
-    return name
