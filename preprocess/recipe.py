@@ -15,7 +15,9 @@ from infer_cli.preprocess.checks import as_size
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, Resize
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+from infer_cli.support import notes
 from infer_cli.support.arrays import Array
+from infer_cli.support.text import decode as decode_text
 from infer_cli.support.text import read_file, tidied
 
 FORMAT_VERSION = 1
@@ -102,9 +104,9 @@ class Recipe:
 
 
 def read_recipe(path: str | os.PathLike[str]) -> Recipe:
-    data = read_file(Path(path), "recipe")
-    # Only its comments can be other than ASCII, so a legacy code page needs no guessing.
-    return from_toml(tidied(data.decode(json.detect_encoding(data), "replace")), os.fspath(path))
+    with notes.collecting():  # Only comments can be other than ASCII, so a guess needs no note.
+        content = decode_text(read_file(Path(path), "recipe"), Path(path), None)
+    return from_toml(tidied(content), os.fspath(path))
 
 
 def from_toml(text: str, origin: str) -> Recipe:

@@ -72,25 +72,24 @@ def read_file(path: Path, what: str) -> bytes:
         raise Error(f"cannot read the {what} {path}: {error.strerror}") from error
 
 
-def decode(data: bytes, path: Path, encoding: str | None, sample: bytes | None = None) -> str:
-    """Decode a file as chardet says, going by `sample` if there is one.
+def decode(data: bytes, path: Path, encoding: str | None) -> str:
+    """Decode a file as chardet says.
 
     `encoding` is the value of `--encoding`. That one option covers all of a run's files, so it
     replaces only the guess for a file that is not Unicode.
     """
+    if data.isascii() and b"\0" not in data:  # Spares most runs the 0.1 s that chardet takes.
+        return data.decode()
     import chardet
 
     guess = chardet.detect(
-        sample or data,
-        max_bytes=len(data) + 1,
-        include_encodings=_GUESSED_ENCODINGS,
-        compat_names=False,
+        data, max_bytes=len(data), include_encodings=_GUESSED_ENCODINGS, compat_names=False
     )["encoding"]
     is_unicode = guess is not None and guess.startswith(("ascii", "utf"))
     chosen = (guess if is_unicode else encoding or guess) or "utf-8"
     if guess and not is_unicode and not encoding:
         note(f"{path} is not Unicode, and is read as {guess}; choose another with --encoding")
-    elif is_unicode and guess != "ascii" and encoding and "utf" not in encoding.lower():
+    elif is_unicode and encoding and "utf" not in encoding.lower():
         note(f"{path} is Unicode, so --encoding {encoding} does not apply to it")
     try:
         return data.decode(chosen)

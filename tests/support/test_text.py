@@ -95,15 +95,19 @@ def test_an_encoding_that_cannot_be_right(encoding, complaint, model):
     assert complaint in cli("classify", "data", "-m", model, "--encoding", encoding, code=2).stderr
 
 
-@pytest.mark.parametrize("encoding", ["gbk", "cp932"])
-def test_a_long_truth_file_of_few_classes(encoding, model):
+def test_a_long_truth_file_in_gbk(model):
     Path("labels.txt").write_text("正常\n不合格\n未知\n", "utf-8")
-    if encoding == "cp932":
-        Path("labels.txt").write_text("ねこ\nいぬ\nとり\n", "utf-8")
-    first, second, _ = Path("labels.txt").read_text("utf-8").split()
-    Path("truth").write_text(f"data/red.png,{first}\ndata/green.png,{second}\n" * 100, encoding)
+    Path("truth").write_text("data/red.png,正常\ndata/green.png,不合格\n" * 100, "gbk")
     done = cli("eval", "data", "-m", model, "--truth", "truth", "--min-top1", "1")
-    assert "truth is not Unicode" in done.stderr
+    assert "truth is not Unicode, and is read as gb18030" in done.stderr
+
+
+def test_too_few_characters_to_guess_from_get_the_remedy(model):
+    Path("labels.txt").write_text("猫\n狗\n鸟\n", "utf-8")
+    Path("truth").write_text("data/red.png,猫\ndata/green.png,狗\n" * 100, "gbk")
+    arguments = ["eval", "data", "-m", model, "--truth", "truth", "--min-top1", "1"]
+    assert "--encoding" in cli(*arguments, code=2).stderr
+    cli(*arguments, "--encoding", "gbk")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
@@ -113,9 +117,9 @@ def test_recipes_and_configs_as_editors_save_them(encoding, model):
     assert next(ic.classify("data/red.png", model, recipe="recipe.toml")).label == "Bär"
 
 
-def test_a_config_and_a_recipe_are_read_without_the_slow_guess(model):
-    Path("recipe.toml").write_text(RECIPE, "utf-8")
-    Path("config.json").write_text('{"id2label": {"0": "Bär", "1": "Löwe", "2": "x"}}', "utf-8")
+def test_ascii_is_read_without_the_slow_guess(model):
+    Path("recipe.toml").write_text(RECIPE.replace("Größe", "Size"))
+    Path("config.json").write_text(json.dumps({"id2label": {"0": "Bär", "1": "Löwe", "2": "x"}}))
     program = (
         "import sys, infer_cli as ic;"
         "labels = ic.Classifier('m.onnx', recipe='recipe.toml').labels;"

@@ -54,13 +54,9 @@ class ModelBundle:
                     yield path
 
     def read_document(self, path: Path) -> str:
-        """Read JSON or YAML. Both are Unicode by their specs, unless an editor has broken that."""
+        """Read JSON or YAML, only once, so that a note about its encoding is not repeated."""
         if path not in self._documents:
-            data = text.read_file(path, "file")
-            try:
-                content = data.decode(json.detect_encoding(data))
-            except UnicodeDecodeError:
-                content = text.decode(data, path, self.encoding)
+            content = text.decode(text.read_file(path, "file"), path, self.encoding)
             self._documents[path] = text.tidied(content)
         return self._documents[path]
 

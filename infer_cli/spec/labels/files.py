@@ -24,8 +24,8 @@ def read_labels(path: Path, encoding: str | None = None) -> Labels:
     if re.match(rb"\x80[\x02-\x05]|PK\x03\x04|\x93NUMPY", data) or path.suffix == ".pkl":
         message = f"{path} is a pickle or another binary file, which is not opened as labels"
         raise Error(message, hint="save the names as text, one on each line")
-    sample = data.rstrip(b"\x1a")  # With DOS's end-of-file mark, a short file looks binary.
-    return parse_labels(text.decode(data, path, encoding, sample), str(path))
+    data = data.removesuffix(b"\n\x1a")  # DOS's end-of-file mark is no part of the text.
+    return parse_labels(text.decode(data, path, encoding), str(path))
 
 
 def parse_labels(content: str, origin: str) -> Labels:
