@@ -6,7 +6,8 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,9 @@ from infer_cli.jobs.state import is_unfinished
 from infer_cli.jobs.writers.csv import from_cell
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
+from infer_cli.spec.labels import Labels
 from infer_cli.spec.results import Result
+from infer_cli.support.notes import note
 
 
 class BaselineRecord(NamedTuple):
@@ -78,10 +81,18 @@ def _parse_records(path: Path, encoding: str | None) -> Iterator[BaselineRecord]
 
 
 def compare(
-    before: Mapping[str, BaselineRecord], results: Mapping[Source, Result]
+    before: Mapping[str, BaselineRecord], results: Mapping[Source, Result], labels: Labels
 ) -> dict[str, Any]:
     """List the images whose class differs from the baseline's, or that are now missing."""
     now = {source.key: result for source, result in results.items()}
+    names = _comparable_names(before.values(), labels)
+
+    def has_changed(record: BaselineRecord, result: Result) -> bool:
+        if names is None or record.answer is None:
+            return result.index != record.answer
+        is_shared = names[record.label] > 1
+        return result.label != record.label or (is_shared and result.index != record.answer)
+
     changes = [
         {
             "path": result.path if result else record.path,
@@ -92,7 +103,25 @@ def compare(
             "error": result.error if result else "missing",
         }
         for relative, record in before.items()
-        if (result := now.get(relative)) is None or result.index != record.answer
+        if (result := now.get(relative)) is None or has_changed(record, result)
     ]
     new = len(set(now) - set(before))
     return {"compared": len(before), "changed": len(changes), "new": new, "changes": changes}
+
+
+def _comparable_names(
+    records: Iterable[BaselineRecord], labels: Labels
+) -> Counter[str | None] | None:
+    """Count the model's classes of each name. Return None if the baseline has other names.
+
+    Records show only the names that were answers, so those stand for the baseline's whole list.
+    """
+    names = Counter[str | None](labels.names)
+    for record in records:
+        if record.answer is None or record.label in names:
+            continue
+        if record.label != labels[record.answer]:  # An unnamed class goes by its index.
+            other = f"the baseline's label {record.label!r} is not one of the model's"
+            note(f"{other}, so classes are compared by index and not by name")
+            return None
+    return names

@@ -1,5 +1,6 @@
 """Finding the class that a person means by a name, a WordNet id or an index."""
 
+import heapq
 import re
 import unicodedata
 from collections import defaultdict
@@ -11,6 +12,7 @@ from infer_cli.jobs.sorting import folder_names
 from infer_cli.spec.labels import IMAGENET_CLASSES, Labels, imagenet_synsets
 
 _MOST_LISTED = 10
+_MOST_COMPARED = 100
 
 
 def _normalized(name: str) -> str:
@@ -19,6 +21,12 @@ def _normalized(name: str) -> str:
 
 def _first_word(name: str) -> str:
     return _normalized(name).partition(" ")[0]
+
+
+def as_number(text: str) -> int | None:
+    """Read a whole number, which a spreadsheet may have written as `3.0` or `3,00`."""
+    number = re.fullmatch(r"([0-9]{1,18})(?:[.,]0+)?", text.strip())
+    return int(number[1]) if number else None
 
 
 class ClassLookup:
@@ -41,23 +49,38 @@ class ClassLookup:
         ]
 
     def matches(self, name: str) -> set[int]:
+        if named := self._by_name(name):
+            return named
+        number = as_number(name)
+        return {number} if number is not None and number < (self._count or 2**31) else set()
+
+    def is_index(self, name: str) -> bool:
+        """Whether this is a number, and not also a label."""
+        return as_number(name) is not None and not self._by_name(name)
+
+    def resolve(self, names: Iterable[str], origin: str) -> dict[str, int]:
+        """Map each name to its class, or raise one error that lists the doubtful names."""
+        matched = {name: self.matches(name) for name in dict.fromkeys(names)}
+        doubtful = [name for name, matches in matched.items() if len(matches) != 1]
+        if not doubtful:
+            return {name: min(matches) for name, matches in matched.items()}
+        problems = [self._problem(name, matched[name]) for name in doubtful[:_MOST_LISTED]]
+        if unlisted := doubtful[_MOST_LISTED:]:
+            problems.append(f"and {len(unlisted)} more")
+        hint = "use a label, a WordNet id or an index of the model's, or give --labels"
+        numbers = {as_number(name) for name in matched}
+        if self._count and self._count in numbers and not numbers & {0, None}:
+            hint = "these classes seem to be numbered from 1, and a model's indices start at 0"
+        raise Error(f"in {origin}, {'; '.join(problems)}", hint=hint)
+
+    def _by_name(self, name: str) -> set[int]:
         name = name.strip()
         if name in self._exact:
             return self._exact[name]
         for table, form in self._loose:
             if form(name) in table:
                 return table[form(name)]
-        number = re.fullmatch(r"([0-9]+)(?:[.,]0+)?", name)
-        return {int(number[1])} if number and int(number[1]) < (self._count or 2**31) else set()
-
-    def resolve(self, names: Iterable[str], origin: str) -> dict[str, int]:
-        """Map each name to its class, or raise one error that lists all the doubtful names."""
-        matched = {name: self.matches(name) for name in names}
-        if problems := [self._problem(n, each) for n, each in matched.items() if len(each) != 1]:
-            more = f"; and {len(problems) - _MOST_LISTED} more" if problems[_MOST_LISTED:] else ""
-            hint = "use a label, a WordNet id or an index of the model's, or give --labels"
-            raise Error(f"in {origin}, {'; '.join(problems[:_MOST_LISTED])}{more}", hint=hint)
-        return {name: min(each) for name, each in matched.items()}
+        return set()
 
     def _problem(self, name: str, matches: set[int]) -> str:
         if matches:
@@ -65,14 +88,25 @@ class ClassLookup:
         subject, aliases = f"the class {name!r}", self._aliases
         if not self._labels.names:
             return f"{subject} is not an index below {self._count}, and there are no labels"
-        near = get_close_matches(_normalized(name), aliases, 3, 0.6)
-        near += [alias for alias in aliases if _normalized(name) in alias.split()][:5]
+        spelling = _normalized(name)
+        near = get_close_matches(spelling, _shortlist(spelling, aliases), 3, 0.6)
+        near += [alias for alias in aliases if spelling in alias and spelling in alias.split()][:5]
         indices = {index for alias in near for index in aliases[alias]}
         listed = self._listed(indices or range(min(_MOST_LISTED, len(self._labels.names))))
         return f"{subject} matches no label (candidates: {listed})"
 
     def _listed(self, indices: Iterable[int]) -> str:
         return ", ".join(f"{index} {self._labels[index]!r}" for index in sorted(indices))
+
+
+def _shortlist(name: str, aliases: Iterable[str]) -> list[str]:
+    """Return the aliases that share most letter pairs with a name. difflib is too slow for all."""
+    pairs = {name[n : n + 2] for n in range(len(name) - 1)}
+
+    def likeness(alias: str) -> float:
+        return sum(map(alias.__contains__, pairs)) / (len(alias) + len(name))
+
+    return heapq.nlargest(_MOST_COMPARED, aliases, likeness)
 
 
 def _lookup_table(spellings: Iterable[Iterable[str]]) -> dict[str, set[int]]:

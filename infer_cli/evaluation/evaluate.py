@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.evaluation import baseline, metrics, summaries, truth
+from infer_cli.evaluation import baseline, metrics, numbering, summaries, truth
 from infer_cli.evaluation.options import EvalOptions
 from infer_cli.evaluation.summaries import Summary
 from infer_cli.jobs.classifier import Classifier
@@ -52,10 +52,11 @@ class Evaluation:
         inputs += classifier.model_options.files
         check_destinations([*filter(None, outputs)], [path, *inputs])
         if options.truth:
-            self._truth = truth.from_file(options.truth, path, sources, spec, selection, encoding)
+            known = truth.from_file(options.truth, path, sources, spec, selection, encoding)
         else:
             gated = options.min_top1 is not None or options.min_top5 is not None
-            self._truth = truth.from_folders(sources, spec, needed=gated or not options.baseline)
+            known = truth.from_folders(sources, spec, needed=gated or not options.baseline)
+        self._truth, self._is_numbered = known
         if self._truth and options.min_top5 is not None and spec.output.meaning == "indices":
             raise Error("--min-top5 needs scores, and this model gives only a class index")
         self.any_failed = False
@@ -67,6 +68,8 @@ class Evaluation:
         in_order = sorted(sources, key=lambda source: os.fsencode(source.key))
         job = self._job._replace(report=None, must_finish=True)
         results = self._classify(self._classifier, in_order, job)
+        if self._is_numbered:
+            self._truth = numbering.checked(self._truth, results, spec)
         summary = {
             "model": spec.graph.name,
             "images": len(results),
@@ -75,7 +78,7 @@ class Evaluation:
             "baseline": None,
         }
         if self._baseline is not None:
-            summary["baseline"] = baseline.compare(self._baseline, results)
+            summary["baseline"] = baseline.compare(self._baseline, results, spec.labels)
         summary["gates"] = metrics.judge_gates(summary, options)
         summary["passed"] = all(gate["passed"] for gate in summary["gates"])
         if options.junit:

@@ -5,11 +5,14 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from infer_cli.errors import Error
 from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.moved import Parts, old_root
+from infer_cli.evaluation.truth_classes import classes_of
 from infer_cli.evaluation.truth_files import TruthRow, read_rows
+from infer_cli.jobs.sorting import UNSURE
 from infer_cli.sources import folder
 from infer_cli.sources.file import FileSource, is_present
 from infer_cli.sources.selection import Selection
@@ -19,22 +22,34 @@ from infer_cli.support.notes import note
 from infer_cli.support.text import plural
 
 
-def from_folders(sources: Sequence[Source], spec: Spec, needed: bool) -> dict[Source, int]:
+class Truth(NamedTuple):
+    classes: dict[Source, int]
+    is_numbered: bool = False
+    """Whether every class was written as a number, which may count from another start."""
+
+
+def from_folders(sources: Sequence[Source], spec: Spec, needed: bool) -> Truth:
     """Take classes from the top folders' names. Unless `needed`, unknown names give no truth."""
     names = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.lstrip("/")}
+    outside = len(sources) - len(names)
+    if UNSURE not in spec.labels.names:
+        names = {source: name for source, name in names.items() if name != UNSURE}
+        unsure = len(sources) - outside - len(names)
+        _note_unscored(unsure, f"in {UNSURE}, where --sort-into puts those without a sure class")
     classes = ClassLookup(spec.labels, spec.output.classes)
     if not needed:
         unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
         if unknown and unknown != set(names.values()):
             note(f"accuracy is not measured, as the folder {min(unknown)!r} names no single class")
         if unknown or not names:
-            return {}
+            return Truth({})
     if not names:
         hint = "put them in folders named after their classes, or give --truth or --baseline"
         raise Error("no image has a known class", hint=hint)
     indices = classes.resolve(names.values(), "the folder names")
-    _note_unscored(len(sources) - len(names), "outside any class's folder")
-    return {source: indices[name] for source, name in names.items()}
+    _note_unscored(outside, "outside any class's folder")
+    known = {source: indices[name] for source, name in names.items()}
+    return Truth(known, all(map(classes.is_index, indices)))
 
 
 def from_file(
@@ -44,23 +59,23 @@ def from_file(
     spec: Spec,
     selection: Selection,
     encoding: str | None,
-) -> dict[Source, int]:
+) -> Truth:
     classes = ClassLookup(spec.labels, spec.output.classes)
-    rows = read_rows(path, lambda name: bool(classes.matches(name)), encoding)
-    indices = classes.resolve((row.name for row in rows), str(path))
+    rows = read_rows(path, classes, encoding)
+    indices = classes_of(rows, classes, path)
     images, known, elsewhere = _ImageLookup(root, sources, path, rows), dict[Source, int](), 0
-    for row in rows:
+    for row, index in zip(rows, indices):
         source = images.named_by(row)
         if source is None or not selection.takes_file(source.key, source.name):
             elsewhere += 1
-        elif known.setdefault(source, indices[row.name]) != indices[row.name]:
+        elif known.setdefault(source, index) != index:
             raise Error(f"line {row.line} of {path} gives {row.path} a second, different class")
     if not any(is_present(source.name) for source in known):
         message = f"none of the images in {path} is under {root}; the first is {rows[0].path}"
         raise Error(message, hint="write the paths relative to that folder, or to the truth file")
     _note_unscored(elsewhere, f"in {path} but left out or not under {root}")
     _note_unscored(len(set(sources) - set(known)), f"not in {path}")
-    return known
+    return Truth(known, all(map(classes.is_index, {row.name for row in rows})))
 
 
 def _note_unscored(count: int, why: str) -> None:

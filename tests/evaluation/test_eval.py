@@ -116,8 +116,8 @@ FORMS = {
 )
 def test_truth_files_as_they_are_saved(form, encoding, newline):
     Path("truth").write_bytes(FORMS[form].replace("\n", newline).encode(encoding))
-    rows = read_rows(Path("truth"), {name for _, name in ROWS}.__contains__)
-    assert [row[1:] for row in rows] == ROWS
+    rows = read_rows(Path("truth"), ClassLookup(labels.Labels(["tabby, cat", "dog"], ""), 8))
+    assert [row[1:3] for row in rows] == ROWS
 
 
 @pytest.mark.parametrize(
