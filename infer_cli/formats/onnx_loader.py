@@ -7,6 +7,8 @@ from infer_cli.formats.external_data import LARGEST_SINGLE_FILE, check_length, w
 from infer_cli.formats.graph import Graph
 from infer_cli.support import cache
 
+_OLDEST_OPSET = 7  # onnxruntime lacks most operators' earlier versions.
+
 
 def load(name: str, path: Path, key: bytes | None) -> Graph:
     files = ModelFiles()
@@ -22,7 +24,7 @@ def load(name: str, path: Path, key: bytes | None) -> Graph:
         check_length(file, length)
     digest = cache.digest(main_digest, files.add(weights))
 
-    def onnx_source() -> Path | bytes:
+    def as_stored() -> Path | bytes:
         # onnxruntime refuses weights that a symlink takes elsewhere, so bring those in ourselves.
         folder = path.parent.resolve()
         linked = any(not file.resolve().is_relative_to(folder) for file in weights)
@@ -31,6 +33,13 @@ def load(name: str, path: Path, key: bytes | None) -> Graph:
         from infer_cli.formats.onnx_file import read_whole
 
         return bytes(read_whole(checked_path()).SerializeToString())
+
+    def onnx_source() -> Path | bytes:
+        if (summary["opset"] or _OLDEST_OPSET) >= _OLDEST_OPSET:
+            return as_stored()
+        from infer_cli.formats.old_opsets import upgraded
+
+        return upgraded(name, as_stored(), summary["opset"], _OLDEST_OPSET)
 
     return Graph(name, "onnx", digest, summary, onnx_source, (path, *weights))
 
