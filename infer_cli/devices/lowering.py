@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
-from onnx.version_converter import ConvertError, convert_version
 
 from infer_cli.devices.interface import Refusal
 from infer_cli.errors import DeviceError
 from infer_cli.formats.fusion import fuse_convolutions
 from infer_cli.formats.graph import Graph
+from infer_cli.formats.old_opsets import opset_of, upgraded
 from infer_cli.formats.rewriting import attributes, copy_of, prefixed, reads, set_nodes
 from infer_cli.support.arrays import Array
 
@@ -22,8 +22,6 @@ _OLDEST_OPSET = 13
 _LARGEST_KEPT_INLINE = 64
 # Exporters often name the further outputs of these operators, though nothing reads them.
 _OPTIONAL_OUTPUTS = ("Dropout", "MaxPool", "LayerNormalization")
-# What Resize and Upsample meant before they had these attributes. onnx's converter loses it.
-_OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
 
 
 class LoweredGraph:
@@ -40,7 +38,7 @@ class LoweredGraph:
             self.model = self._without_weights(graph.to_onnx())
             """The model for onnx's checker and shape inference, with large weights as inputs."""
             self.nodes = self._lower(self.model.graph)
-        except (ValueError, RuntimeError, TypeError, KeyError, ConvertError) as error:
+        except (ValueError, RuntimeError, TypeError, KeyError) as error:
             raise self._invalid(error) from error
         self.outputs = [value.name for value in self.model.graph.output]
         self.varying = {tensor.name for tensor in graph.inputs}
@@ -72,8 +70,6 @@ class LoweredGraph:
 
     def attributes(self, node: NodeProto) -> dict[str, Any]:
         """Return a node's attributes, with those that its outputs or the opset imply."""
-        if node.op_type == "Resize" and self._opset < 11:
-            return attributes(node) | _OLD_RESIZE
         if node.op_type == "Split":
             return {"num_outputs": len(node.output)} | attributes(node)
         if node.op_type == "DFT" and self._opset < 20:
@@ -84,11 +80,14 @@ class LoweredGraph:
         """Compute a node on the host, from the arrays in `values`."""
         from onnx.reference import ReferenceEvaluator
 
+        if node.op_type == "Resize":  # onnx 1.19 does not take an empty input for an absent one.
+            node = copy_of(node)
+            node.input[1:] = [n if n and np.size(values[n]) else "" for n in node.input[1:]]
         operands = {name: values[name] for name in reads(node)}
         inputs = [onnx.ValueInfoProto(name=name) for name in operands]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
         graph = helper.make_graph([node], "fold", inputs, outputs)
-        evaluator = ReferenceEvaluator(graph, opsets={"": max(self._opset, _OLDEST_OPSET)})
+        evaluator = ReferenceEvaluator(graph, opsets={"": self._opset})
         return [np.asarray(result) for result in evaluator.run(None, operands)]
 
     def _without_weights(self, whole: onnx.ModelProto) -> onnx.ModelProto:
@@ -110,9 +109,9 @@ class LoweredGraph:
             from onnx.inliner import inline_local_functions
 
             model = inline_local_functions(model)
-        versions = (opset.version for opset in model.opset_import if not opset.domain)
-        self._opset = min(versions, default=_OLDEST_OPSET)  # As written, before it is raised.
-        return convert_version(model, _OLDEST_OPSET) if self._opset < _OLDEST_OPSET else model
+        model = upgraded(model, _OLDEST_OPSET)
+        self._opset = opset_of(model) or _OLDEST_OPSET
+        return model
 
     def _lower(self, graph: onnx.GraphProto) -> list[NodeProto]:
         """Return copies of the nodes without unread outputs, and move constants to `constants`."""

@@ -14,6 +14,7 @@ import onnxruntime as onnxruntime
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.formats.graph import Graph
+from infer_cli.formats.onnx_loader import OLDEST_OPSET
 
 VERSION: str = onnxruntime.__version__
 IS_OLD = tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (1, 32)
@@ -101,7 +102,7 @@ class OrtSession(Executable):
                 model, options, providers, enable_fallback=False, disabled_optimizers=disabled
             )
         except Exception as error:  # Its exceptions share no base of their own.
-            raise _explain_load_failure(graph.name, error) from error
+            raise _explain_load_failure(graph.name, error, graph.summary["opset"]) from error
         self.providers: list[str] = self._session.get_providers()
 
     def placement(self) -> list[tuple[str, str, str]]:
@@ -135,7 +136,7 @@ class OrtSession(Executable):
             self._session = None
 
 
-def _explain_load_failure(name: str, error: Exception) -> ModelError:
+def _explain_load_failure(name: str, error: Exception, opset: int | None = None) -> ModelError:
     reason = error_text(error)
     if match := re.search(r"IR version: (\d+), max supported IR version: (\d+)", reason):
         limit = f"onnxruntime {VERSION} reads up to {match[2]}"
@@ -145,6 +146,10 @@ def _explain_load_failure(name: str, error: Exception) -> ModelError:
         message = f"{name} uses opset {match[1]}, but onnxruntime {VERSION} runs up to {match[2]}"
         hint = f"upgrade onnxruntime, or export the model with opset_version={match[2]}"
         return ModelError(message, hint=hint)
+    if opset and opset < OLDEST_OPSET:  # The loader has tried to upgrade it.
+        problem = f"uses ONNX opset {opset}, which is too old to run, and cannot be upgraded"
+        hint = f"get a later version of the model, or export it with opset {OLDEST_OPSET} or later"
+        return ModelError(f"{name} {problem}: {reason}", hint=hint)
     return ModelError(f"onnxruntime {VERSION} cannot load {name}: {reason}")
 
 

@@ -7,7 +7,7 @@ from infer_cli.formats.external_data import LARGEST_SINGLE_FILE, check_length, w
 from infer_cli.formats.graph import Graph
 from infer_cli.support import cache
 
-_OLDEST_OPSET = 7  # onnxruntime lacks most operators' earlier versions.
+OLDEST_OPSET = 7  # onnxruntime lacks most operators' earlier versions.
 
 
 def load(name: str, path: Path, key: bytes | None) -> Graph:
@@ -35,11 +35,11 @@ def load(name: str, path: Path, key: bytes | None) -> Graph:
         return bytes(read_whole(checked_path()).SerializeToString())
 
     def onnx_source() -> Path | bytes:
-        if (summary["opset"] or _OLDEST_OPSET) >= _OLDEST_OPSET:
+        if (summary["opset"] or OLDEST_OPSET) >= OLDEST_OPSET:
             return as_stored()
-        from infer_cli.formats.old_opsets import upgraded
+        from infer_cli.formats.old_opsets import for_onnxruntime
 
-        return upgraded(name, as_stored(), summary["opset"], _OLDEST_OPSET)
+        return for_onnxruntime(as_stored(), OLDEST_OPSET)
 
     return Graph(name, "onnx", digest, summary, onnx_source, (path, *weights))
 

@@ -8,6 +8,7 @@ from infer_cli.devices import runtime
 from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.graph import Graph
+from infer_cli.formats.old_opsets import CannotUpgrade, upgraded
 from infer_cli.formats.rewriting import copy_of, rename_values
 
 _OLDEST_OPSET = 13  # The first with a scale for each channel.
@@ -30,13 +31,12 @@ def simplified(graph: Graph) -> onnx.ModelProto:
     model.graph.ClearField("input")  # A weight that is also an input cannot be folded.
     model.graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)
-    if (summary["opset"] or _OLDEST_OPSET) < _OLDEST_OPSET:
-        try:
-            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
-        except Exception as error:  # It raises its own errors, and RuntimeError.
-            problem = f"uses opset {summary['opset']}, and cannot be raised to {_OLDEST_OPSET}"
-            hint = f"export it with opset_version={_OLDEST_OPSET} or later"
-            raise ModelError(f"{name} {problem}: {error}", hint=hint) from error
+    try:
+        model = upgraded(model, _OLDEST_OPSET)
+    except CannotUpgrade as error:
+        problem = f"uses opset {summary['opset']}, and cannot be raised to {_OLDEST_OPSET}"
+        hint = f"export it with opset_version={_OLDEST_OPSET} or later"
+        raise ModelError(f"{name} {problem}: {error}", hint=hint) from error
     _compute_in_float32(model)
     data, model = model.SerializeToString(), onnx.ModelProto()
     model.ParseFromString(runtime.simplified(data, name))

@@ -51,6 +51,7 @@ def test_an_old_opset_that_cannot_be_upgraded_is_named(node, tmp_path):
     assert "uses ONNX opset 1, which is too old to run" in message
     assert "export it with opset 7 or later" in message
     assert "Flatten 1" in cli("inspect", path).stdout
+    assert ic.load(path).to_onnx() == onnx.load(path)  # Another runtime may have its operators.
 
 
 def test_an_old_opset_that_runs_as_it_is_needs_no_upgrade(tmp_path):

@@ -164,8 +164,6 @@ def _interpolated(x: Tensor, place: int, positions: Tensor, settings: dict[str, 
     mode, a = settings.get("mode", "nearest"), settings.get("cubic_coeff_a", -0.75)
     if mode == "nearest":
         rounding = settings.get("nearest_mode", "round_prefer_floor")
-        if rounding == "simple":  # onnxruntime's name for the way of opset 10.
-            rounding = "ceil" if len(positions) < x.shape[place] else "floor"
         return picked(_ROUNDINGS[rounding](positions))
 
     def term(tap: int) -> Tensor:
