@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from infer_cli.errors import Error, ImageError
-from infer_cli.preprocess import color, jpeg_end, readers, sniff
+from infer_cli.preprocess import color, jpeg_end, jpeg_segments, jpeg_strict, readers, sniff
 from infer_cli.preprocess.budget import Budget, return_large_blocks
 from infer_cli.preprocess.checks import Size, as_list, one_of, set_fields, whole_number
 from infer_cli.preprocess.picture import Picture
@@ -195,36 +195,43 @@ class _FileDecoder:
             return_large_blocks()
 
     def _decode_jpeg(self) -> Picture:
-        image = self._open(self.file)
-        (width, height), orientation = image.size, _orientation(image)
+        header, data = self._open(self.file), self._read_all()
+        (width, height), orientation = header.size, _orientation(header)
         if self.target:
             full = (width, height) if orientation > 4 else (height, width)
             ratio = min(side // wanted for side, wanted in zip(full, self.target(full)))
             self.scale = next((scale for scale in (8, 4, 2) if 2 * scale <= ratio), 1)
-        # A progressive JPEG keeps all its coefficients, at whatever scale it is decoded.
-        self._reserve(width, height, 14 / self.scale**2 + (8 if "progressive" in image.info else 0))
+        if self.scale > 1 and jpeg_segments.is_lossless(data):
+            self.scale = 1
+        coefficients = 8 if "progressive" in header.info else 0  # All are kept, at any scale.
+        self._reserve(width, height, 14 / self.scale**2 + coefficients)
+        image = jpeg_strict.decode(data, header, self.scale) or self._decode_odd_jpeg(header, data)
+        return self._finish(image, orientation, full=(height, width))
+
+    def _decode_odd_jpeg(self, image: ImageFile.ImageFile, data: bytes) -> Image.Image:
+        """Have Pillow decode a JPEG that the strict decoder turned down, unless it is damaged."""
+        jpeg_strict.check_picture_data(data)
         try:
             self._load_jpeg(image)
         except OSError as error:
-            if "truncated" not in str(error) and self._read_all().endswith(jpeg_end.END):
+            if "truncated" not in str(error) and data.endswith(jpeg_segments.END):
                 raise
-            if not jpeg_end.is_whole(body := self._read_all()):
+            if not jpeg_end.is_whole(data):
                 raise EOFError from error
-            image = self._open(io.BytesIO(body + jpeg_end.END))
+            image = self._open(io.BytesIO(data + jpeg_segments.END))
             self._load_jpeg(image)
         else:
             # Flat mid-grey in the last corner is how libjpeg shows data that never came.
-            if image.getpixel((-1, -1)) in (128, (128, 128, 128)):
-                data = self._read_all()
-                if not jpeg_end.is_whole(data[: data.rfind(jpeg_end.END)] or data):
-                    raise EOFError
-        return self._finish(image, orientation, full=(height, width))
+            is_grey = image.getpixel((-1, -1)) in (128, (128, 128, 128))
+            if is_grey and not jpeg_end.is_whole(data[: data.rfind(jpeg_segments.END)] or data):
+                raise EOFError
+        return image
 
     def _load_jpeg(self, image: ImageFile.ImageFile) -> None:
         if self.scale > 1:
             image.draft(None, (image.width // self.scale, image.height // self.scale))
         # In one piece: that takes the GIL only once, and arithmetic coding cannot pause for more.
-        image.decodermaxblock = self.file_size + len(jpeg_end.END)
+        image.decodermaxblock = self.file_size + len(jpeg_segments.END)
         image.load()
 
     def _read_all(self) -> bytes:

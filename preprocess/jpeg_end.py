@@ -4,17 +4,12 @@ libjpeg fails on the first, and silently paints the second grey once any marker 
 """
 
 import io
-import re
 from collections import defaultdict
 
 from PIL import Image
 
-END = b"\xff\xd9"
+from infer_cli.preprocess.jpeg_segments import END, FRAMES, PROGRESSIVE_FRAMES, SCAN, segments
 
-_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd8]")
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_PROGRESSIVE_FRAMES = (0xC2, 0xC6, 0xCA, 0xCE)
-_SCAN = 0xDA
 _FILLERS = (b"\x12\x9c", b"\xd3\x65")
 
 
@@ -26,7 +21,7 @@ def is_whole(body: bytes) -> bool:
     body = body.removesuffix(b"\xff")
     try:
         return _has_every_scan(body) and len({_pixel_hash(body, f) for f in _FILLERS}) == 1
-    except (OSError, IndexError):
+    except (OSError, IndexError, EOFError):
         return False
 
 
@@ -41,18 +36,13 @@ def _pixel_hash(body: bytes, filler: bytes) -> int:
 
 def _has_every_scan(body: bytes) -> bool:
     """Whether scans cover all 64 coefficients of every component, down to the last bit."""
-    components, progressive, position = b"", False, 2
+    components, progressive = b"", False
     finished: defaultdict[int, set[int]] = defaultdict(set)
-    while (match := _MARKER.search(body, position)) and match[0] != END:
-        length = int.from_bytes(body[match.end() : match.end() + 2])
-        segment = body[match.end() + 2 : match.end() + length]
-        position = match.end() + length
-        if position > len(body):
-            return False
-        if match[0][1] in _FRAMES:
-            components, progressive = segment[6::3], match[0][1] in _PROGRESSIVE_FRAMES
-        elif match[0][1] == _SCAN and not (progressive and segment[-1] & 0x0F):
-            first, last = segment[-3:-1] if progressive else (0, 63)
-            for component in segment[1:-3:2]:
+    for marker, content, *_ in segments(body):
+        if marker in FRAMES:
+            components, progressive = content[6::3], marker in PROGRESSIVE_FRAMES
+        elif marker == SCAN and not (progressive and content[-1] & 0x0F):
+            first, last = content[-3:-1] if progressive else (0, 63)
+            for component in content[1:-3:2]:
                 finished[component].update(range(first, last + 1))
     return all(len(finished[component]) == 64 for component in components)
