@@ -117,7 +117,8 @@ def from_toml(text: str, origin: str) -> Recipe:
         _check_keys(document, ["format_version", "step"])
         if (version := document.get("format_version", 1)) != FORMAT_VERSION:
             message = f"its format_version is {version!r}, and this release reads {FORMAT_VERSION}"
-            raise Error(message, hint="upgrade infer-cli")
+            is_quoted = isinstance(version, str)
+            raise Error(message, hint="drop the quotes" if is_quoted else "upgrade infer-cli")
         tables = document.get("step")
         if not isinstance(tables, list) or not tables:
             remedy = "infer-cli inspect MODEL prints one to start from"

@@ -4,7 +4,7 @@ import heapq
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
 
 from infer_cli.errors import Error
@@ -16,7 +16,8 @@ _MOST_COMPARED = 100
 
 
 def _normalized(name: str) -> str:
-    return " ".join(re.sub("[_-]", " ", unicodedata.normalize("NFC", name)).casefold().split())
+    spaced = name.replace("_", " ").replace("-", " ")
+    return " ".join(unicodedata.normalize("NFC", spaced).casefold().split())
 
 
 def _first_word(name: str) -> str:
@@ -24,9 +25,11 @@ def _first_word(name: str) -> str:
 
 
 def as_number(text: str) -> int | None:
-    """Read a whole number, which a spreadsheet may have written as `3.0` or `3,00`."""
-    number = re.fullmatch(r"([0-9]{1,18})(?:[.,]0+)?", text.strip())
-    return int(number[1]) if number else None
+    """Read a whole number, which may have been written as `3.0`, `3,00` or `3.0e+00`."""
+    if not re.fullmatch(r"\d{1,18}([.,]0+)?|\d([.,]\d+)?[eE]\+\d\d?", text.strip()):
+        return None
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 class ClassLookup:
@@ -99,14 +102,17 @@ class ClassLookup:
         return ", ".join(f"{index} {self._labels[index]!r}" for index in sorted(indices))
 
 
-def _shortlist(name: str, aliases: Iterable[str]) -> list[str]:
-    """Return the aliases that share most letter pairs with a name. difflib is too slow for all."""
-    pairs = {name[n : n + 2] for n in range(len(name) - 1)}
+def _shortlist(name: str, aliases: Collection[str]) -> Collection[str]:
+    """Keep the aliases that share most runs of three letters with a name, as difflib is slow."""
+    if len(aliases) <= _MOST_COMPARED:
+        return aliases
+    runs = {name[n : n + 3] for n in range(max(1, len(name) - 2))}
 
     def likeness(alias: str) -> float:
-        return sum(map(alias.__contains__, pairs)) / (len(alias) + len(name))
+        return sum(map(alias.__contains__, runs)) / (len(alias) + len(name) + 1)
 
-    return heapq.nlargest(_MOST_COMPARED, aliases, likeness)
+    has_a_run = re.compile("|".join(map(re.escape, runs))).search
+    return heapq.nlargest(_MOST_COMPARED, filter(has_a_run, aliases), likeness)
 
 
 def _lookup_table(spellings: Iterable[Iterable[str]]) -> dict[str, set[int]]:

@@ -99,5 +99,10 @@ def decode(data: bytes, path: Path, encoding: str | None) -> str:
 
 
 def tidied(content: str) -> str:
-    """End every line with LF, and drop byte order marks, NULs and DOS's end-of-file mark."""
-    return re.sub(r"\r\n?", "\n", re.sub("[\0\ufeff]", "", content)).rstrip("\x1a")
+    """End every line with LF, and drop what saving or pasting adds.
+
+    That is byte order marks, NULs, DOS's end-of-file mark, and a Markdown fence around it all.
+    """
+    content = re.sub(r"\r\n?", "\n", re.sub("[\0\ufeff]", "", content)).rstrip("\x1a")
+    fenced = re.fullmatch(r"(?s)```\w*(\n.*\n)```\s*", content)
+    return fenced[1] if fenced else content  # Each line keeps its number.

@@ -52,6 +52,8 @@ def classes_in(content):
         (",path,label_blue,label_red|0,a.png,True,False|1,b.png,False,True", [2, 0], ""),
         ("index,path,blue,red|0,a.png,x,|1,b.png,,x", [2, 0], ""),
         ("path,blue,red,is_valid|a.png,1,0,1|b.png,0,1,0", [2, 0], ""),
+        ("path,blue,red|a.png,1E+00,0E+00|b.png,0E+00,1E+00", [2, 0], ""),
+        ("```csv|a.png 2.000000000000000000e+00|b.png 0|```", [2, 0], ""),
         ("path,green|a.png,1|b.png,0", [1, 0], ""),
     ],
 )

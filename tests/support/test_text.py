@@ -117,6 +117,12 @@ def test_recipes_and_configs_as_editors_save_them(encoding, model):
     assert next(ic.classify("data/red.png", model, recipe="recipe.toml")).label == "Bär"
 
 
+def test_a_quoted_format_version_is_not_blamed_on_the_release(model):
+    Path("r.toml").write_text(f'format_version = "1"\n{RECIPE}', "utf-8")
+    done = cli("classify", "data", "-m", model, "--recipe", "r.toml", code=2)
+    assert "drop the quotes" in done.stderr
+
+
 def test_ascii_is_read_without_the_slow_guess(model):
     Path("recipe.toml").write_text(RECIPE.replace("Größe", "Size"))
     Path("config.json").write_text(json.dumps({"id2label": {"0": "Bär", "1": "Löwe", "2": "x"}}))

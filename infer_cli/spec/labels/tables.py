@@ -44,7 +44,8 @@ def counts_up(numbers: Sequence[int]) -> bool:
 
 def from_table(lines: Sequence[str], origin: str) -> Names | None:
     """Return the names, or None if the lines are no table."""
-    tables = {d: [row for row in split_cells(lines, d) if any(row)] for d in DELIMITERS}
+    delimiters = [d for d in DELIMITERS if any(d in line for line in lines)]
+    tables = {d: [row for row in split_cells(lines, d) if any(row)] for d in delimiters}
     for delimiter, rows in tables.items():
         for start in range(1, min(len(rows), _MOST_TITLE_ROWS + 2)):
             if names := _by_titles(rows[start - 1], rows[start:], delimiter, origin):
@@ -62,8 +63,14 @@ def _by_titles(header: list[str], body: Rows, delimiter: str, origin: str) -> Na
     if not body or min(map(len, body)) <= max(named):
         return None
     numeric = _numeric_columns(body)
+    worded = [n for n in named if n not in numeric]
+    others = [
+        n for n, cell in enumerate(body[0][: min(map(len, body))]) if re.search(r"[^\W\d]", cell)
+    ]
+    if not worded and others and "name" not in titles[named[-1]]:
+        worded = others[:1]  # As in `tag_id,tag,category`, where `category` is a number.
+    worded = worded or named[-1:]
     # A column of groups, such as `category` beside `name`, has fewer different values.
-    worded = [n for n in named if n not in numeric] or named[-1:]
     column = max(worded, key=lambda n: len({row[n] for row in body}))
     # Commas in an unquoted last column belong to the name.
     end = None if column == len(titles) - 1 else column + 1
