@@ -2,29 +2,33 @@
 
 import json
 import re
+import shlex
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from infer_cli.errors import ModelError
+from infer_cli.errors import ModelError, install_hint
 from infer_cli.formats.draft import Draft
 from infer_cli.formats.tape import InvalidGraph
 from infer_cli.models.architectures import ARCHITECTURES
 from infer_cli.models.layers import Layers, ModelConfig, UnsupportedArchitecture
 
 
-def build(name: str, files: list[Path]) -> Draft:
-    """Build the network that config.json names, with the weights of the safetensors files."""
-    config = _read_config(name, files)
-    library = "timm" if "architecture" in config else "transformers"
+def build(name: str, config_file: Path, weights: Callable[[], list[Path]]) -> Draft:
+    """Build the network that config.json names, with the weights of some safetensors files.
+
+    `weights` may have to download them, so it is not called if the config alone is refused.
+    """
+    config = read_config(config_file)
     architecture = str(config.get("architecture", config.get("model_type", "unknown")))
     try:
-        module = _import_architecture(library, architecture)
-        net = Layers(name, (path for path in files if path.suffix == ".safetensors"))
+        module = _import_architecture(library_of(config), architecture)
+        net = Layers(name, weights)
         image, logits = module.build(net, config)
         net.check_all_used()
     except UnsupportedArchitecture as error:
-        hint = _export_hint(name, library)
+        hint = _export_hint(name)
         raise ModelError(f"cannot build {name} ({architecture}): {error}", hint=hint) from None
     except (InvalidGraph, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         raise ModelError(f"the weights of {name} do not fit its config.json: {error}") from error
@@ -39,11 +43,11 @@ def _import_architecture(library: str, name: str) -> ModuleType:
     raise UnsupportedArchitecture(f"only {' and '.join(families)} are built in")
 
 
-def _read_config(name: str, files: list[Path]) -> ModelConfig:
-    path = next((path for path in files if path.name == "config.json"), None)
-    if path is None:
-        hint = "put its config.json beside it"
-        raise ModelError(f"{name} holds weights without their network", hint=hint)
+def library_of(config: ModelConfig) -> str:
+    return "timm" if "architecture" in config else "transformers"
+
+
+def read_config(path: Path) -> ModelConfig:
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -53,12 +57,7 @@ def _read_config(name: str, files: list[Path]) -> ModelConfig:
     return config
 
 
-def _export_hint(name: str, library: str) -> str:
-    source = name.removeprefix("hf:")
-    if library == "transformers":
-        command = f"optimum-cli export onnx --model {source} --task image-classification exported"
-        return f"export it to ONNX with `{command}`, then use -m exported"
-    source = f"hf-hub:{source}" if name.startswith("hf:") else f"local-dir:{source}"
-    model = f"timm.create_model({source!r}, pretrained=True, exportable=True).eval()"
-    call = f"timm.utils.onnx_export({model}, 'model.onnx')"
-    return f"export it to ONNX with {call}, and keep its config.json beside the file"
+def _export_hint(name: str) -> str:
+    command = f"python -m infer_cli.models.export {shlex.quote(name)} exported"
+    needs = f"For what that needs, {install_hint('export')}"
+    return f"export it to ONNX with `{command}`, then use -m exported. {needs}"

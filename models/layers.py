@@ -1,15 +1,15 @@
 """PyTorch's layers, as ONNX nodes over a checkpoint's weights."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  # Lets safetensors hand bfloat16 to NumPy.
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.tape import Tape, Value
+from infer_cli.models.weights import read_weights
 from infer_cli.support.arrays import Array
 
 ModelConfig = Mapping[str, Any]  # The content of a checkpoint's config.json.
@@ -25,35 +25,34 @@ class Layers(Tape):
     A `layer` argument is the name of a PyTorch module: the prefix of its weights' names.
     """
 
-    def __init__(self, model_name: str, files: Iterable[Path]) -> None:
+    def __init__(self, model_name: str, files: Callable[[], list[Path]]) -> None:
         super().__init__()
         self.ignored = ["num_batches_tracked", "mask_token"]  # In names that may be left unused.
         self._model_name = model_name
-        self._unused: dict[str, Array] = {}
-        for path in files:
-            try:
-                with safe_open(path, "np") as file:
-                    for key in file.keys():  # noqa: SIM118  # It is not a dict.
-                        name = key.removeprefix("timm_model.")  # From transformers' wrapper.
-                        self._unused[name] = file.get_tensor(key).astype(np.float32, copy=False)
-            except (SafetensorError, OSError, TypeError) as error:
-                hint = "delete it and download it again; in a git clone, run git lfs pull"
-                raise ModelError(f"cannot read {path}: {error}", hint=hint) from error
-        self._shapes = {name: array.shape for name, array in self._unused.items()}
+        self._files = files
+        self._taken: dict[str, tuple[int, ...]] = {}  # The shapes of the weights that were used.
+
+    @cached_property
+    def _unused(self) -> dict[str, Array]:
+        weights = (item for path in self._files() for item in read_weights(path))
+        # The prefix is from transformers' wrapper.
+        return {name.removeprefix("timm_model."): array for name, array in weights}
 
     def has(self, layer: str) -> bool:
-        return f"{layer}.weight" in self._shapes
+        return f"{layer}.weight" in self._unused or f"{layer}.weight" in self._taken
 
     def shape(self, layer: str) -> tuple[int, ...]:
         if not self.has(layer):
             raise UnsupportedArchitecture(f"it has no {layer}.weight")
-        return self._shapes[f"{layer}.weight"]
+        name = f"{layer}.weight"
+        return self._taken[name] if name in self._taken else self._unused[name].shape
 
     def take(self, name: str) -> Array:
         """Return a weight, mark it as used, and name the next nodes after its layer."""
         if name not in self._unused:
             raise UnsupportedArchitecture(f"it has no {name}")
         self.layer = name.rpartition(".")[0]
+        self._taken[name] = self._unused[name].shape
         return self._unused.pop(name)
 
     def bias(self, layer: str) -> list[Array]:

@@ -60,6 +60,15 @@ def color_default(tmp_path, monkeypatch, here):
     monkeypatch.setenv("INFER_CLI_MODEL", str(named_color_model(tmp_path)))
 
 
+@pytest.fixture
+def hub(tmp_path, monkeypatch, cache_folder):
+    """A hub on loopback with one repository, org/repo, and nothing downloaded from it."""
+    import local_hub
+
+    with local_hub.serving(tmp_path / "hub", monkeypatch) as server:
+        yield server
+
+
 @pytest.fixture(params=["stand-in", pytest.param("card", marks=pytest.mark.gpu)])
 def gpu(request, monkeypatch):
     """The cuda device: a stand-in, and then a real card if there is one."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from infer_cli.formats.folders import ModelPlace
+
 if TYPE_CHECKING:
     import onnx
 
@@ -49,6 +51,7 @@ class Graph:
     documents: Mapping[str, str] = field(default_factory=dict)
     """The text of a checkpoint's configuration files, by file name."""
     secret: bool = False  # Whether the model must stay off the disk, as a decrypted one must.
+    place: ModelPlace | None = None  # Where it was found, and so where its sidecar files are.
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} ({self.format})>"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from infer_cli.formats.caching import ModelFiles, read_summary
-from infer_cli.formats.external_data import LARGEST_SINGLE_FILE, check_length, weights_file
+from infer_cli.formats.external_data import LARGEST_SINGLE_FILE, check_length, weights_files
 from infer_cli.formats.graph import Graph
 from infer_cli.support import cache
 
@@ -19,16 +19,18 @@ def load(name: str, path: Path, key: bytes | None) -> Graph:
         return path
 
     summary = cache.memo(cache.key(main_digest, "file"), lambda: read_summary(checked_path(), name))
-    weights = [weights_file(path, location) for location in summary["external_files"]]
+    weights = weights_files(path, summary["external_files"])
     for file, length in zip(weights, summary["external_files"].values()):
         check_length(file, length)
     digest = cache.digest(main_digest, files.add(weights))
 
     def as_stored() -> Path | bytes:
-        # onnxruntime refuses weights that a symlink takes elsewhere, so bring those in ourselves.
+        # onnxruntime refuses weights that a symlink takes elsewhere, and misses those whose path
+        # was written on Windows. So bring those in ourselves.
         folder = path.parent.resolve()
         linked = any(not file.resolve().is_relative_to(folder) for file in weights)
-        if not linked or summary["weight_bytes"] > LARGEST_SINGLE_FILE:
+        backslashed = any("\\" in location for location in summary["external_files"])
+        if not (linked or backslashed) or summary["weight_bytes"] > LARGEST_SINGLE_FILE:
             return checked_path()
         from infer_cli.formats.onnx_file import read_whole
 

@@ -22,9 +22,9 @@ _HARMLESS_ARGUMENTS = {
 
 
 def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
+    resnet = _ResNet(net, config)  # This may refuse the config, so it comes before any weights.
     net.require_head()
     net.ignored.append(".filt")  # The blur kernel, which `_downsample` makes itself.
-    resnet = _ResNet(net, config)
     image = net.image_input("conv1" if net.has("conv1") else "conv1.0")
     return image, resnet.forward(image)
 

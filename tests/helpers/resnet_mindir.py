@@ -8,11 +8,11 @@ import itertools
 from mindir_writer import Writer
 from safetensors.numpy import load_file
 
-from infer_cli.models.locating import locate
+from infer_cli.models.locating import open_model
 
 
 def write_resnet(name, path):
-    weights = load_file(next(f for f in locate(name).files() if f.suffix == ".safetensors"))
+    weights = load_file(open_model(name, lambda place: place.folder.fetch(place.names)[0]))
     net = Writer((1, 3, 224, 224))
 
     def unit(x, conv, norm, stride=1):

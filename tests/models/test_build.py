@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 
+import ml_dtypes
+import numpy as np
 import pytest
 from common import DATA, PHOTOS, cli
 from model_checks import refusal
@@ -32,10 +34,10 @@ def test_a_fine_tuned_model_brings_its_labels(tmp_path):
 @pytest.mark.parametrize(
     "name, change, words",
     [
-        ("timm_resnet18d", {"architecture": "convnext_tiny"}, ["convnext_tiny", "onnx_export"]),
-        ("timm_resnet18d", {"architecture": "resnet51q"}, ["resnet51q", "onnx_export"]),
-        ("timm_resnet18d", {"model_args": {"aa_layer": "blur"}}, ["aa_layer", "onnx_export"]),
-        ("transformers_vit", {"model_type": "swin"}, ["swin", "optimum-cli export onnx"]),
+        ("timm_resnet18d", {"architecture": "convnext_tiny"}, ["convnext_tiny", "models.export"]),
+        ("timm_resnet18d", {"architecture": "resnet51q"}, ["resnet51q", "models.export"]),
+        ("timm_resnet18d", {"model_args": {"aa_layer": "blur"}}, ["aa_layer", "models.export"]),
+        ("transformers_vit", {"model_type": "swin"}, ["swin", "models.export"]),
         ("transformers_vit", {"num_hidden_layers": 1}, ["layers of an unknown kind"]),
         ("transformers_vit", {"image_size": 60}, ["do not fit its config.json"]),
     ],
@@ -66,3 +68,31 @@ def test_a_checkpoint_without_a_head_is_called_a_feature_extractor(tmp_path):
 def test_an_unknown_architecture_is_told_which_are_built_in(tmp_path):
     message = refusal(edited("transformers_vit", tmp_path, model_type="swin"))
     assert "only timm and transformers ResNets and transformers ViT are built in" in message
+
+
+def save_as(path, weights, dtype_name):
+    """Write safetensors by its specification, since not every release of the library has fp8."""
+    header, data = {}, b""
+    for name, array in weights.items():
+        span = [len(data), len(data) + array.nbytes]
+        kind = dtype_name if array.itemsize == 1 else "F32"
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": span}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+@pytest.mark.parametrize(
+    "name, dtype", [("F8_E4M3", ml_dtypes.float8_e4m3fn), ("F8_E5M2", ml_dtypes.float8_e5m2)]
+)
+def test_float8_weights_give_what_the_same_values_give_in_float32(name, dtype, tmp_path):
+    path = edited("timm_resnet18d", tmp_path) / "model.safetensors"
+    weights = {k: v.astype(dtype if v.ndim > 1 else "f") for k, v in load_file(path).items()}
+    save_file({key: array.astype(np.float32) for key, array in weights.items()}, path)
+    (expected,) = ic.classify(PHOTOS / "cat.jpg", path, top_k=5, scores="raw")
+    save_as(path, weights, name)
+    assert next(ic.classify(PHOTOS / "cat.jpg", path, top_k=5, scores="raw")).top == expected.top
+    save_as(path, weights | {"fc.weight_scale": np.float32([2])}, name)
+    assert "such as fc.weight_scale" in refusal(path)
+    save_as(path, weights, "F8_E8M0")
+    assert str(path) in refusal(path)

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from infer_cli.errors import Error
+from infer_cli.formats.folders import MODEL_CONFIG, Folder
 from infer_cli.formats.graph import Graph
 from infer_cli.spec.image_input import ImageInput
 from infer_cli.support import text
@@ -17,6 +18,10 @@ _RESULTS = re.compile(  # The start of an empty file, or of one in any of our re
     rb'\Z|path,index,label,score,error|\{"path": "|Image: .* infer result: \d+\n'
     rb"|[^\t\n]+\t\d+\t[^\t\n]*\t(-?\d+\.\d{4})?(\tunsure)?\n"
 )
+
+
+class InvalidDocument(Error):
+    """A sidecar is not in the syntax that its name promises."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class ModelBundle:
     files_read: set[Path] = field(default_factory=set)
     """The sidecar files that have been looked at so far."""
     _documents: dict[Path, str] = field(default_factory=dict)
+    _folder_of: dict[Path, Folder] = field(default_factory=dict)  # Of each of `files_read`.
+    _above: Folder | None = None  # If given, sidecars are looked for there instead.
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -36,22 +43,63 @@ class ModelBundle:
 
     @property
     def stem(self) -> str:
-        return self.graph.files[0].stem if self.graph.files else "model"
+        return Path(self.graph.place.names[0]).stem if self.graph.place else "model"
+
+    def neighbours(self) -> list[str]:
+        """List the names of the files in the model's folder."""
+        return [name for folder in self._folders()[:1] for name in folder.file_names()]
 
     def beside(self, *names: str) -> Iterator[Path]:
-        """Yield the files of these names, in any letter case, that lie beside the model."""
-        for main in self.graph.files[:1]:
-            # Hub repositories keep their exports in onnx/, and the configuration above that.
-            folder = main.absolute().parent if main.parent.name in ("", "..") else main.parent
-            for place in (folder, folder.parent)[: 2 if folder.name == "onnx" else 1]:
-                try:
-                    by_name = {path.name.lower(): path for path in sorted(place.iterdir())}
-                except OSError:
-                    by_name = {name.lower(): place / name for name in names}
-                paths = (by_name[name.lower()] for name in names if name.lower() in by_name)
-                for path in (path for path in paths if path.is_file() and not _is_results(path)):
-                    self.files_read.add(path)
-                    yield path
+        """Yield the files of these names, in any letter case, that lie beside the model.
+
+        This is the way to every sidecar: one on the hub is downloaded when it is asked for.
+        """
+        for folder in self._folders():
+            # A folder that may not be listed can still hold files that may be read.
+            listed = folder.file_names() or filter(folder.has, names)
+            by_name = {name.lower(): name for name in listed}
+            for name in (by_name[name.lower()] for name in names if name.lower() in by_name):
+                if not _is_results(path := folder.fetch([name])[0]):
+                    yield self._mark_read(path, folder)
+
+    def named_by(self, sidecar: Path, location: str) -> Path | None:
+        """Return the file that a sidecar names by a path from its own folder, if it is there."""
+        folder = self._folder_of[sidecar]
+        if not folder.has(location):
+            return None
+        return self._mark_read(folder.fetch([location])[0], folder)
+
+    def inherited(self) -> "ModelBundle | None":
+        """Return the model as the nearest folder above with a config.json describes it.
+
+        None means that its own folder has one, or that there is none for its number of classes.
+        """
+        folders = self._folders()
+        nearest = folders[0].nearest_with_config() if folders else None
+        if nearest is None or nearest in folders:
+            return None
+        above = replace(self, _above=nearest)
+        try:
+            config, _ = above.json(MODEL_CONFIG)
+        except InvalidDocument:  # Any program may keep a file of that name there.
+            return None
+        return above if self._may_have(_class_count(config)) else None
+
+    def _may_have(self, classes: int | None) -> bool:
+        shapes = (output.shape or (None, None) for output in self.graph.outputs)
+        sizes = {size for shape in shapes for size in shape[1:] or shape}
+        sizes |= {output["classes"] for output in self.graph.summary["outputs"]} - {None}
+        return classes is not None and (classes in sizes or None in sizes)
+
+    def _folders(self) -> list[Folder]:
+        if self._above:
+            return [self._above]
+        return self.graph.place.folder.absolute().sidecar_folders() if self.graph.place else []
+
+    def _mark_read(self, path: Path, folder: Folder) -> Path:
+        self.files_read.add(path)
+        self._folder_of[path] = folder
+        return path
 
     def read_document(self, path: Path) -> str:
         """Read JSON or YAML, only once, so that a note about its encoding is not repeated."""
@@ -71,8 +119,16 @@ class ModelBundle:
         try:
             document = json.loads(content)
         except (ValueError, RecursionError) as error:
-            raise Error(f"{origin} is not valid JSON: {error}") from None
+            raise InvalidDocument(f"{origin} is not valid JSON: {error}") from None
         return (document if isinstance(document, dict) else {}), origin
+
+
+def _class_count(config: dict[str, Any]) -> int | None:
+    """Return the number of classes in timm's or transformers' config, or None for another file."""
+    if isinstance(names := config.get("id2label"), dict):
+        return len(names)
+    count = config.get("num_classes") if "architecture" in config else None
+    return count if isinstance(count, int) else None
 
 
 def _is_results(path: Path) -> bool:

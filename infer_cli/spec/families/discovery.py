@@ -17,6 +17,7 @@ from infer_cli.spec.families import (
 )
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import Labels
+from infer_cli.support.notes import note
 
 T = TypeVar("T")
 Readers = dict[str, Callable[[ModelBundle], T | None]]  # Keyed by what each reads, for messages.
@@ -32,6 +33,15 @@ _BAD_DOCUMENT = (TypeError, ValueError, LookupError, AttributeError, ArithmeticE
 
 def discover(part: str, readers: Readers[T], model: ModelBundle) -> T | None:
     """Return the first answer that a reader gives. `part` is the option that would override it."""
+    answer = _first_answer(part, readers, model)
+    above = model.inherited() if answer is None else None
+    if above and (answer := _first_answer(part, readers, above)) is not None:
+        _, config = above.json("config.json")
+        note(f"taking the {part} from the folder of {config}, the nearest above the model")
+    return answer
+
+
+def _first_answer(part: str, readers: Readers[T], model: ModelBundle) -> T | None:
     for origin, read in readers.items():
         problem, hint = f"cannot take the {part} from {origin}", f"--{part} overrides it"
         try:

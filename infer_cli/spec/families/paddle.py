@@ -1,5 +1,6 @@
 """PaddleClas's inference YAML."""
 
+import fnmatch
 import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -23,16 +24,13 @@ _LARGEST_FILE = 8 << 20
 def _config(model: ModelBundle) -> tuple[dict[str, Any], Path] | None:
     """Find PaddleClas's YAML beside the model, and return its content and its path."""
     stems = (model.stem, "inference", "inference_cls", "infer_cfg", "deploy", "config")
-    paths = list(model.beside(*(f"{stem}.{end}" for stem in stems for end in ("yml", "yaml"))))
-    for main in model.graph.files[:1]:
-        others = sorted(main.parent.glob("*.y*ml"))
-        paths += others if len(others) == 1 else []
-    for path in paths:
+    names = [f"{stem}.{end}" for stem in stems for end in ("yml", "yaml")]
+    others = fnmatch.filter(model.neighbours(), "*.y*ml")
+    for path in model.beside(*names, *(others if len(others) == 1 else [])):
         if path.stat().st_size > _LARGEST_FILE:
             continue
         content = model.read_document(path)
         if re.search(r"^PreProcess\s*:", content, re.MULTILINE) and "transform_ops" in content:
-            model.files_read.add(path)
             return load_yaml(content, str(path)), path
     return None
 
@@ -88,8 +86,7 @@ def labels(model: ModelBundle) -> Labels | None:
         return labels_from(topk["label_list"], str(path))
     if (location := topk.get("class_id_map_file", "")) not in _YAML_NULLS:
         # The path is relative to wherever PaddleClas was run, so look for the bare name too.
-        for candidate in (path.parent / location, path.parent / PureWindowsPath(location).name):
-            if candidate.is_file():
-                model.files_read.add(candidate)
-                return read_labels(candidate, model.encoding)
+        for name in (location, PureWindowsPath(location).name):
+            if file := model.named_by(path, name):
+                return read_labels(file, model.encoding)
     return None
