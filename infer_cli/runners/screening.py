@@ -1,15 +1,21 @@
 """Finding the file that crashed a run, by decoding the suspects in a process that can be spared."""
 
 import itertools
-import multiprocessing
 import os
-from collections.abc import Callable, Sequence
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from infer_cli.errors import ImageError
+from infer_cli.errors import Error, ImageError
 from infer_cli.sources.source import FailedSource, Source, Sources
 from infer_cli.spec.preprocessor import Preprocessor
+
+# A fresh interpreter. Forking is unsafe on macOS and beside threads, and multiprocessing's spawn
+# would run the user's own script again.
+_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.decode_suspects()"
+_STEP_DONE = b"\0"
 
 
 def screened(
@@ -18,10 +24,7 @@ def screened(
     count: int,
     is_safe: Callable[[Source], bool] = lambda source: False,
 ) -> Sources:
-    """Try the first `count` sources that are not known to be safe, and fail those that crash.
-
-    The trial forks at once, so call this before any thread is started.
-    """
+    """Try the first `count` sources that are not known to be safe, and fail those that crash."""
     rest, seen, suspects = iter(sources), [], []
     for source in rest:
         seen.append(source)
@@ -36,23 +39,27 @@ def screened(
 
 
 def _culprits(suspects: list[Source], preprocessor: Preprocessor) -> set[str]:
-    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
     culprits: set[str] = set()
     while suspects:
-        survived = context.RawValue("q", 0)
-        arguments = suspects, preprocessor, survived
-        child = context.Process(target=_decode_all, args=arguments, daemon=True)
-        child.start()
-        child.join()
-        culprits.update(source.name for source in suspects[survived.value : survived.value + 1])
-        suspects = suspects[survived.value + 1 :]
+        child = subprocess.run(
+            [sys.executable, "-c", _CHILD, *map(str, sys.path)],
+            input=pickle.dumps((suspects, preprocessor)),
+            capture_output=True,
+        )
+        survived = child.stdout.count(_STEP_DONE) - 1
+        if survived < 0:  # It ended before it had opened any file, so none is to blame.
+            reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Error(f"cannot look for a file that crashes the decoder: {reason or 'killed'}")
+        culprits.update(source.name for source in suspects[survived : survived + 1])
+        suspects = suspects[survived + 1 :]
     return culprits
 
 
-def _decode_all(sources: Sequence[Source], preprocessor: Preprocessor, survived: Any) -> None:
-    with suppress(BaseException):  # A signal is for the parent to report.
-        for source in sources:
-            with suppress(Exception):
-                source.to_sample(preprocessor)
-            survived.value += 1
-    survived.value = len(sources)
+def decode_suspects() -> None:
+    """Run in the child process. Write a byte once it has started, and one after each source."""
+    sources, preprocessor = pickle.load(sys.stdin.buffer)
+    os.write(1, _STEP_DONE)
+    for source in sources:
+        with suppress(Exception):
+            source.to_sample(preprocessor)
+        os.write(1, _STEP_DONE)
