@@ -4,7 +4,8 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import click
@@ -29,13 +30,35 @@ _COMMANDS = {
     "serve": "Run a device in its own process, keeping models warm.",
 }
 
+_GLOB_OPTIONS = ("--include", "--exclude")
+
+
+@contextmanager
+def _closed_pipe_is_success() -> Iterator[None]:
+    """Click would exit with 1 when the reader of our output has gone."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise click.exceptions.Exit(0) from None
+
 
 class _LazyGroup(click.Group):
     """It holds a placeholder for each command, and imports a command only to run it."""
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, placeholder, rest = super().resolve_command(ctx, args)
-        return name, placeholder and load_command(str(name)), rest
+        command = placeholder and load_command(str(name))
+        if command and ctx.resilient_parsing:  # The shell is asking for completions.
+            import_object("infer_cli.cli.completion:offer_file_names")(command)
+        return name, command, rest
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _closed_pipe_is_success():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _closed_pipe_is_success():
+            return super().invoke(ctx)
 
 
 def load_command(name: str) -> Any:
@@ -71,13 +94,13 @@ def _stop(number: int, frame: object) -> NoReturn:
     raise Stopped(number)
 
 
-def run(arguments: list[str]) -> int:
-    """Run one command line, and return its exit code."""
+def run(arguments: list[str] | None = None) -> int:
+    """Run one command line, and return its exit code.
+
+    By default it is the process's own, in which click expands wildcards on Windows.
+    """
     try:
-        with cli.make_context("infer-cli", arguments) as context:
-            cli.invoke(context)
-    except click.exceptions.Exit as done:
-        return done.exit_code
+        return cli.main(arguments, "infer-cli", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
         return 2
@@ -90,9 +113,21 @@ def run(arguments: list[str]) -> int:
         console.say("error", "out of memory")
         console.say("hint", "try a smaller --batch-size, fewer --threads or a smaller model")
         return 2
-    except BrokenPipeError:
-        pass
-    return 0
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        console.say("error", f"{where}{error.strerror or error}")
+        return 2
+
+
+def _with_globs_attached(arguments: list[str]) -> list[str]:
+    """Write `--include *.jpg` as `--include=*.jpg`, which click on Windows leaves unexpanded."""
+    attached: list[str] = []
+    for argument in arguments:
+        if attached and attached[-1] in _GLOB_OPTIONS and "--" not in attached:
+            attached[-1] += f"={argument}"
+        else:
+            attached.append(argument)
+    return attached
 
 
 def _delay_first_collection() -> None:
@@ -110,7 +145,8 @@ def main() -> NoReturn:
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, _stop)
-        code = run(sys.argv[1:])
+        sys.argv[1:] = _with_globs_attached(sys.argv[1:])
+        code = run()
     except Stopped as stopped:
         code = 128 + stopped.args[0]
     for stream in filter(None, (sys.stdout, sys.stderr)):
