@@ -1,20 +1,41 @@
 """Decoding a file into the picture that a viewer shows, or into its stored pixels."""
 
 import io
-import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import IO
 
 import numpy as np
 from PIL import Image, ImageFile
 
 from infer_cli.errors import Error, ImageError
-from infer_cli.preprocess import color, jpeg_end, jpeg_segments, jpeg_strict, readers, sniff
+from infer_cli.preprocess import (
+    color,
+    deep_formats,
+    jpeg_end,
+    jpeg_segments,
+    jpeg_strict,
+    orientations,
+    pil_images,
+    png_chunks,
+    readers,
+    sniff,
+    tiff_pages,
+)
 from infer_cli.preprocess.budget import Budget, return_large_blocks
-from infer_cli.preprocess.checks import Size, as_list, one_of, set_fields, whole_number
+from infer_cli.preprocess.checks import (
+    Size,
+    as_list,
+    finite_number,
+    one_of,
+    set_fields,
+    whole_number,
+)
+from infer_cli.preprocess.depth import Depth, DepthReducer, is_deep_grey
+from infer_cli.preprocess.failures import to_image_error
 from infer_cli.preprocess.picture import Picture
 from infer_cli.support.arrays import Array
 
@@ -29,15 +50,6 @@ _LARGE_PICTURE_BYTES = 32 << 20
 
 # Formats whose libraries keep buffers of their own beside Pillow's.
 _BYTES_PER_PIXEL = {"WEBP": 20, "AVIF": 24, "HEIF": 24, "JPEG2000": 28}
-_TRANSPOSES = {  # What makes a picture of each EXIF orientation upright.
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class Decode:
     By default that is what a viewer shows: upright, in sRGB, with transparency over
     `background`. With `exact` it is the stored pixels, as training frameworks decode them.
     `cmyk` is how CMYK without a profile is rounded: `floor` as MindSpore, `round` as Pillow.
+    `max_value` is the value that means white in samples of more than 8 bits, such as 4095.
     """
 
     exact: bool = False
@@ -54,6 +67,7 @@ class Decode:
     cmyk: str = "floor"
     max_pixels: int = 300_000_000
     max_bytes: int = 1 << 30
+    max_value: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.exact, bool):
@@ -65,6 +79,14 @@ class Decode:
         one_of("cmyk", self.cmyk, ("floor", "round"))
         whole_number("max_pixels", self.max_pixels, 1, 2**63)
         whole_number("max_bytes", self.max_bytes, 1, 2**63)
+        if self.max_value is not None:
+            if (white := finite_number("max_value", self.max_value)) <= 0:
+                raise Error(f"max_value must be above 0, not {self.max_value!r}")
+            set_fields(self, max_value=int(white) if white.is_integer() else white)
+
+    @cached_property
+    def _reducer(self) -> DepthReducer:
+        return DepthReducer(self.max_value)
 
     def __call__(self, data: Encoded | Image.Image) -> Array:
         with self.open_picture(data, None) as picture:
@@ -79,9 +101,11 @@ class Decode:
         `target` gives the size that the picture is about to be resized to, and allows shortcuts.
         """
         if isinstance(data, Image.Image):
-            with ExitStack() as cleanup:
-                yield _FileDecoder(self, io.BytesIO(), 0, "", target, cleanup).from_image(data)
-            return
+            if (content := pil_images.undecoded_file(data)) is None:
+                with ExitStack() as cleanup:
+                    yield _FileDecoder(self, io.BytesIO(), 0, "", target, cleanup).from_image(data)
+                return
+            data = content
         file = _as_file(data)
         if (file_size := file.seek(0, io.SEEK_END)) > self.max_bytes:
             raise sniff.file_too_large(self.max_bytes)
@@ -96,28 +120,11 @@ class Decode:
             except Error:
                 raise
             except Exception as error:  # Decoders raise all sorts of things on damaged data.
-                raise _to_image_error(error, name, file, file_size) from error
+                raise to_image_error(error, name, file, file_size) from error
             try:
                 yield picture
             finally:
                 picture.image.im = None  # type: ignore[assignment]  # Free it within the budget.
-
-
-def loaded_copy(image: Image.Image) -> Image.Image:
-    """Copy a caller's PIL image, with its colour profile and orientation, for `Decode`."""
-    if not image.width or not image.height:
-        raise ImageError("the image has no pixels", "empty")
-    try:
-        is_png = image.format == "PNG" and isinstance(image, ImageFile.ImageFile)
-        rawmode = image.tile[0].args if is_png and image.tile else None  # type: ignore[attr-defined]
-        image.load()
-        copy = color.grey_to_8_bits(image).copy()  # In this order: a copy has no TIFF tags.
-        copy.info = dict(image.info)
-        copy.getexif()[readers.ORIENTATION] = _orientation(image)
-        _rescale_png_transparency(copy, rawmode)
-    except Exception as error:  # Decoders raise all sorts of things on damaged data.
-        raise _to_image_error(error, image.format or "image", io.BytesIO(), 1) from error
-    return copy
 
 
 def _as_file(data: Encoded) -> IO[bytes]:
@@ -143,45 +150,92 @@ class _FileDecoder:
     target: Callable[[Size], Size] | None
     cleanup: ExitStack
     scale: int = 1  # A JPEG may be decoded at 1 / `scale` of its size.
+    pixel_loan: ExitStack = field(default_factory=ExitStack)
 
     def decode(self) -> Picture:
         if self.format == "JPEG":
             return self._decode_jpeg()
         if self.format == "JXL":
-            return self._load(readers.open_jxl(self.file))
+            return self._load(readers.open_jxl(self.file, self.settings._reducer))
+        if self.format == "TIFF":
+            return self._decode_tiff()
+        if self.format == "PNG":
+            return self._decode_png()
         try:
-            image = self._open(self.file)
-        except SyntaxError:
-            if self.format != "TIFF":
-                raise
-            return self._load(readers.open_tiff(self.file, self.file_size))
+            return self._decode_with_pillow()
         except OSError:
             if self.format != "BMP" or not (opened := readers.open_bitfields(self.file)):
                 raise
             return self._load(opened)
-        is_deep = image.mode[0] in "IF"
-        self._reserve(*image.size, _BYTES_PER_PIXEL.get(self.format, 20 if is_deep else 14))
-        if self.format == "PNG":
-            _rescale_png_transparency(image, image.tile[0].args if image.tile else None)
-        applied = _orientation(image) if self.format == "TIFF" else 1
-        image.load()
-        if self.format != "TIFF":
-            return self._finish(image, _orientation(image))
-        # Pillow has turned the TIFF already, so the stored pixels need the opposite turn.
-        return self._finish(image, 1, undo={6: 8, 8: 6}.get(applied, applied))
 
     def from_image(self, image: Image.Image) -> Picture:
         """Treat an image that is decoded already as a viewer would treat its file."""
         self._reserve(*image.size, 14)
-        return self._finish(image, _orientation(image))
+        if isinstance(image, ImageFile.ImageFile) or not (image.width and image.height):
+            image = pil_images.loaded_copy(image)
+        return self._finish(
+            image, orientations.of(image), depth=image.info.get(pil_images.DEPTH_KEY)
+        )
+
+    def _decode_with_pillow(self) -> Picture:
+        image = self._open(self.file)
+        self._reserve_for(image)
+        depth, reducer = deep_formats.depth_of(image, self.file), self.settings._reducer
+        if self.format == "PNG":
+            png_chunks.rescale_transparency(image, image.tile[0].args if image.tile else None)
+        image.load()
+        orientation = orientations.hidden_by_decoder(image, self.file) or orientations.of(image)
+        if depth and deep_formats.needs_all_bits(image, depth, reducer):
+            self._reserve(*image.size, 48)
+            reduced = deep_formats.reduce_from_all_bits(image, self.file, depth, reducer)
+            return self._finish(reduced, orientation)
+        return self._finish(image, orientation, depth=depth)
+
+    def _decode_png(self) -> Picture:
+        try:
+            return self._decode_with_pillow()
+        except (SyntaxError, ValueError, IndexError, OSError, struct.error):
+            position = self.file.tell()  # Where it failed tells a cut file from a damaged one.
+            if not (cleaned := png_chunks.without_bad_metadata(self.file)):
+                self.file.seek(position)
+                raise
+        self.file = cleaned
+        return self._decode_with_pillow()
+
+    def _decode_tiff(self) -> Picture:
+        self.file, inherited = tiff_pages.full_picture(self.file)
+        reducer, purpose = self.settings._reducer, "this TIFF is damaged, or it"
+        try:
+            image: Image.Image = (opened := self._open(self.file))
+        except SyntaxError:
+            pass
+        else:
+            self._reserve_for(image)
+            depth, applied = deep_formats.depth_of(opened, self.file), orientations.of(image)
+            image.load()
+            if not (depth and deep_formats.needs_all_bits(image, depth, reducer)):
+                image.info.setdefault("icc_profile", inherited.get("icc_profile"))
+                # Pillow has turned the TIFF already, so the stored pixels need the opposite turn.
+                undo = {6: 8, 8: 6}.get(applied, applied)
+                return self._finish(image, inherited.get("orientation", 1), undo, depth=depth)
+            purpose = "this TIFF's deep colour"
+        page = readers.open_tiff(self.file, self.file_size, reducer, purpose)
+        self._reserve(page.width, page.height, page.bytes_per_pixel)
+        image = page.load()
+        image.info["icc_profile"] = image.info["icc_profile"] or inherited.get("icc_profile")
+        return self._finish(image, inherited.get("orientation") or orientations.of(image))
 
     def _load(self, opened: readers.OpenedImage) -> Picture:
         self._reserve(opened.width, opened.height, opened.bytes_per_pixel)
         image = opened.load()
-        return self._finish(image, _orientation(image))
+        return self._finish(image, orientations.of(image))
 
     def _open(self, file: IO[bytes]) -> ImageFile.ImageFile:
         return readers.open_with_pillow(file, self.format, self.settings.max_pixels)
+
+    def _reserve_for(self, image: Image.Image) -> None:
+        usual = 20 if is_deep_grey(image) else 14
+        self._reserve(*image.size, _BYTES_PER_PIXEL.get(self.format, usual))
 
     def _reserve(self, width: int, height: int, bytes_per_pixel: float) -> None:
         """Refuse a picture that is too large, and wait until there is memory for any other."""
@@ -189,14 +243,23 @@ class _FileDecoder:
             message = f"{width} x {height} pixels is over the limit of {limit:,} (see --max-pixels)"
             raise ImageError(message, "too_large")
         readers.allow_pixels(width * height)
+        self.pixel_loan.close()  # A second attempt must not wait for what the first one holds.
         if (cost := int(width * height * bytes_per_pixel)) > _UNBUDGETED_BYTES:
-            self.cleanup.enter_context(_PIXEL_MEMORY.borrow(cost))
+            self.cleanup.enter_context(self.pixel_loan).enter_context(_PIXEL_MEMORY.borrow(cost))
         if cost > _LARGE_PICTURE_BYTES:
             return_large_blocks()
 
     def _decode_jpeg(self) -> Picture:
-        header, data = self._open(self.file), self._read_all()
-        (width, height), orientation = header.size, _orientation(header)
+        try:
+            header = self._open(self.file)
+        except SyntaxError:
+            position = self.file.tell()  # Where it failed tells a cut file from a damaged one.
+            cleaned = jpeg_segments.without_short_metadata(self._read_all())
+            self.file.seek(position)
+            self.file = io.BytesIO(cleaned)
+            header = self._open(self.file)
+        data = self._read_all()
+        (width, height), orientation = header.size, orientations.of(header)
         if self.target:
             full = (width, height) if orientation > 4 else (height, width)
             ratio = min(side // wanted for side, wanted in zip(full, self.target(full)))
@@ -239,7 +302,12 @@ class _FileDecoder:
         return self.file.read()
 
     def _finish(
-        self, image: Image.Image, orientation: int, undo: int = 1, full: Size | None = None
+        self,
+        image: Image.Image,
+        orientation: int,
+        undo: int = 1,
+        full: Size | None = None,
+        depth: Depth | None = None,
     ) -> Picture:
         """Convert the colours and turn the picture upright, or for `exact`, turn it by `undo`.
 
@@ -247,7 +315,9 @@ class _FileDecoder:
         """
         settings, scale, profile = self.settings, self.scale, image.info.get("icc_profile")
         height, width = full or (image.height, image.width)
-        image, alpha = color.split_alpha(color.grey_to_8_bits(image))
+        if is_deep_grey(image):
+            image = settings._reducer.reduce_grey(image, depth or Depth())
+        image, alpha = color.split_alpha(image)
         if settings.exact:
             orientation, profile, alpha = undo, None, None
         to_srgb = color.to_srgb(profile, image.mode) if isinstance(profile, bytes) else None
@@ -257,45 +327,11 @@ class _FileDecoder:
             image = color.cmyk_to_rgb(image, settings.cmyk)
         if alpha:
             image = color.composite(image, alpha, tuple(settings.background))
-        if orientation in _TRANSPOSES:
-            image = image.transpose(_TRANSPOSES[orientation])
+        if orientation in orientations.TRANSPOSES:
+            image = image.transpose(orientations.TRANSPOSES[orientation])
             height, width = (width, height) if orientation > 4 else (height, width)
         # Turning can bring a reduced JPEG's partial last pixel to the front.
         left = image.width - width / scale if orientation in (2, 3, 6, 7) else 0
         top = image.height - height / scale if orientation in (3, 4, 7, 8) else 0
         extent = (left, top, left + width / scale, top + height / scale)
         return Picture(image, (height, width), extent, self.target is not None, to_srgb)
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        value = image.getexif().get(readers.ORIENTATION)
-    except Exception:  # A viewer shows a picture with a damaged EXIF block as it is stored.
-        return 1
-    return value if isinstance(value, int) and value in _TRANSPOSES else 1
-
-
-def _rescale_png_transparency(image: Image.Image, rawmode: object) -> None:
-    """Put a PNG's transparent colour on the 8-bit scale that Pillow gives its pixels."""
-    key = image.info.get("transparency")
-    if rawmode == "RGB;16B" and isinstance(key, tuple):
-        image.info["transparency"] = tuple(level >> 8 for level in key)
-    elif rawmode in ("L;2", "L;4") and isinstance(key, int) and key < 16:
-        image.info["transparency"] = key * (85 if rawmode == "L;2" else 17)
-
-
-def _to_image_error(error: Exception, name: str, file: IO[bytes], file_size: int) -> ImageError:
-    if isinstance(error, OSError) and error.errno:
-        return ImageError(f"cannot read the file: {error.strerror}", "unreadable")
-    if isinstance(error, MemoryError):
-        return ImageError(f"not enough memory to decode this {name}", "too_large")
-    if isinstance(error, Image.DecompressionBombError):
-        return ImageError(f"this {name} is over the pixel limit (see --max-pixels)", "too_large")
-    is_parse_error = isinstance(error, IndexError | struct.error | SyntaxError)
-    hit_the_end = is_parse_error and file.tell() >= file_size
-    file.seek(0)
-    is_short_webp = name == "WEBP" and int.from_bytes(file.read(8)[4:], "little") + 8 > file_size
-    says_truncated = re.search("(?i)truncat|end of file|not enough (image )?data", str(error))
-    if hit_the_end or is_short_webp or says_truncated or isinstance(error, EOFError):
-        return ImageError(f"truncated {name}: the data ends before the picture does", "truncated")
-    return ImageError(f"damaged {name}: {str(error).strip() or type(error).__name__}", "damaged")

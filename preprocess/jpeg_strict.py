@@ -16,7 +16,6 @@ from infer_cli.preprocess.jpeg_segments import END, SCAN, START, Segment
 from infer_cli.support.arrays import Array
 
 _COLORSPACES = {"L": "GRAY", "RGB": "RGBX", "CMYK": "CMYK"}
-_METADATA = frozenset([*range(0xE0, 0xF0), 0xFE])  # APP0 to APP15, and comments.
 _SEQUENTIAL_SCAN = bytes([0, 63, 0])  # All 64 coefficients, at full precision.
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 
@@ -108,7 +107,7 @@ def _without_oddities(data: bytes) -> list[Segment]:
             content = segment.content if progressive else segment.content[:-3] + _SEQUENTIAL_SCAN
             # Any number of FF bytes may come before a marker.
             kept.append(segment._replace(content=content, tail=segment.tail.rstrip(b"\xff")))
-        elif not (in_header and segment.marker in _METADATA):
+        elif not (in_header and segment.marker in jpeg_segments.METADATA):
             kept.append(segment._replace(tail=b""))
     return kept
 

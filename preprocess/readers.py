@@ -14,12 +14,12 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from infer_cli.errors import ImageError, install_hint
-from infer_cli.preprocess.color import to_8_bits
+from infer_cli.preprocess import jxl_header
+from infer_cli.preprocess.depth import Depth, DepthReducer
 
 ORIENTATION, _ICC_PROFILE = 274, 34675  # TIFF and EXIF tags
 _PLUGIN_NAMES = {"JPEG2000": "Jpeg2K", "WEBP": "WebP"}
 _MASKED_COMPRESSIONS = (3, 6)  # BMP's BI_BITFIELDS and BI_ALPHABITFIELDS
-_JXL_RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
 class OpenedImage(NamedTuple):
@@ -82,7 +82,7 @@ def open_bitfields(file: IO[bytes]) -> OpenedImage | None:
     return OpenedImage(width, abs(height), 32, load)
 
 
-def _import_extra(name: str, purpose: str) -> Any:
+def import_extra(name: str, purpose: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
@@ -90,55 +90,23 @@ def _import_extra(name: str, purpose: str) -> Any:
         raise ImageError(message, "unsupported") from None
 
 
-def open_jxl(file: IO[bytes]) -> OpenedImage:
-    imagecodecs = _import_extra("imagecodecs", "JPEG XL")
-    width, height = _jxl_size(_jxl_codestream_start(file))
+def open_jxl(file: IO[bytes], reducer: DepthReducer) -> OpenedImage:
+    imagecodecs = import_extra("imagecodecs", "JPEG XL")
+    width, height, bits = jxl_header.read_header(file)
 
     def load() -> Image.Image:
         file.seek(0)
-        pixels = to_8_bits(imagecodecs.jpegxl_decode(file.read(), index=0))
-        pixels = pixels[0] if pixels.ndim == 4 else pixels
-        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+        samples = imagecodecs.jpegxl_decode(file.read(), index=0)
+        samples = np.atleast_3d(samples[0] if samples.ndim == 4 else samples)
+        pixels = reducer.reduce(samples, Depth(bits), 3 if samples.shape[2] >= 3 else 1)
+        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
     return OpenedImage(width, height, 40, load)
 
 
-def _jxl_codestream_start(file: IO[bytes]) -> bytes:
-    """Return the bytes that follow the signature, whether or not the file has a container."""
-    if file.read(2) == b"\xff\x0a":
-        return file.read(16)
-    file.seek(0)
-    while len(box := file.read(8)) == 8:
-        size, used = int.from_bytes(box[:4]), 8
-        if size == 1:
-            size, used = int.from_bytes(file.read(8)), 16
-        if box[4:] in (b"jxlc", b"jxlp"):
-            return file.read(24)[2 if box[4:] == b"jxlc" else 6 :]
-        file.seek(max(size - used, 0), 1)
-    raise EOFError
-
-
-def _jxl_size(start: bytes) -> tuple[int, int]:
-    """Return the width and height from the SizeHeader of ISO/IEC 18181-1."""
-    stream = int.from_bytes(start, "little")
-
-    def take(count: int) -> int:
-        nonlocal stream
-        stream, value = divmod(stream, 1 << count)
-        return value
-
-    in_eights = take(1)
-
-    def side() -> int:
-        return 8 * (take(5) + 1) if in_eights else take((9, 13, 18, 30)[take(2)]) + 1
-
-    height = side()
-    ratio = _JXL_RATIOS[take(3)]
-    return (height * ratio[0] // ratio[1] if ratio else side()), height
-
-
-def open_tiff(file: IO[bytes], file_size: int) -> OpenedImage:
-    tifffile = _import_extra("tifffile", "this TIFF is damaged, or it")
+def open_tiff(file: IO[bytes], file_size: int, reducer: DepthReducer, purpose: str) -> OpenedImage:
+    """Open a TIFF with tifffile. `purpose` begins the message for when that is not installed."""
+    tifffile = import_extra("tifffile", purpose)
     file.seek(0)
     page = tifffile.TiffFile(file, name="image").pages.first
     if any(at + count > file_size for at, count in zip(page.dataoffsets, page.databytecounts)):
@@ -151,9 +119,8 @@ def open_tiff(file: IO[bytes], file_size: int) -> OpenedImage:
     def load() -> Image.Image:
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         samples = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-        pixels = to_8_bits(samples, page.bitspersample - (samples.dtype.kind == "i"))
-        if kind == "MINISWHITE":
-            pixels[:, :, 0] = 255 - pixels[:, :, 0]
+        depth = Depth.of_tiff({tag.code: tag.value for tag in page.tags})
+        pixels = reducer.reduce(samples, depth, colors)
         alpha = {(1,): "a", (2,): "A"}.get(tuple(page.extrasamples[:1]), "") if colors < 4 else ""
         mode = {1: "L", 3: "RGB", 4: "CMYK"}[colors] + alpha
         kept = pixels[:, :, : colors + len(alpha)]

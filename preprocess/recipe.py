@@ -89,9 +89,10 @@ class Recipe:
         return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
     def tables(self) -> list[dict[str, Any]]:
-        """Return each step, the decoder first, as its [[step]] table."""
+        """Return each step, the decoder first, as its [[step]] table. Unset keys are left out."""
         return [
-            {"op": _NAMES[type(step)]} | {key: getattr(step, key) for key in _keys(type(step))}
+            {"op": _NAMES[type(step)]}
+            | {key: value for key in _keys(type(step)) if (value := getattr(step, key)) is not None}
             for step in (self.decode, *self.steps)
         ]
 

@@ -27,6 +27,15 @@ _FORMAT = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), magic) for name, magic in _FORMATS.items()), re.DOTALL
 )
 
+CAMERA_RAW = "a camera RAW file, which has to be developed first: export it as JPEG or TIFF"
+# Other makers' files start as any TIFF does, and tiff_pages.py tells them apart.
+_RAW_SIGNATURES = (
+    rb"....ftypcrx |II\*\0....CR\x02|II\x1a\0\0\0HEAPCCDR",  # Canon's CR3, CR2 and CRW
+    rb"FUJIFILM|IIR[OS]|MMOR|IIU\0",  # Fujifilm; Olympus; Panasonic and Leica
+    rb"\0MRM|FOVb|II\*\0....IIII.waR|MM\0\*....MMMMRaw",  # Minolta; Sigma; Phase One
+)
+_RAW = re.compile(b"|".join(_RAW_SIGNATURES), re.DOTALL)
+
 _MARKUP = rb"(?i)(?:\xef\xbb\xbf)?\s*"
 _OTHER_FILES = {
     "a Git LFS pointer, not the image: fetch it with git lfs pull": rb"version https://git-lfs",
@@ -37,7 +46,6 @@ _OTHER_FILES = {
     "a PDF document, not a raster image": rb"%PDF-",
     "a PostScript drawing, not a raster image": rb"%!PS|\xc5\xd0\xd3\xc6",
     "a macOS companion file, not the image": rb"\0\x05\x16\x07",
-    "a camera raw file, which has to be developed first": rb"....ftypcrx |FUJIFILM|IIR[OS]|IIU\0",
     "a video, not an image": rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI ",
     "an archive, not an image": rb"PK\x03\x04|\x1f\x8b",
     "zeros where the image should start: the file was probably never fully written": rb"\0+\Z",
@@ -47,6 +55,8 @@ _OTHER_FILES = {
 
 def image_format(head: bytes) -> str:
     """Name the format of a file that starts with `head`, or raise what it is instead."""
+    if _RAW.match(head):
+        raise ImageError(CAMERA_RAW, "not_an_image")
     if (match := _FORMAT.match(head)) and match.lastgroup:
         return match.lastgroup
     if not head:

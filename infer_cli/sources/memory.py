@@ -4,10 +4,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from PIL import Image
-from PIL.JpegImagePlugin import JpegImageFile
 
 from infer_cli.errors import Error, ImageError
-from infer_cli.preprocess.decode import loaded_copy
+from infer_cli.preprocess.pil_images import loaded_copy, undecoded_file
 from infer_cli.sources.source import BytesSource, FailedSource, Source
 from infer_cli.support.arrays import Array
 
@@ -44,7 +43,7 @@ def source_for(image: object) -> Source:
     try:
         if isinstance(image, np.ndarray):
             return PixelSource(name, _from_array(image))
-        if data := _undecoded_jpeg(image):
+        if data := undecoded_file(image):
             return BytesSource(name, data=data)
         return PixelSource(name, loaded_copy(image))
     except ImageError as error:
@@ -66,19 +65,3 @@ def _from_array(array: Array) -> Image.Image:
             "not_an_image",
         )
     return loaded_copy(Image.fromarray(pixels))
-
-
-def _undecoded_jpeg(image: Image.Image) -> bytes | None:
-    """Return the file of a JPEG that Pillow has only opened.
-
-    Decoded from its bytes, a large one is read at a reduced scale, exactly as it is by its path.
-    """
-    if not isinstance(image, JpegImageFile) or image.fp is None:
-        return None
-    if not image.tile or image.decoderconfig or image.tell():  # Loaded, drafted or a later frame.
-        return None
-    try:
-        image.fp.seek(0)
-        return image.fp.read()
-    except (OSError, ValueError):  # The file is closed, which loading the image will report.
-        return None
