@@ -110,6 +110,8 @@ class Job:
             from infer_cli.jobs.sorting import Sorter
 
             self._sorter = Sorter(options.sort_into, options.sort_mode or "copy", info.labels)
+            if output.previous and output.previous.died:
+                self._sorter.remove_unfinished_copies()
         if options.report:
             from infer_cli.jobs.report import Report
 
@@ -142,8 +144,10 @@ class Job:
                 if stopped:
                     break
             self._check_roots()
+            if self._sorter and not stopped:
+                self.output.sort_earlier_results(self._sorter)
             self.output.end(complete=not stopped)
-            self._finish(complete=not stopped)
+            self._write_report()
 
     def _take(self, source: Source, result: Result) -> None:
         self.counts["failed" if result.error else "classified"] += 1
@@ -157,15 +161,11 @@ class Job:
         if self.finder:
             self.finder.check_roots()
 
-    def _finish(self, complete: bool) -> None:
-        """Write the report. After a resume, it and the sorting cover the earlier results too."""
-        if self.output.previous and (self._sorter or self._report):
-            for source, result in self.output.previous.all_results():
-                if self._sorter and complete:
-                    self._sorter.place(source, result, trust_version=True)
-                if self._report:
-                    self._report.add(result)
+    def _write_report(self) -> None:
+        """After a resume, the report covers the earlier results too."""
         if self._report and self.options.report:
+            for entry in self.output.previous.entries() if self.output.previous else ():
+                self._report.add(entry.result)
             self._report.write(self.options.report)
 
 

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from infer_cli.devices.context import Context
+from infer_cli.errors import Error
+from infer_cli.jobs.locked_file import LockedFile
 from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.writers.writer import Writer
 from infer_cli.runners.runner import FinishedBatch, Runner, SpecInfo
 from infer_cli.sources.source import Sources
 from infer_cli.support import files
+from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
     from infer_cli.jobs.previous_run import PreviousRun
+    from infer_cli.jobs.sorting import Sorter
     from infer_cli.spec.spec import Spec
 
 
@@ -31,14 +35,14 @@ class Output:
         self.path, self.format = options.output, format
         self.on_terminal = bool(format) and not self.path and os.isatty(files.STDOUT)
         self._must_finish = options.must_finish or options.sort_into or options.report
-        self._descriptor = files.STDOUT
+        self._file: LockedFile | None = None
+        self._stream = files.STDOUT  # Written to if there is no file: stdout, a pipe or a device.
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._descriptor != files.STDOUT:
-            os.close(self._descriptor)
+        self._close()
 
     def check_settings(
         self, info: SpecInfo, top_k: int, min_score: float | None, context: Context
@@ -52,32 +56,56 @@ class Output:
 
     def begin(self, writer: Writer, runner: Runner) -> None:
         self._writer = writer
+        self._open()
         if self.stale_state:
             self.stale_state.unlink(missing_ok=True)
-        self._open(os.O_TRUNC)
-        self._write(writer.header())
+        self._start_afresh()
 
     def add(self, batch: FinishedBatch) -> None:
         if self.format:
             self._write("".join(self._writer.record(result) for _, result in batch))
 
+    def sort_earlier_results(self, sorter: "Sorter") -> None:
+        """Sort the images that earlier runs classified and did not sort."""
+
     def end(self, complete: bool) -> None:
         """Finish the output. `complete` is whether every source now has its record."""
+        if not (file := self._file):
+            return
+        if not file.was_cut_short() and not file.path.exists():
+            file.restore()
+            note(f"{self.path} was removed during the run, and has been written again")
+        elif file.was_cut_short() or not file.has_its_name():
+            hint = "a JSONL or CSV output would have been made again from its state file"
+            raise Error(f"another program overwrote {self.path} during the run", hint=hint)
 
-    def _open(self, mode: int) -> None:
-        if self.path:
-            flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0) | mode
+    def _open(self) -> None:
+        if self.path and files.is_special(self.path):
             try:
-                if files.is_special(self.path):
-                    self._descriptor = files.open_special(self.path)
-                else:
-                    self._descriptor = os.open(self.path, flags, 0o666)
+                self._stream = files.open_special(self.path)
             except OSError as error:
                 raise files.cannot_write(self.path, error) from error
+        elif self.path:
+            self._file = LockedFile(self.path)
+
+    def _close(self) -> None:
+        if self._file:
+            self._file.close()
+        if self._stream != files.STDOUT:
+            os.close(self._stream)
+        self._file, self._stream = None, files.STDOUT
+
+    def _start_afresh(self) -> None:
+        if self._file:
+            self._file.truncate(0)
+        self._write(self._writer.header())
 
     def _write(self, text: str) -> None:
+        if self._file:
+            self._file.append(text.encode())
+            return
         try:
-            files.write_whole(self._descriptor, text.encode(), self.path or "to stdout")
+            files.write_whole(self._stream, text.encode(), self.path or "to stdout")
         except BrokenPipeError:
             if not self._must_finish:
                 raise

@@ -3,13 +3,13 @@
 import heapq
 import json
 import os
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.jobs import state
+from infer_cli.jobs.scratch_database import ScratchDatabase
 from infer_cli.jobs.state import Line, StateFile
 from infer_cli.sources.file import is_present
 from infer_cli.sources.kinds import source_named
@@ -20,6 +20,15 @@ from infer_cli.support.text import as_bytes, shared_ending
 _FILES_COMPARED = 20
 
 
+class Entry(NamedTuple):
+    """What the state file says of one input."""
+
+    source: Source
+    result: Result
+    line: Line
+    run: int  # Which run wrote the line, from 1.
+
+
 class PreviousRun:
     """The table `done` has the last line of the state file for each input. `seen` has the sources
     that this run has come across, in order.
@@ -27,6 +36,10 @@ class PreviousRun:
 
     def __init__(self, file: StateFile) -> None:
         self.settings: dict[str, Any] = {}
+        self.revision = state.REVISION
+        """That of the release which began the job."""
+        self.labels: Sequence[str] | None = None
+        """If set, these name the classes of all results, in place of the recorded labels."""
         self.window = 0  # The most inputs that the last run had under way at once.
         self.died = False
         """Whether the last run was killed or crashed, and so wrote no closing line."""
@@ -35,19 +48,17 @@ class PreviousRun:
         self._runs = 0
         self._move: tuple[bytes, bytes] | None = None
         """The old and the new start of the paths, once a listed file is found to have moved."""
-        self._index = sqlite3.connect("")  # A private temporary file.
-        self._index.executescript("""
-            create table done (
-                input blob primary key, path blob unique, fingerprint, run, line, renamed
-            );
-            create index by_fingerprint on done (fingerprint);
-            create index to_journal on done (renamed) where renamed;
-            create table seen (input blob, path blob);
-        """)
+        self._index = ScratchDatabase(
+            "create table done"
+            " (input blob primary key, path blob unique, fingerprint, run, line, renamed)",
+            "create index by_fingerprint on done (fingerprint)",
+            "create index to_journal on done (renamed) where renamed",
+            "create table seen (input blob, path blob)",
+        )
         try:
             for line in file.read():
                 self._replay(line, file)
-        except (KeyError, TypeError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError):
             raise Error(f"{file.path} is damaged", hint="start again with --overwrite") from None
 
     def _replay(self, line: Line, file: StateFile) -> None:
@@ -55,7 +66,7 @@ class PreviousRun:
             if (version := line["format_version"]) != state.FORMAT_VERSION:
                 message = f"{file.path} has format {version}, which is newer than this release"
                 raise Error(message, hint="upgrade infer-cli")
-            self.settings = dict(line["settings"])
+            self.settings, self.revision = dict(line["settings"]), int(line.get("revision", 0))
         elif "input" in line:
             self.add(line)
         elif "started" in line:
@@ -101,7 +112,7 @@ class PreviousRun:
         """
         root, alike = os.path.abspath(first.name).removesuffix(first.key), []
         query = f"select input, path from done limit {_FILES_COMPARED}"
-        for key, name in self._index.execute(query):
+        for key, name in self._index.rows(query):
             with suppress(OSError, ValueError, ImageError):
                 now = source_named(os.path.join(root, os.fsdecode(key)))
                 alike.append(now.equals_file(os.fsdecode(name)))
@@ -127,7 +138,7 @@ class PreviousRun:
 
     def _row(self, column: str, value: bytes) -> Any:
         query = f"select input, path, run, line from done where {column} = ?"
-        return self._index.execute(query, (value,)).fetchone()
+        return self._index.execute(query, (value,))
 
     def _row_before_moving(self, source: Source, path: bytes) -> Any:
         """Find a listed file's row under the path that it had before the inputs were moved.
@@ -138,7 +149,7 @@ class PreviousRun:
         if self._move and path.startswith(self._move[1]):
             return self._row("path", self._move[0] + path.removeprefix(self._move[1]))
         query = "select path from done where fingerprint = ?"
-        rows = self._index.execute(query, (_fingerprint(source.name, source.version()),)).fetchall()
+        rows = self._index.rows(query, (_fingerprint(source.name, source.version()),))
         gone = [old for (old,) in rows if source.version() and not is_present(os.fsdecode(old))]
         shared = {old: shared_ending(old, path) for old in gone}
         if (old := max(shared, key=shared.__getitem__, default=None)) is None:
@@ -148,33 +159,35 @@ class PreviousRun:
 
     def take_renamed(self) -> Iterator[Line]:
         """Yield the lines whose input has been found under another name since the last call."""
-        for (data,) in self._index.execute("select line from done where renamed"):
+        for (data,) in self._index.rows("select line from done where renamed"):
             yield json.loads(data)
         self._index.execute("update done set renamed = false where renamed")
 
     def done_in_last_run(self, source: Source) -> bool:
         query = "select 1 from done where input = ? and run = ?"
-        return bool(self._index.execute(query, (as_bytes(source.key), self._runs)).fetchone())
+        return bool(self._index.execute(query, (as_bytes(source.key), self._runs)))
 
     def results_so_far(self) -> Iterator[Result]:
         """Yield a result for each input that any run has done."""
-        for (data,) in self._index.execute("select line from done order by input"):
+        for (data,) in self._index.rows("select line from done order by input"):
             line = json.loads(data)
-            yield state.to_result(line, line["path"])
+            yield state.to_result(line, line["path"], self.labels)
 
-    def all_results(self) -> Iterator[tuple[Source, Result]]:
-        """Yield a result for each source in order, merged with those whose files are gone."""
-        present = self._index.execute(
-            "select input, seen.path, line from seen join done using (input) order by seen.rowid"
+    def entries(self) -> Iterator[Entry]:
+        """Yield an entry for each source in order, merged with those whose files are gone."""
+        present = self._index.rows(
+            "select input, seen.path, line, run from seen join done using (input)"
+            " order by seen.rowid"
         )
-        gone = self._index.execute(
-            "select input, path, line from done where input not in (select input from seen)"
+        gone = self._index.rows(
+            "select input, path, line, run from done where input not in (select input from seen)"
             " order by input"
         )
         files = (row for row in gone if not row[0].endswith(b"/"))  # Folders get another try.
-        for key, path, line in heapq.merge(present, files, key=lambda row: bytes(row[0])):
+        for key, path, data, run in heapq.merge(present, files, key=lambda row: bytes(row[0])):
             source = source_named(*(name.decode(errors="surrogateescape") for name in (path, key)))
-            yield source, state.to_result(json.loads(line), source.name)
+            line = json.loads(data)
+            yield Entry(source, state.to_result(line, source.name, self.labels), line, run)
 
 
 def _names(source: Source) -> tuple[bytes, bytes]:

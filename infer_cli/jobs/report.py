@@ -2,7 +2,6 @@
 
 import base64
 import io
-import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ import jinja2
 from PIL import Image
 
 from infer_cli.errors import ImageError
+from infer_cli.jobs.scratch_database import ScratchDatabase
 from infer_cli.preprocess.execute import Execute
 from infer_cli.preprocess.geometry import Resize
 from infer_cli.sources.kinds import source_named
@@ -32,21 +32,21 @@ class Report:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._rows = sqlite3.connect("")  # A private temporary file.
-        self._rows.row_factory = sqlite3.Row
-        self._rows.execute("create table image (name, path, class, score, unsure, error, truth)")
+        self._table = ScratchDatabase(
+            "create table image (name, path, class, score, unsure, error, truth)"
+        )
 
     def add(self, result: Result, truth: int | None = None) -> None:
         names = as_bytes(result.path), printable(result.path)
         error = result.error and printable(result.error)
         row = (*names, result.index, result.score, result.unsure, error, truth)
-        self._rows.execute("insert into image values (?, ?, ?, ?, ?, ?, ?)", row)
+        self._table.execute("insert into image values (?, ?, ?, ?, ?, ?, ?)", row)
 
     def write(
         self, path: Path, facts: Sequence[tuple[str, str]] = (), tables: Sequence[Table] = ()
     ) -> None:
         """Write the page. An evaluation gives its own `facts` for the top, and its `tables`."""
-        self._rows.execute("create index by_class on image (class, score)")
+        self._table.execute("create index by_class on image (class, score)")
         mistakes = self._section("class != truth", "score desc", _MOST_MISTAKES)
         few = min(_MOST_LEAST_SURE, max(8, self._count("1") // 4))
         least_sure = self._section("score is not null", "score", few)
@@ -55,7 +55,7 @@ class Report:
         shown = {row["id"]: row["name"] for section in sections for row in section["rows"]}
         with ThreadPoolExecutor(usable_cpus()) as pool:
             thumbnails = dict(zip(shown, pool.map(self._thumbnail, shown.values())))
-        present = self._rows.execute("select class from image union select truth from image")
+        present = self._table.rows("select class from image union select truth from image")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["printable"] = printable
         template = Path(__file__).with_name("report.html").read_text("utf-8")
@@ -76,9 +76,7 @@ class Report:
             file.writelines(part.encode() for part in page)
 
     def _count(self, condition: str, what: str = "*") -> int:
-        (count,) = self._rows.execute(
-            f"select count({what}) from image where {condition}"
-        ).fetchone()
+        (count,) = self._table.execute(f"select count({what}) from image where {condition}")
         return int(count)
 
     def _facts(self) -> list[tuple[str, str]]:
@@ -88,14 +86,15 @@ class Report:
 
     def _section(self, condition: str, order: str, most: int) -> dict[str, Any]:
         query = f"select rowid as id, * from image where {condition} order by {order} limit {most}"
-        return {"total": self._count(condition), "rows": self._rows.execute(query).fetchall()}
+        return {"total": self._count(condition), "rows": list(self._table.rows(query))}
 
     def _classes(self, room: int) -> list[dict[str, Any]]:
         """Share `room` thumbnails among the classes. Small ones leave their share to large ones."""
-        sizes = self._rows.execute(
+        query = (
             "select class, count(*) from image where class is not null group by class"
             f" order by count(*) desc, class limit {_MOST_CLASSES}"
-        ).fetchall()
+        )
+        sizes = list(self._table.rows(query))
         sections = []
         for left, (index, size) in zip(range(len(sizes), 0, -1), reversed(sizes)):
             room -= (share := min(size, room // left))
@@ -104,7 +103,7 @@ class Report:
 
     def _everything(self) -> Iterator[list[Any]]:
         columns = "path, class, round(score, 3), truth, error, unsure"
-        return map(list, self._rows.execute(f"select {columns} from image order by rowid"))
+        return map(list, self._table.rows(f"select {columns} from image order by rowid"))
 
     def _thumbnail(self, name: bytes) -> str | None:
         resize = Resize(_THUMBNAIL_SIDE, "pillow-bilinear", fit="contain")

@@ -18,8 +18,10 @@ from infer_cli.runners.runner import FinishedBatch, Runner, SpecInfo
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.results import Result
 from infer_cli.support import files
+from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
+    from infer_cli.jobs.sorting import Sorter
     from infer_cli.spec.spec import Spec
 
 
@@ -49,6 +51,7 @@ class ResumableOutput(Output):
         super().__init__(options, format)
         self._settings: dict[str, Any] = {"format": format}
         self._shard, self._running = options.shard, False
+        self._sorted_into = _seen_from(self.path, options.sort_into) if options.sort_into else None
         self._state = state.StateFile(self.path)
         try:
             if self.path.exists():  # Deleting the output starts afresh, whatever state is left.
@@ -106,22 +109,22 @@ class ResumableOutput(Output):
         return screened(pending, preprocessor, previous.window, previous.done_in_last_run)
 
     def begin(self, writer: Writer, runner: Runner) -> None:
-        started = {"started": True, "window": runner.window}
+        self._writer = writer
         self._refuse_changes(runner.plan.runs_on, runner.plan.precision)
+        self._open()
         self._state.drop_unread()
         if not self.previous:
-            first_line = {"format_version": state.FORMAT_VERSION, "settings": self._settings}
-            self._state.append(first_line, started)
-            self._running = True
-            super().begin(writer, runner)
-            return
-        self._state.append(started)
-        self._running, self._writer = True, writer
-        self._rewrite(self.previous.results_so_far())  # This mends a torn last record.
-        self._open(os.O_APPEND)
+            versions = {"format_version": state.FORMAT_VERSION, "revision": state.REVISION}
+            self._state.append(versions | {"settings": self._settings})
+        self._state.append({"started": True, "window": runner.window})
+        self._running = True
+        if self.previous:
+            self._rewrite(self.previous.results_so_far())  # This mends a torn last record.
+        else:
+            self._start_afresh()
 
     def add(self, batch: FinishedBatch) -> None:
-        lines = [state.to_line(source, result) for source, result in batch]
+        lines = [state.to_line(source, result, self._sorted_into) for source, result in batch]
         self._journal_renamed()
         self._state.append(*lines)
         super().add(batch)
@@ -129,19 +132,32 @@ class ResumableOutput(Output):
             for line in lines:
                 self.previous.add(line)
 
-    def end(self, complete: bool) -> None:
-        if not complete:
-            if self.previous:
-                self._rewrite(self.previous.results_so_far())
-            return
-        if self.previous:
+    def sort_earlier_results(self, sorter: "Sorter") -> None:
+        if self.previous and self._sorted_into:
+            from infer_cli.jobs.resumed_sorting import sort_earlier_results
+
             self._journal_renamed()
-            self._rewrite(result for _, result in self.previous.all_results())
+            for line in sort_earlier_results(self.previous, sorter, self._sorted_into):
+                self._state.append(line)
+
+    def end(self, complete: bool) -> None:
+        assert self._file
+        if self.previous and complete:
+            self._journal_renamed()
+            self._rewrite(entry.result for entry in self.previous.entries())
+        elif self.previous:
+            self._rewrite(self.previous.results_so_far())
+        elif self._file.has_its_name() and not self._file.was_cut_short():
+            self._file.sync()
+        elif self._state.was_cut_short():
+            raise Error(f"another program overwrote {self.path} and its state during the run")
         else:
-            with suppress(OSError):
-                os.fsync(self._descriptor)
-        self._state.append({"finished": True})
-        self._running = False
+            lines = (line for line in self._state.read() if "input" in line)
+            self._rewrite(state.to_result(line, line["path"]) for line in lines)
+            note(f"{self.path} was removed or changed during the run, and has been written again")
+        if complete:
+            self._state.append({"finished": True})
+            self._running = False
 
     def _check_existing(self, options: JobOptions) -> None:
         if options.resume:
@@ -169,9 +185,22 @@ class ResumableOutput(Output):
             self._state.append(line)
 
     def _rewrite(self, results: Iterator[Result]) -> None:
+        """Replace the output in one step, and go on appending to the new one."""
+        self._close()
+        if self.path.exists():
+            self._open()  # This refuses a file that another run has begun under the name.
+            self._close()  # Windows cannot replace an open file.
         with files.replacing(self.path, only_writer=True) as file:
             file.write(self._writer.header().encode())
             file.writelines(self._writer.record(result).encode() for result in results)
+        self._open()
+
+
+def _seen_from(output: Path, folder: Path) -> str:
+    """Name a folder by the way to it from the output, which stays the same if both are moved."""
+    with suppress(ValueError):  # Windows has no way from one drive to another.
+        return os.path.relpath(folder.resolve(), output.parent.resolve())
+    return str(folder.resolve())
 
 
 def _with_version_taken(source: Source | None) -> Source | None:

@@ -4,15 +4,20 @@ import errno
 import itertools
 import os
 import re
+import secrets
+import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 
 from infer_cli.errors import Error
 from infer_cli.sources.file import FileSource
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
+from infer_cli.support.files import shortened
 from infer_cli.support.text import UNSAFE
 
 UNSURE = "_unsure"
@@ -20,15 +25,16 @@ UNSURE = "_unsure"
 _FORBIDDEN = re.compile(rf'[{UNSAFE}/\\:*?"<>|]')
 _DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")  # Reserved on Windows.
 _LONGEST_BYTES = 120
-_NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EOPNOTSUPP, errno.EMLINK, errno.ENOSYS)
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+_UNFINISHED_COPY = ".infer-cli-*.part"
+_COPY_ATTEMPTS = 20
 
 
 def folder_names(labels: Sequence[str]) -> list[str]:
     """Name each class's folder: one safe path component, distinct even if case is ignored."""
     names = []
     for index, label in enumerate(labels):
-        name = _FORBIDDEN.sub("_", label).encode()[:_LONGEST_BYTES].decode(errors="ignore")
-        name = name.strip(". ") or str(index)
+        name = _safe(label).strip(". ") or str(index)
         names.append(f"_{name}" if _DEVICES.match(name) else name)
     while True:
         folded = [unicodedata.normalize("NFC", name).casefold() for name in names]
@@ -38,32 +44,71 @@ def folder_names(labels: Sequence[str]) -> list[str]:
         names = [f"{n}_{i}" if counts[f] > 1 else n for i, (n, f) in enumerate(zip(names, folded))]
 
 
+def _safe(name: str) -> str:
+    return shortened(_FORBIDDEN.sub("_", name), _LONGEST_BYTES)
+
+
+def _safe_path(key: str) -> PurePosixPath:
+    """Make a relative path one that any file system takes. It keeps its extension."""
+    path = PurePosixPath(key)
+    name = _safe(path.stem) + shortened(_safe(path.suffix), 10)
+    return PurePosixPath(*map(_safe, path.parent.parts), name)
+
+
 class Sorter:
-    """`mode` is `copy`, `link` or `symlink`. Whatever cannot be linked is copied."""
+    """`mode` is `copy`, `link` or `symlink`. Whatever cannot be hard-linked is copied."""
 
     def __init__(self, folder: Path, mode: str, labels: Sequence[str]) -> None:
-        self._folder, self._mode, self._names = folder, mode, folder_names(labels)
+        self.folder, self._mode, self._names = folder, mode, folder_names(labels)
+        self._tidy_once = lru_cache(4096)(lambda place: _remove(place.glob(_UNFINISHED_COPY)))
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Error(f"cannot sort into {folder}: {error.strerror}") from error
 
-    def place(self, source: Source, result: Result, trust_version: bool = False) -> None:
-        """Put an image in its folder, unless it is there. A different namesake gets a number."""
-        if (index := result.index) is None or not source.can_reopen():
-            return
-        name = self._names[index] if 0 <= index < len(self._names) else str(index)
-        first = self._folder / (UNSURE if result.unsure else name) / source.key
+    def remove_unfinished_copies(self) -> None:
+        """Search all the folders for what a killed run left. Others are tidied as they are used."""
+        _remove(self.folder.rglob(_UNFINISHED_COPY))
+
+    def has(self, source: Source, result: Result) -> bool:
+        """Whether the image is in its place."""
+        first = self._class_folder(result) / source.key
+        taken = itertools.takewhile(os.path.isfile, _numbered(first))
+        with suppress(OSError):
+            return any(source.equals_file(path, trust_version=True) for path in taken)
+        return False
+
+    def place(self, source: Source, result: Result, trust_version: bool = False) -> bool:
+        """Put an image in its folder, unless it is there. Return False if it cannot be sorted."""
+        if result.index is None or not source.can_reopen():
+            return False
+        folder = self._class_folder(result)
         try:
-            first.parent.mkdir(parents=True, exist_ok=True)
-            for number in itertools.count(1):
-                target = first.with_stem(f"{first.stem}-{number}") if number > 1 else first
-                if not os.path.lexists(target) and self._create(source, target):
-                    return
-                if target.is_file() and source.equals_file(target, trust_version):
-                    return
+            try:
+                self._place_at(folder / source.key, source, trust_version)
+            except OSError as error:
+                if error.errno not in _BAD_NAME:
+                    raise
+                self._place_at(folder / _safe_path(source.key), source, trust_version)
         except OSError as error:
-            raise Error(f"cannot put {source.name} at {first}: {error.strerror}") from error
+            message = f"cannot put {source.name} at {folder / source.key}: {error.strerror}"
+            hint = "--sort-mode link or copy works on any disk" if self._mode == "symlink" else None
+            raise Error(message, hint=hint) from error
+        return True
+
+    def _class_folder(self, result: Result) -> Path:
+        index = result.index or 0
+        name = self._names[index] if 0 <= index < len(self._names) else str(index)
+        return self.folder / (UNSURE if result.unsure else name)
+
+    def _place_at(self, first: Path, source: Source, trust_version: bool) -> None:
+        first.parent.mkdir(parents=True, exist_ok=True)
+        self._tidy_once(first.parent)
+        for target in _numbered(first):
+            if not os.path.lexists(target) and self._create(source, target):
+                return
+            if target.is_file() and source.equals_file(target, trust_version):
+                return
 
     def _create(self, source: Source, target: Path) -> bool:
         """Return False if another shard has just taken the name."""
@@ -79,23 +124,49 @@ class Sorter:
         return True
 
 
+def _numbered(first: Path) -> Iterator[Path]:
+    """Yield the names that different images of one name get: IMG.JPG, IMG-2.JPG and so on."""
+    yield first
+    yield from (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
 def _try_link(link: Callable[[Path], None], path: Path) -> bool:
-    """Call `link(path)`, and return False if the file system cannot make that hard link."""
+    """Call `link(path)`, and return False if that hard link cannot be made.
+
+    File systems that have no hard links refuse with many different errors.
+    """
     try:
         link(path)
-    except OSError as error:
-        if error.errno not in _NO_LINKS:
-            raise
+    except FileExistsError:
+        raise
+    except OSError:
         return False
     return True
 
 
 def _copy(source: Source, target: Path) -> None:
     """The copy gets its name only when whole, so an interrupted one is never taken as done."""
-    part = target.with_name(f".infer-cli-{os.getpid()}.part")
+    part = target.with_name(_UNFINISHED_COPY.replace("*", secrets.token_hex(8)))
     try:
-        source.save_as(part)
-        if not _try_link(target.hardlink_to, part):  # A link cannot overwrite, but FAT has none.
-            part.rename(target)
+        for attempts_left in reversed(range(_COPY_ATTEMPTS)):
+            source.save_as(part)
+            try:
+                _give_name(part, target)
+                return
+            except FileNotFoundError:  # Another shard took the part for a leftover, and removed it.
+                if not attempts_left:
+                    raise
     finally:
-        part.unlink(missing_ok=True)
+        _remove([part])
+
+
+def _give_name(part: Path, target: Path) -> None:
+    """A hard link cannot overwrite a file. A rename can, except on Windows, but FAT needs it."""
+    if sys.platform == "win32" or not _try_link(target.hardlink_to, part):
+        part.rename(target)

@@ -6,30 +6,38 @@ line is dropped. docs/formats.md gives the keys.
 
 import json
 import os
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from infer_cli.errors import Error
+from infer_cli.jobs.locked_file import LockedFile
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Prediction, Result
-from infer_cli.support import files
 
 FORMAT_VERSION = 1
+REVISION = 1
+"""Raise this in a release that guesses a recipe or reads labels otherwise than the one before.
+
+A resume can then tell such a change from one that the user made. A state without it has revision 0.
+"""
 
 Line = dict[str, Any]
 
 
-def to_line(source: Source, result: Result) -> Line:
+def to_line(source: Source, result: Result, sorted_into: str | None = None) -> Line:
     line: Line = {"input": source.key, "stamp": source.version(), "path": result.path}
-    if result.error is None:
-        return line | {"top": result.top, "unsure": result.unsure}
-    return line | {"error": result.error, "error_kind": result.error_kind}
+    if result.error is not None:
+        return line | {"error": result.error, "error_kind": result.error_kind}
+    line |= {"top": result.top, "unsure": result.unsure}
+    return line | {"sorted": [sorted_into]} if sorted_into else line
 
 
-def to_result(line: Line, path: str) -> Result:
+def to_result(line: Line, path: str, labels: Sequence[str] | None = None) -> Result:
+    """`labels`, if given, replace the ones in the line."""
     top = tuple(Prediction(*entry) for entry in line.get("top", ()))
+    if labels:
+        top = tuple(p._replace(label=labels[p.index]) if p.index < len(labels) else p for p in top)
     return Result(path, top, line.get("error"), line.get("error_kind"), line.get("unsure", False))
 
 
@@ -57,28 +65,17 @@ class StateFile:
 
     def __init__(self, output: Path) -> None:
         self.path = state_path(output)
+        self._locked = LockedFile(self.path, name=output)
         self._bytes_read = 0
-        try:
-            self._file = open(self.path, "a+b")  # noqa: SIM115
-        except OSError as error:
-            raise files.cannot_write(output, error) from error
-        try:
-            _lock(self._file.fileno())
-        except (BlockingIOError, PermissionError):
-            self._file.close()
-            hint = "wait for it, or stop it"
-            raise Error(f"another run is writing {output}", hint=hint) from None
-        except OSError:  # Some network file systems have no locks.
-            pass
 
     def is_unfinished(self) -> bool:
-        return _is_unfinished(self._file)
+        return _is_unfinished(self._locked.file)
 
     def read(self) -> Iterator[Line]:
         """Yield the lines, up to the first that is torn or damaged."""
-        self._file.seek(0)
+        self._locked.file.seek(0)
         self._bytes_read = 0
-        for data in self._file:
+        for data in self._locked.file:
             try:
                 line = json.loads(data) if data.endswith(b"\n") else None
             except ValueError:
@@ -88,27 +85,19 @@ class StateFile:
             self._bytes_read += len(data)
             yield line
 
+    def was_cut_short(self) -> bool:
+        return self._locked.was_cut_short()
+
     def drop_unread(self) -> None:
         """Cut off what `read` has not yielded: a torn line, or everything if it was not called."""
-        self._file.truncate(self._bytes_read)
+        self._locked.truncate(self._bytes_read)
 
     def append(self, *lines: Line) -> None:
-        data = "".join(json.dumps(line) + "\n" for line in lines).encode()
-        files.write_whole(self._file.fileno(), data, self.path)
+        self._locked.append("".join(json.dumps(line) + "\n" for line in lines).encode())
 
     def close(self) -> None:
-        if os.fstat(self._file.fileno()).st_size == 0:  # The run never started.
-            self.path.unlink(missing_ok=True)
-        self._file.close()
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A child does not inherit this.
+        never_started = self._locked.size() == 0
+        self._locked.close()  # Windows cannot delete an open file.
+        if never_started:
+            with suppress(OSError):
+                self.path.unlink()

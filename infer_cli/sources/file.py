@@ -82,7 +82,9 @@ class FileSource(Source):
     def save_as(self, path: Path) -> None:
         import shutil
 
-        shutil.copy2(self.path, path)
+        shutil.copyfile(self.path, path)
+        with suppress(OSError):  # Some file systems refuse to set times or modes.
+            shutil.copystat(self.path, path)
 
     def symlink_as(self, path: Path) -> None:
         path.symlink_to(os.path.abspath(self.path))

@@ -16,6 +16,11 @@ def cannot_write(name: object, error: OSError) -> Error:
     return Error(f"cannot write {name}: {error.strerror}", hint=hint)
 
 
+def shortened(name: str, most_bytes: int) -> str:
+    """Cut a file's name, between two characters."""
+    return name.encode(errors="replace")[:most_bytes].decode(errors="ignore")
+
+
 def is_special(path: Path) -> bool:
     """Whether a path must be written in place: a device, a pipe, or a name such as /dev/stdout."""
     return (path.exists() and not path.is_file()) or _own_descriptor(path) is not None
@@ -41,7 +46,8 @@ def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
     process that was killed.
     """
     target = Path(os.path.realpath(path))
-    part = target.with_name(f".{target.name[:200]}.{'new' if only_writer else os.getpid()}.part")
+    start = shortened(target.name, 200)
+    part = target.with_name(f".{start}.{'new' if only_writer else os.getpid()}.part")
     try:
         if is_special(path):
             with suppress(BrokenPipeError), open(open_special(path), "wb") as file:
@@ -51,7 +57,7 @@ def replacing(path: Path, only_writer: bool = False) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # There may be no such file yet, and FAT has no modes.
             part.chmod(target.stat().st_mode)
         part.replace(target)
     except OSError as error:
