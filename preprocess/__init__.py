@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from infer_cli.preprocess.decode import Decode
     from infer_cli.preprocess.execute import Execute
-    from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, Resize
+    from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, PadTo, Resize
     from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Execute",
     "Normalize",
     "Pad",
+    "PadTo",
     "Rescale",
     "Resize",
     "TypeCast",

@@ -5,12 +5,13 @@ from functools import partial
 
 from infer_cli.preprocess.checks import Size
 from infer_cli.preprocess.decode import Decode
-from infer_cli.preprocess.geometry import CenterCrop, Resize
+from infer_cli.preprocess.geometry import CenterCrop, PadTo, Resize
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor, Normalize, Rescale
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+CAFFE_MEAN = (103.939, 116.779, 123.68)  # ImageNet's, from 0 to 255 and in BGR order.
 PILLOW_DECODE = Decode(cmyk="round")
 
 _MAX_MNIST_SIDE = 32
@@ -47,7 +48,7 @@ def _ultralytics(size: Size, gray: bool) -> list[Transform]:
 
 
 def _keras(mode: str, size: Size, gray: bool) -> list[Transform]:
-    caffe: list[Transform] = [ConvertColor("bgr"), Normalize([103.939, 116.779, 123.68], [1, 1, 1])]
+    caffe: list[Transform] = [ConvertColor("bgr"), Normalize(CAFFE_MEAN, [1, 1, 1])]
     values: dict[str, list[Transform]] = {
         "caffe": [Normalize([103.939], [1])] if gray else caffe,
         "tf": [Normalize([127.5], [127.5])],
@@ -58,13 +59,40 @@ def _keras(mode: str, size: Size, gray: bool) -> list[Transform]:
     return [Resize(size, "pillow-nearest"), *_to_gray(gray), *values[mode]]
 
 
+def _caffe(size: Size, gray: bool) -> list[Transform]:
+    resize = Resize((size[0] * 256 // 224, size[1] * 256 // 224), "linear", "torchvision", "cover")
+    return [resize, CenterCrop(size), *_keras("caffe", size, gray)[1:]]
+
+
+def _teachable_machine(size: Size, gray: bool) -> list[Transform]:
+    resize = Resize(size, "pillow-lanczos", "timm", "cover")
+    return [resize, CenterCrop(size), *_to_gray(gray), Normalize([127.5], [127.5])]
+
+
+def _tagger(size: Size, gray: bool) -> list[Transform]:
+    resize = Resize(size, "pillow-bicubic", "timm", "contain")
+    return [resize, CenterCrop(size, fill=[255]), ConvertColor("gray" if gray else "bgr")]
+
+
+def _paddleocr(size: Size, gray: bool) -> list[Transform]:
+    resize, order = Resize(size, "linear", "paddleocr", "height"), "gray" if gray else "bgr"
+    return [resize, ConvertColor(order), Normalize([127.5], [127.5]), PadTo(size)]
+
+
 RECIPES: dict[str, Callable[[Size, bool], list[Transform]]] = {
     "mindspore": partial(_resize_and_crop, "linear", "mindspore"),
     "mindspore-1.3": partial(_resize_and_crop, "linear", "mindspore-1.3"),
     "torchvision": partial(_resize_and_crop, "pillow-bilinear", "torchvision"),
     "ultralytics": _ultralytics,
     **{f"keras-{mode}": partial(_keras, mode) for mode in ("caffe", "tf", "torch", "none")},
+    "caffe": _caffe,
+    "teachable-machine": _teachable_machine,
+    "tagger": _tagger,
+    "paddleocr": _paddleocr,
 }
+USUAL_SIZE = (224, 224)
+USUAL_SIZES = {"tagger": (448, 448), "paddleocr": (48, 192)}
+"""The size for a model that takes any, where that is not `USUAL_SIZE`."""
 
 
 def builtin(name: str, size: Size, channels: int = 3) -> Recipe:

@@ -1,5 +1,6 @@
 """Transforms that resize, crop and pad. Each library's way of rounding sizes has a name."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ _ROUNDINGS: dict[str, Callable[[int, int, int], int]] = {
     "torchvision": lambda side, guide, target: int(target * side / guide),
     "timm": lambda side, guide, target: round(side / (guide / target)),
     "paddle": lambda side, guide, target: round(side * (target / guide)),
+    "paddleocr": lambda side, guide, target: math.ceil(target * (side / guide)),
 }
 
 
@@ -33,6 +35,7 @@ class Resize:
     """Make the short side `size`, or stretch to `size` = (height, width).
 
     `fit="cover"` keeps the aspect ratio and covers `size`; `fit="contain"` stays inside it.
+    `fit="height"` matches its height, and squeezes a picture that would then be too wide.
     The default filter and rounding are MindSpore's.
     """
 
@@ -45,7 +48,7 @@ class Resize:
         set_fields(self, size=checks.side_or_size(self.size))
         checks.one_of("filter", self.filter, [*opencv_filters.FILTERS, *pillow_filters.FILTERS])
         checks.one_of("rounding", self.rounding, _ROUNDINGS)
-        checks.one_of("fit", self.fit, ("auto", "cover", "contain"))
+        checks.one_of("fit", self.fit, ("auto", "cover", "contain", "height"))
 
     def __call__(self, image: Array) -> Array:
         source = as_hwc(self, image)
@@ -62,6 +65,8 @@ class Resize:
             return self.size
         (height, width), (to_height, to_width) = source, as_size(self.size)
         scaled = _ROUNDINGS[self.rounding]
+        if self.fit == "height":
+            return to_height, min(to_width, max(1, scaled(width, height, to_height)))
         if (height * to_width <= width * to_height) == (self.fit != "contain"):
             return to_height, max(1, scaled(width, height, to_height))
         return max(1, scaled(height, width, to_width)), to_width
@@ -153,6 +158,26 @@ class Pad:
         height = self.top + image.shape[0] + self.bottom
         width = self.left + image.shape[1] + self.right
         return _copy_region(image, Region(-self.top, -self.left, height, width), self.fill)
+
+
+@dataclass(frozen=True)
+class PadTo:
+    """Add `fill` below and to the right, to make the image `size` (a side, or height and width)."""
+
+    size: int | Size
+    fill: Sequence[float] = (0.0,)
+
+    def __post_init__(self) -> None:
+        size, fill = checks.side_or_size(self.size), checks.finite_numbers("fill", self.fill)
+        set_fields(self, size=size, fill=fill)
+
+    def __call__(self, image: Array) -> Array:
+        image, region = as_hwc(self, image), Region(0, 0, *as_size(self.size))
+        if image.shape[0] > region.height or image.shape[1] > region.width:
+            actual = f"the picture is {image.shape[1]} x {image.shape[0]} pixels"
+            message = f"{actual}, and cannot be padded to {region.width} x {region.height}"
+            raise ImageError(message, "wrong_size")
+        return _copy_region(image, region, self.fill)
 
 
 def _copy_region(image: Array, region: Region, fill: Sequence[float]) -> Array:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from PIL import Image
 from infer_cli.errors import Error, suggest
 from infer_cli.preprocess.checks import as_size
 from infer_cli.preprocess.decode import Decode
-from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, Resize
+from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, PadTo, Resize
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 from infer_cli.support import notes
 from infer_cli.support.arrays import Array
@@ -22,7 +22,7 @@ from infer_cli.support.text import read_file, tidied
 
 FORMAT_VERSION = 1
 
-GeometricTransform = Resize | CenterCrop | Crop | Pad
+GeometricTransform = Resize | CenterCrop | Crop | Pad | PadTo
 Transform = Decode | GeometricTransform | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
 
 STEPS: dict[str, type[Transform]] = {
@@ -31,6 +31,7 @@ STEPS: dict[str, type[Transform]] = {
     "center_crop": CenterCrop,
     "crop": Crop,
     "pad": Pad,
+    "pad_to": PadTo,
     "convert_color": ConvertColor,
     "rescale": Rescale,
     "normalize": Normalize,
@@ -55,17 +56,28 @@ class Recipe:
         overrides = {name: value for name, value in settings.items() if value is not None}
         return replace(self, decode=replace(self.decode, **overrides))
 
+    @classmethod
+    def from_tables(cls, tables: Sequence[object], origin: str) -> "Recipe":
+        """Make a recipe from its [[step]] tables."""
+        steps = [_parse_step(number, table) for number, table in enumerate(tables, 1)]
+        decode = steps[0] if isinstance(steps[0], Decode) else Decode()
+        steps = [step for step in steps if step is not decode]
+        if any(isinstance(step, Decode) for step in steps):
+            raise Error("decode can only be the first step")
+        return cls(decode, tuple(steps), origin)
+
     @property
     def is_uniform(self) -> bool:
         """Whether every image comes out in one size."""
         resizes = (step for step in self.steps if isinstance(step, Resize))
         stretches = any(step.fit == "auto" and not isinstance(step.size, int) for step in resizes)
-        return stretches or any(isinstance(step, CenterCrop | Crop) for step in self.steps)
+        return stretches or any(isinstance(step, CenterCrop | Crop | PadTo) for step in self.steps)
 
     def trial_sample(self) -> Array:
         """Run the steps on a black picture, to see the shape and type that they give."""
         sizes = [as_size(s.size) for s in self.steps if isinstance(s, Resize | CenterCrop | Crop)]
-        side = max((max(size) for size in sizes), default=224)
+        padded = [min(as_size(s.size)) for s in self.steps if isinstance(s, PadTo)]
+        side = max((max(size) for size in sizes), default=min([224, *padded]))
         side += sum(max(step.top, step.left) for step in self.steps if isinstance(step, Crop))
         pixels: Array = np.zeros((side, side, 3), np.uint8)
         for step in self.steps:
@@ -124,15 +136,10 @@ def from_toml(text: str, origin: str) -> Recipe:
         if not isinstance(tables, list) or not tables:
             remedy = "infer-cli inspect MODEL prints one to start from"
             raise Error("it has no [[step]]", hint=remedy)
-        steps = [_parse_step(number, table) for number, table in enumerate(tables, 1)]
-        decode = steps[0] if isinstance(steps[0], Decode) else Decode()
-        steps = [step for step in steps if step is not decode]
-        if any(isinstance(step, Decode) for step in steps):
-            raise Error("decode can only be the first step")
+        return Recipe.from_tables(tables, origin)
     except (Error, tomllib.TOMLDecodeError) as error:
         hint = error.hint if isinstance(error, Error) else None
         raise Error(f"the recipe in {origin} is invalid: {error}", hint=hint) from None
-    return Recipe(decode, tuple(steps), origin)
 
 
 def _keys(kind: type[Transform]) -> list[str]:

@@ -25,7 +25,8 @@ _SHARE = click.FloatRange(0, 1)
     "Exit 3 if more images differ from the baseline. By default 0.",
     type=click.IntRange(min=0),
 )
-@flag("--find-recipe", "Rank the built-in recipes by their accuracy.")
+@flag("--find-recipe", "Search for the recipe with the best accuracy.")
+@option("--save-recipe", "Write the best recipe of --find-recipe as TOML.", type=options.FILE)
 @options.as_json
 @option("--junit", "Write the gates as JUnit XML.", type=options.FILE)
 @option("--summary", "Write the summary as Markdown.", type=options.FILE)
@@ -54,6 +55,8 @@ def evaluate(
         raise click.UsageError("--max-changed needs --baseline.")
     if job.format and not job.output:
         raise click.UsageError("--format describes the records of -o.")
+    if checks.save_recipe and not find_recipe:
+        raise click.UsageError("--save-recipe needs --find-recipe.")
     values = vars(checks) | job._asdict()
     clash = [name for name in _NOT_WITH_FIND_RECIPE if values[name] is not None]
     if find_recipe and clash:

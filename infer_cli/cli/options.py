@@ -79,7 +79,8 @@ recipe = together(
     option(
         "--recipe NAME|FILE",
         "Preprocessing: a TOML file, or mindspore, mindspore-1.3, torchvision, ultralytics, "
-        "keras-caffe, keras-tf, keras-torch, keras-none. By default the model's own.",
+        "keras-caffe, keras-tf, keras-torch, keras-none, caffe, teachable-machine, tagger, "
+        "paddleocr. By default the model's own.",
     ),
     flag(
         "--exact", "Use the stored pixels at full size: no rotation, colour management or blending."

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from infer_cli.errors import Error
 from infer_cli.evaluation import baseline, metrics, numbering, summaries, truth
 from infer_cli.evaluation.options import EvalOptions
+from infer_cli.evaluation.recipe_search import RecipeSearch
 from infer_cli.evaluation.summaries import Summary
 from infer_cli.jobs.classifier import Classifier
 from infer_cli.jobs.destinations import check_destinations
 from infer_cli.jobs.job import Job, Results
 from infer_cli.jobs.options import JobOptions
-from infer_cli.preprocess.builtin import RECIPES
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
@@ -47,7 +46,7 @@ class Evaluation:
         if options.baseline:
             self._baseline = baseline.read(options.baseline, path, sources, selection, encoding)
         spec = classifier.spec
-        outputs = (job.output, job.report, options.junit, options.summary)
+        outputs = (job.output, job.report, options.junit, options.summary, options.save_recipe)
         inputs = [*filter(None, (options.truth, options.baseline)), *spec.files]
         inputs += classifier.model_options.files
         check_destinations([*filter(None, outputs)], [path, *inputs])
@@ -96,20 +95,15 @@ class Evaluation:
         return summary
 
     def rank_recipes(self) -> Summary:
-        """Score the model's own recipe and every built-in one, and return them best first."""
-        base, ranking = self._classifier, []
-        candidates = {} if base.recipe.origin.startswith("built-in") else {base.recipe.origin: base}
-        for name in RECIPES:
-            model = replace(base.model_options, model=base.spec.graph, key_file=None, recipe=name)
-            candidates[name] = Classifier.from_options(model, base.run_options, base.context)
-        for name, classifier in candidates.items():
-            with classifier:
-                pairs = self._with_truth(self._classify(classifier, [*self._truth], JobOptions()))
-            scores = metrics.score(pairs, classifier.spec)
-            row = {key: scores[key] for key in ("top1", "top1_interval", "top5")}
-            row["true_class_score"] = metrics.true_class_score(pairs)
-            ranking.append({"recipe": name, **row})
-        ranking.sort(key=lambda row: (-row["top1"], -(row["top5"] or 0), -row["true_class_score"]))
+        """Score recipes, return them best first, and save the best if that is asked for."""
+        base = self._classifier
+        results = self._classify(base, [*self._truth], JobOptions())
+        if self._is_numbered:
+            self._truth = numbering.checked(self._truth, results, base.spec)
+        trials = RecipeSearch(base, self._truth, results, self._run_job).ranking()
+        if path := self._options.save_recipe:
+            _write(path, trials[0].recipe.to_toml())
+        ranking = [trial.row for trial in trials]
         return {"model": base.spec.graph.name, "images": len(self._truth), "ranking": ranking}
 
     def _classify(

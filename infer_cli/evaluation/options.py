@@ -15,3 +15,4 @@ class EvalOptions:
     max_changed: int | None = None
     junit: Path | None = None
     summary: Path | None = None
+    save_recipe: Path | None = None

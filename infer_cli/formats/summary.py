@@ -11,15 +11,21 @@ from typing import Any
 import onnx
 
 from infer_cli.formats import onnx_file
+from infer_cli.formats.input_scaling import input_scaling, quantized_range, small_constant
 from infer_cli.formats.onnx_file import nodes, subgraphs, tensors, text
+from infer_cli.formats.training_mode import training_layers
 
 # Operators whose result is the same kind of score as their first input.
 _KEEPS_MEANING = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "Dropout"),
     *("QuantizeLinear", "DequantizeLinear", "GlobalAveragePool", "AveragePool", "ReduceMean"),
-    *("ZipMap", "Gather", "Slice", "ScatterND"),
+    *("ZipMap", "Gather", "Slice", "ScatterND", "QLinearGlobalAveragePool"),
 }
 _LINEAR = {"Gemm", "MatMul", "Conv", "QGemm", "QLinearMatMul", "QLinearConv", "BatchNormalization"}
+_LINEAR |= {"QLinearAdd"}
+# The operators that give quantised values, and which input is their scale. The zero point is next.
+_SCALE_INPUTS = {"QuantizeLinear": 1, "QLinearSoftmax": 3, "QLinearSigmoid": 3, "QLinearAdd": 6}
+_SCALE_INPUTS |= {"QLinearMatMul": 6, "QLinearConv": 6, "QGemm": 7, "QLinearGlobalAveragePool": 3}
 _KEEPS_LAYOUT = {"Identity", "Cast", "Add", "Sub", "Mul", "Div", "Pad", "Resize", "Clip"}
 _KEEPS_LAYOUT |= {"QuantizeLinear", "DequantizeLinear"}
 _LARGEST_SHAPE_CONSTANT = 1024
@@ -40,13 +46,20 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
         "operators": dict(Counter(text(node.op_type) for node in nodes(model)).most_common()),
         "custom_nodes": [[text(n.domain), text(n.op_type), text(n.name)] for n in custom],
         "shape_nodes": _shape_nodes(model),
+        "training_layers": sorted({text(node.op_type) for node in training_layers(model)}),
         "external_files": {location: end for end, location in ends},
         "parameters": sum(math.prod(tensor.dims) for tensor in tensors(model)),
         "weight_bytes": sum(map(onnx_file.byte_count, tensors(model))),
     }
     tracer = _Tracer(model)
-    inputs = (value for value in graph.input if value.name not in tracer.constants)
-    summary["inputs"] = [_describe(value) | tracer.from_input(value.name) for value in inputs]
+    summary["inputs"] = [
+        _describe(value)
+        | tracer.from_input(value.name)
+        | {"scaling": input_scaling(model, value)}
+        | {"quantized_range": quantized_range(graph, value.name)}
+        for value in graph.input
+        if value.name not in tracer.constants
+    ]
     summary["outputs"] = [_describe(out) | tracer.from_output(out.name) for out in graph.output]
     return summary
 
@@ -107,8 +120,10 @@ class _Tracer:
 
         `ending` is the last operator that changes the values' meaning, or `Linear` for any layer
         with weights. `classes` is how many an ArgMax or TopK picks from. `keys` are a ZipMap's.
+        `quantization` is the scale and zero point of an output that is quantised.
         """
         facts: dict[str, Any] = {"ending": None, "classes": None, "keys": None}
+        facts["quantization"] = self._quantization(name)
         if (last := self._producers.get(name)) and last.op_type == "ZipMap":
             keys = _attribute(last, "classlabels_strings") or _attribute(last, "classlabels_int64s")
             facts["keys"] = [text(key) for key in keys or []]
@@ -125,6 +140,21 @@ class _Tracer:
         elif node.op_type in ("ArgMax", "TopK"):
             facts["classes"] = self._class_count(node.input[0])
         return facts
+
+    def _quantization(self, name: str) -> list[float] | None:
+        for _ in self._producers:  # A damaged graph may hold a cycle.
+            if (node := self._producers.get(name)) is None or not node.input:
+                break
+            if (at := _SCALE_INPUTS.get(node.op_type)) is not None:
+                names = [*node.input[at : at + 2], "", ""][:2]
+                scale, zero = (small_constant(self._model.graph, other) for other in names)
+                if scale is None or scale.size != 1 or (names[1] and zero is None):
+                    break
+                return [float(scale.item()), 0 if zero is None else int(zero.flat[0])]
+            if node.op_type not in _KEEPS_MEANING - {"DequantizeLinear"}:
+                break
+            name = node.input[0]
+        return None
 
     def _last_meaningful(self, name: str) -> tuple[onnx.NodeProto | None, str]:
         """Go back from a value to the last node that changes its meaning; name its output too."""

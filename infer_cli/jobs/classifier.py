@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -79,6 +80,12 @@ class Classifier:
         classifier._configure(model, run, context)
         classifier._delegate, classifier._ray = delegate, ray
         return classifier
+
+    def with_recipe(self, name: str) -> Self:
+        """Make a classifier that differs only in its recipe, without loading the model again."""
+        options = self.model_options
+        model = replace(options, model=options.graph, key_file=None, recipe=name)
+        return self.from_options(model, self.run_options, self.context)
 
     def _configure(self, model: ModelOptions, run: RunOptions, context: Context) -> None:
         self.model_options, self.run_options, self.context = model, run, context

@@ -89,14 +89,17 @@ class Job:
 
     def _start(self, output: Output) -> Batches:
         """Load the model, start a runner and begin the output. Return the runner's batches."""
-        classifier, options, info = self._classifier, self.options, self._classifier.info
-        self.start_time = time.monotonic()
+        classifier, options = self._classifier, self.options
+        if settings := output.earlier_releases_settings:
+            classifier.model_options = replace(classifier.model_options, first_run=settings)
+        info, self.start_time = classifier.info, time.monotonic()
         if outputs := [path for path in (options.output, options.report) if path]:
             names = self.finder.names if self.finder else []
             check_destinations(outputs, [*names, *classifier.model_options.files, *info.files])
         top_k, min_score, batch_size = classifier.run_options
         top_k = info.limit_top_k(options.recorded_top_k or top_k)
-        context = output.check_settings(info, top_k, min_score, classifier.context)
+        run = classifier.run_options._replace(top_k=top_k)
+        context = output.check_settings(info, classifier.model_options, run, classifier.context)
         sources = output.pending(self._sources, lambda: classifier.spec)
 
         threads = context.threads or usable_cpus()

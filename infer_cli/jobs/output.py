@@ -9,9 +9,11 @@ from infer_cli.devices.context import Context
 from infer_cli.errors import Error
 from infer_cli.jobs.locked_file import LockedFile
 from infer_cli.jobs.options import JobOptions
+from infer_cli.jobs.settings import Settings
 from infer_cli.jobs.writers.writer import Writer
-from infer_cli.runners.runner import FinishedBatch, Runner, SpecInfo
+from infer_cli.runners.runner import FinishedBatch, Runner, RunOptions, SpecInfo
 from infer_cli.sources.source import Sources
+from infer_cli.spec.options import ModelOptions
 from infer_cli.support import files
 from infer_cli.support.notes import note
 
@@ -44,8 +46,13 @@ class Output:
     def __exit__(self, *exception: object) -> None:
         self._close()
 
+    @property
+    def earlier_releases_settings(self) -> Settings | None:
+        """Those of a resumed job, if it was begun by a release that guessed otherwise."""
+        return None
+
     def check_settings(
-        self, info: SpecInfo, top_k: int, min_score: float | None, context: Context
+        self, info: SpecInfo, model: ModelOptions, run: RunOptions, context: Context
     ) -> Context:
         """Refuse settings that differ from those of a resumed run. Return where to run."""
         return context

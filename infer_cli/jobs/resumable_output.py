@@ -1,26 +1,28 @@
 """An output file with a state file beside it, from which `--resume` continues."""
 
-import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from infer_cli.devices.context import Context
 from infer_cli.errors import DeviceError, Error
 from infer_cli.jobs import state
 from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.output import Output
+from infer_cli.jobs.settings import Settings, are_same_labels_read_better, differences, settings_of
 from infer_cli.jobs.writers import FORMATS, format_for
 from infer_cli.jobs.writers.writer import Writer
-from infer_cli.runners.runner import FinishedBatch, Runner, SpecInfo
+from infer_cli.runners.runner import FinishedBatch, Runner, RunOptions, SpecInfo
 from infer_cli.sources.source import Source, Sources
+from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Result
 from infer_cli.support import files
 from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
+    from infer_cli.jobs.previous_run import PreviousRun
     from infer_cli.jobs.sorting import Sorter
     from infer_cli.spec.spec import Spec
 
@@ -49,7 +51,7 @@ class ResumableOutput(Output):
 
     def __init__(self, options: JobOptions, format: str | None) -> None:
         super().__init__(options, format)
-        self._settings: dict[str, Any] = {"format": format}
+        self._settings: Settings = {"format": format}
         self._shard, self._running = options.shard, False
         self._sorted_into = _seen_from(self.path, options.sort_into) if options.sort_into else None
         self._state = state.StateFile(self.path)
@@ -69,24 +71,21 @@ class ResumableOutput(Output):
         self._state.close()
         super().__exit__()
 
-    def check_settings(
-        self, info: SpecInfo, top_k: int, min_score: float | None, context: Context
-    ) -> Context:
-        from infer_cli.support.cache import digest
+    @property
+    def earlier_releases_settings(self) -> Settings | None:
+        previous = self.previous
+        return previous.settings if previous and previous.revision < state.REVISION else None
 
-        self._settings |= {
-            "model": info.model,
-            "recipe": info.recipe,
-            "labels": digest(json.dumps(info.labels)),
-            "scores": info.scores,
-            "output_name": info.output_name,
-            "top_k": top_k,
-            "min_score": min_score,
-            "shard": self._shard,
-        }
-        self._settings = json.loads(json.dumps(self._settings))  # As they will be read back.
+    def check_settings(
+        self, info: SpecInfo, model: ModelOptions, run: RunOptions, context: Context
+    ) -> Context:
+        options = {"top_k": run.top_k, "min_score": run.min_score, "shard": self._shard}
+        self._settings |= settings_of(info, **options)
         if not self.previous:
             return context
+        before = self.earlier_releases_settings
+        if before and before["labels"] != self._settings["labels"]:
+            self._relabel(self.previous, info.labels, model)
         device, precision = self.previous.settings["device"], self.previous.settings["precision"]
         named = [str(info) for info in context.devices]
         # Which device a service hosts shows only once it has the model, so `begin` checks that.
@@ -172,12 +171,17 @@ class ResumableOutput(Output):
             hint = "go on with --resume, or start again with --overwrite"
             raise Error(f"{self.path} is from a run that did not finish", hint=hint)
 
+    def _relabel(self, previous: "PreviousRun", labels: list[str], model: ModelOptions) -> None:
+        """Give today's labels to the results of a release that read them wrongly."""
+        if are_same_labels_read_better(previous.results_so_far(), labels, model):
+            previous.labels, previous.settings["labels"] = labels, self._settings["labels"]
+            note(f"the labels differ from those that {self.path} was begun with, and replace them")
+
     def _refuse_changes(self, device: str, precision: str) -> None:
         self._settings = now = self._settings | {"device": device, "precision": precision}
         before = self.previous.settings if self.previous else {}
-        if changed := [name for name in before if now.get(name) != before[name]]:
-            differences = (_difference(name, before[name], now.get(name)) for name in changed)
-            message = f"{self.path} was begun with other settings: {'; '.join(differences)}"
+        if changes := differences(before, now):
+            message = f"{self.path} was begun with other settings: {'; '.join(changes)}"
             raise Error(message, hint="repeat the first run's, or start again with --overwrite")
 
     def _journal_renamed(self) -> None:
@@ -208,12 +212,3 @@ def _with_version_taken(source: Source | None) -> Source | None:
     if source:
         source.version()
     return source
-
-
-def _difference(name: str, before: object, now: object) -> str:
-    too_long_to_show = {
-        "model": "another model",
-        "recipe": "another recipe (or --exact, --background)",
-        "labels": "other labels",
-    }
-    return too_long_to_show.get(name, f"--{name.replace('_', '-')} was {before}, and is {now}")

@@ -40,7 +40,7 @@ def check_min_score(spec: Spec, min_score: float | None) -> None:
 
 def spec_info(spec: Spec) -> SpecInfo:
     return SpecInfo(
-        model=spec.graph.digest,
+        model=spec.model.digest,
         recipe=spec.recipe.tables(),
         max_bytes=spec.recipe.decode.max_bytes,
         labels=list(spec.labels.names),

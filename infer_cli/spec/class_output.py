@@ -3,23 +3,30 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from infer_cli.errors import ModelError, suggest
 from infer_cli.formats.graph import Graph, TensorInfo, shape_text
 from infer_cli.spec.image_input import ImageInput, not_a_classifier
+from infer_cli.spec.labels import IMAGENET_CLASSES
 from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
 
 RunOnNoise = Callable[[], list[Array]]  # Returns all the model's outputs for one batch of noise.
+CountLabels = Callable[[], int | None]
+Numbers = TypeVar("Numbers")  # An array of NumPy's or of PyTorch's.
 
 _SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
 _AUXILIARY_NAMES = re.compile("aux|hidden_state|pooler|embed|feature", re.IGNORECASE)
+_BOXES = re.compile(r"box(es)?(_?(pred|coord|reg|out)\w*)?[\W\d_]*$")
+_ENDINGS_OF_FEATURES = {"Relu", "Clip", "HardSwish", "Gelu", "LayerNormalization", "MaxPool"}
 _MEANINGS = {
     "Softmax": "probabilities",
     "Sigmoid": "probabilities",
+    "QLinearSoftmax": "probabilities",
+    "QLinearSigmoid": "probabilities",
     "LogSoftmax": "log-probabilities",
     "Linear": "logits",
 }
@@ -35,17 +42,26 @@ class ClassOutput:
     """None when the model gives only an index, and its graph does not show out of how many."""
     meaning: str  # `logits`, `probabilities`, `log-probabilities`, `integers` or `indices`.
     keys: tuple[str | int, ...] = ()  # The classes of a ZipMap, in order.
+    quantization: tuple[float, float] | None = None  # The scale and zero point of integer outputs.
 
     def rows(self, outputs: list[Array], count: int) -> Array:
         """Pick this output from the model's, as a row for each of the `count` images."""
-        return _rows(self.tensor, self.keys, outputs[self.position], count)
+        rows = _rows(self.tensor, self.keys, outputs[self.position], count)
+        return self.dequantized(rows.astype(np.float64)) if self.quantization else rows
+
+    def dequantized(self, values: Numbers) -> Numbers:
+        """Return the real numbers that this output's values, given as floats, stand for."""
+        if not self.quantization:
+            return values
+        scale, zero_point = self.quantization
+        return (values - zero_point) * scale  # type: ignore[operator, return-value]
 
 
 def find_output(
-    graph: Graph, image: ImageInput, name: str | None, probe: RunOnNoise
+    graph: Graph, image: ImageInput, name: str | None, probe: RunOnNoise, labels: CountLabels
 ) -> ClassOutput:
-    """Return the output called `name`, or else the likeliest. `probe` runs only if it must."""
-    position = _position_of(graph, name) if name else _choose(graph, image)
+    """Return the output called `name`, or else the likeliest. The callables run only if needed."""
+    position = _position_of(graph, name) if name else _choose(graph, image, labels)
     tensor, summary = graph.outputs[position], graph.summary["outputs"][position]
     keys = tuple(summary["keys"] or ())
     if not _could_hold_classes(tensor, summary, image):
@@ -62,8 +78,18 @@ def find_output(
         return ClassOutput(tensor, position, summary["classes"], "indices")
     if classes is None or (not keys and len(tensor.shape or ()) < 2):
         classes = noise().shape[1]
-    meaning = "integers" if tensor.dtype.kind in "iu" else _MEANINGS.get(summary["ending"])
-    return ClassOutput(tensor, position, classes, meaning or _meaning_of(noise()), keys)
+    meaning = _MEANINGS.get(summary["ending"])
+    if tensor.dtype.kind not in "iu":
+        return ClassOutput(tensor, position, classes, meaning or _meaning_of(noise()), keys)
+    if summary["quantization"]:
+        scale, zero_point = summary["quantization"]
+        meaning = meaning or _meaning_of((noise() * 1.0 - zero_point) * scale, scale)
+        return ClassOutput(tensor, position, classes, meaning, keys, (scale, zero_point))
+    if tensor.dtype.itemsize > 1:
+        return ClassOutput(tensor, position, classes, "integers", keys)
+    # Eight bits without a scale are probabilities over their whole range, as TFLite's are.
+    quantization = (1 / 255, np.iinfo(tensor.dtype).min)
+    return ClassOutput(tensor, position, classes, "probabilities", keys, quantization)
 
 
 def _position_of(graph: Graph, name: str) -> int:
@@ -75,24 +101,53 @@ def _position_of(graph: Graph, name: str) -> int:
     return positions[name]
 
 
-def _choose(graph: Graph, image: ImageInput) -> int:
-    outputs = list(zip(graph.outputs, graph.summary["outputs"]))
-    usable = [n for n, (t, summary) in enumerate(outputs) if _could_hold_classes(t, summary, image)]
-    shapes = [tensor.shape or () for tensor in graph.outputs]
-    has_boxes = any("box" in tensor.name.lower() for tensor in graph.outputs)
-    has_boxes |= any(len(shape) == 3 and shape[2] == 4 for shape in shapes)
-    if has_boxes or "NonMaxSuppression" in graph.summary["operators"]:
+def _choose(graph: Graph, image: ImageInput, count_labels: CountLabels) -> int:
+    tensors, summaries = graph.outputs, graph.summary["outputs"]
+    usable = [n for n, t in enumerate(tensors) if _could_hold_classes(t, summaries[n], image)]
+    if _is_detector(graph):
         raise not_a_classifier(graph, "an object detector")
-    main = [n for n in usable if not _AUXILIARY_NAMES.search(graph.outputs[n].name)]
-    if not main:
+    main = [n for n in usable if not _AUXILIARY_NAMES.search(tensors[n].name)]
+    count = count_labels() if len(usable) > 1 else None
+
+    def fits(number: int, spare: int = 0) -> bool:
+        classes = len(summaries[number]["keys"] or ()) or max(_sizes(tensors[number]), default=0)
+        return count is not None and classes > 1 and abs(classes - count) == spare
+
+    if not main and not any(map(fits, usable)):
         hint = "if one output does hold class scores, name it with --output-name" if usable else ""
         raise not_a_classifier(graph, _other_kind(graph, bool(usable)), hint)
-    scores = [n for n in main if graph.outputs[n].dtype.kind not in "iu"] or main
-    named = [n for n in scores if _SCORE_NAMES.search(graph.outputs[n].name)] or scores
-    if len(named) > 1:
-        others = ", ".join(graph.outputs[n].name for n in named[1:])
-        note(f"using the output {graph.outputs[named[0]].name}; --output-name can choose {others}")
-    return named[0]
+    # Each clue narrows the choice, unless it would leave nothing.
+    clues: list[Callable[[int], object]] = [
+        fits,
+        main.__contains__,
+        lambda n: (count or 0) >= IMAGENET_CLASSES and fits(n, spare=1),
+        lambda n: summaries[n]["ending"] not in ("ArgMax", "TopK"),
+        lambda n: tensors[n].dtype.kind not in "iu",
+        lambda n: _SCORE_NAMES.search(tensors[n].name),
+        lambda n: summaries[n]["ending"] not in _ENDINGS_OF_FEATURES,
+    ]
+    for clue in clues:
+        usable = [n for n in usable if clue(n)] or usable
+    if len(usable) > 1:
+        others = ", ".join(tensors[n].name for n in usable[1:])
+        note(f"using the output {tensors[usable[0]].name}; --output-name can choose {others}")
+    return usable[0]
+
+
+def _sizes(tensor: TensorInfo) -> list[int]:
+    shape = tensor.shape or ()
+    return [size for size in shape[1:] or shape if size]
+
+
+def _is_detector(graph: Graph) -> bool:
+    """A name alone does not make an output boxes: a classifier can have a head `box_type`."""
+    for tensor in graph.outputs:
+        shape, name = tensor.shape or (), tensor.name.lower()
+        if len(shape) == 3 and shape[2] == 4:
+            return True
+        if "box" in name and (len(shape) != 2 or (shape[1] in (4, None) and _BOXES.search(name))):
+            return True
+    return "NonMaxSuppression" in graph.summary["operators"]
 
 
 def _could_hold_classes(tensor: TensorInfo, summary: dict[str, Any], image: ImageInput) -> bool:
@@ -130,8 +185,13 @@ def _rows(tensor: TensorInfo, keys: tuple[str | int, ...], value: Any, count: in
     return array.reshape(count, -1)
 
 
-def _meaning_of(rows: Array) -> str:
-    """Tell logits from probabilities by their values, where the graph's last node does not."""
+def _meaning_of(rows: Array, step: float = 0) -> str:
+    """Tell logits from probabilities by their values, where the graph's last node does not.
+
+    `step` is the distance between neighbouring values, if they were quantised.
+    """
+    if 0 < step * 255 <= 1.01 and rows.min() >= 0:  # No logits fit in so narrow a range.
+        return "probabilities"
     rows = rows.astype(np.float64)
     if rows.shape[1] > 1:
         if rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=5e-3):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.graph import Graph, Shape, TensorInfo
+from infer_cli.preprocess.builtin import USUAL_SIZE
 
 _CHANNEL_COUNTS = (1, 3, 4)
-_USUAL_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,13 @@ class ImageInput:
     @property
     def size(self) -> tuple[int, int]:
         """The height and width that the model takes, or the usual ones if it takes any."""
-        either = self.height or self.width or _USUAL_SIDE
-        return self.height or either, self.width or either
+        return self.size_or(USUAL_SIZE)
+
+    def size_or(self, usual: tuple[int, int]) -> tuple[int, int]:
+        """Return the size that the model takes. A side that may vary is in `usual`'s proportion."""
+        if self.height:
+            return self.height, self.width or max(1, self.height * usual[1] // usual[0])
+        return (max(1, self.width * usual[0] // usual[1]), self.width) if self.width else usual
 
     @property
     def sample_shape(self) -> Shape:

@@ -1,11 +1,11 @@
 """`ModelOptions`: which model to use, and what to override of its own way to classify."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from infer_cli.errors import Error
 from infer_cli.support.notes import set_up_logging
@@ -31,6 +31,8 @@ class ModelOptions:
     scores: str = "auto"
     output_name: str | None = None
     encoding: str | None = None
+    first_run: Mapping[str, Any] | None = None
+    """The settings of a job that an earlier release began. Its guesses win over today's."""
 
     def __post_init__(self) -> None:
         try:

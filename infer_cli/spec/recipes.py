@@ -8,11 +8,13 @@ import numpy as np
 
 from infer_cli.errors import Error, suggest
 from infer_cli.formats.graph import shape_text
-from infer_cli.preprocess.builtin import RECIPES, builtin
+from infer_cli.preprocess.builtin import RECIPES
+from infer_cli.preprocess.conventions import Convention
 from infer_cli.preprocess.recipe import Recipe, read_recipe
 from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.families.discovery import RECIPE_READERS, discover
+from infer_cli.spec.guess import builtin_for, guess_recipe
 from infer_cli.spec.image_input import ImageInput
 from infer_cli.support.notes import note
 
@@ -25,16 +27,19 @@ _KERAS_ADVICE = (
 def resolve_recipe(model: ModelBundle, choice: str | os.PathLike[str] | None) -> Recipe:
     image = model.input
     if choice is None:
-        if (recipe := discover("recipe", RECIPE_READERS, model)) is None:
-            name = "mindspore" if model.graph.format == "mindir" else "torchvision"
-            recipe = replace(builtin(name, image.size, image.channels), guessed=True)
+        recipe = discover("recipe", RECIPE_READERS, model)
+        recipe, clue = (recipe, None) if recipe else guess_recipe(model)
         if recipe.guessed:
-            advice = _KERAS_ADVICE if image.channels_last and image.tensor.dtype.kind == "f" else ""
-            note(f"the recipe is a guess ({recipe.origin}); choose another with --recipe{advice}")
+            because = f", since {clue}" if clue else ""
+            may_be_keras = image.channels_last and image.tensor.dtype.kind == "f" and not clue
+            advice = f"choose another with --recipe{_KERAS_ADVICE if may_be_keras else ''}"
+            note(f"the recipe is a guess ({recipe.origin}){because}; {advice}")
     elif isinstance(choice, str) and choice in RECIPES:
-        recipe = builtin(choice, image.size, image.channels)
+        recipe = builtin_for(choice, image)
     elif os.path.exists(choice) or Path(choice).suffix == ".toml":
         return _fit_to_input(read_recipe(choice), image)
+    elif isinstance(choice, str) and "," in choice:
+        recipe = Convention.parse(choice).recipe(image.size, image.channels)
     else:
         raise Error(f"there is no recipe {choice!r}", hint=suggest(choice, RECIPES))
     if image.tensor.dtype == np.uint8:  # Such a model scales its pixels itself.

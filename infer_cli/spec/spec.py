@@ -12,6 +12,7 @@ from infer_cli.preprocess.recipe import Recipe
 from infer_cli.spec.class_output import ClassOutput
 from infer_cli.spec.heads.head import Head
 from infer_cli.spec.image_input import ImageInput
+from infer_cli.spec.inference_mode import in_inference_mode
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.preprocessor import Preprocessor
 
@@ -22,8 +23,8 @@ class ModelReference:
     def __init__(self, graph: Graph, key: bytes | None) -> None:
         is_local = graph.files and os.path.exists(graph.name)
         self._name = os.path.abspath(graph.name) if is_local else graph.name
-        self._digest, self._key = graph.digest, key
-        self._graph: Graph | None = graph
+        self.digest, self._key = graph.digest, key  # The digest is that of the model's files.
+        self._graph: Graph | None = in_inference_mode(graph)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_graph": None}
@@ -31,9 +32,9 @@ class ModelReference:
     def load(self) -> Graph:
         if self._graph is None:
             graph = load(self._name, key=self._key)
-            if graph.digest != self._digest:
+            if graph.digest != self.digest:
                 raise ModelError(f"{self._name} is another model there")
-            self._graph = graph
+            self._graph = in_inference_mode(graph)
         return self._graph
 
 

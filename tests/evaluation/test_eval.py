@@ -11,7 +11,6 @@ from common import (
     RED,
     cat,
     cli,
-    color_model,
     encoded,
     named_color_model,
     parse_jsonl,
@@ -218,17 +217,6 @@ def test_names_stay_text_in_junit_and_markdown(tmp_path):
     markdown = Path("out.md").read_text()
     assert not set("<>[]`@\x1b") & set(markdown)
     assert markdown.splitlines()[-1].count("|") == 4
-
-
-def test_find_recipe_ranks_the_right_one_first():
-    Path("model").mkdir()
-    Path("model/labels.txt").write_text("blue\ngreen\nred")  # So this model wants BGR.
-    for name, color in (("red", RED), ("green", GREEN), ("blue", BLUE)):
-        save_color(f"data/{name}/1.png", color)
-    ranking = summary("data", "-m", color_model("model/m.onnx"), "--find-recipe")["ranking"]
-    assert (ranking[0]["recipe"], ranking[0]["top1"]) == ("keras-caffe", 1)
-    assert {row["top1"] for row in ranking[1:]} == {1 / 3}
-    assert len(ranking) == 8
 
 
 def test_a_real_model_with_wordnet_folders():

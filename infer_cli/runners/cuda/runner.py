@@ -169,7 +169,7 @@ def _default_batch_size(spec: Spec) -> int:
 
 def _rank_rows(rows: Tensor, spec: Spec, top_k: int) -> list[Ranking]:
     """Pick the largest outputs on the card, if the head allows it, and copy only those back."""
-    values = rows.double()
+    values = spec.output.dequantized(rows.double())
     if not isinstance(spec.head, MonotonicHead):
         return spec.head.rank(values.cpu().numpy(), top_k, spec.labels)
     if top_k == 1:

@@ -11,6 +11,8 @@ from infer_cli.spec.families import (
     mindspore,
     paddle,
     stored,
+    tagger,
+    teachable_machine,
     timm,
     transformers,
     ultralytics,
@@ -22,11 +24,13 @@ from infer_cli.support.notes import note
 T = TypeVar("T")
 Readers = dict[str, Callable[[ModelBundle], T | None]]  # Keyed by what each reads, for messages.
 
-_WITH_RECIPES = (stored, mindspore, ultralytics, image_metadata, timm, transformers, paddle)
-_WITH_LABELS = (stored, ultralytics, timm, transformers, paddle, label_file)
+_BESIDE = (tagger, timm, transformers, paddle, teachable_machine)
+_WITH_RECIPES = (stored, mindspore, ultralytics, image_metadata, *_BESIDE)
+_WITH_LABELS = (stored, ultralytics, *_BESIDE, label_file)
+_WITH_SCORES = (stored, tagger, transformers)
 RECIPE_READERS: Readers[Recipe] = {family.ORIGIN: family.recipe for family in _WITH_RECIPES}
 LABEL_READERS: Readers[Labels] = {family.ORIGIN: family.labels for family in _WITH_LABELS}
-SCORE_READERS: Readers[str] = {family.ORIGIN: family.scores for family in (stored, transformers)}
+SCORE_READERS: Readers[str] = {family.ORIGIN: family.scores for family in _WITH_SCORES}
 # The documents that families read are other people's, and can hold anything in any place.
 _BAD_DOCUMENT = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 

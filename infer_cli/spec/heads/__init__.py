@@ -8,4 +8,5 @@ HEADS = {
     "softmax": "infer_cli.spec.heads.monotonic:Softmax",
     "sigmoid": "infer_cli.spec.heads.monotonic:Sigmoid",
     "raw": "infer_cli.spec.heads.monotonic:Raw",
+    "dequantized": "infer_cli.spec.heads.monotonic:Dequantized",
 }

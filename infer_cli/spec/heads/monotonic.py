@@ -1,4 +1,4 @@
-"""The heads whose scores keep the order of the outputs: softmax, sigmoid and raw."""
+"""The heads whose scores keep the order of the outputs, such as softmax and sigmoid."""
 
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple
@@ -71,3 +71,10 @@ class Raw(MonotonicHead):
 
     def scores(self, top: TopOutputs) -> Array:
         return top.values
+
+
+class Dequantized(MonotonicHead):
+    """For probabilities that the model gives as integers. `ClassOutput` has scaled them."""
+
+    def scores(self, top: TopOutputs) -> Array:
+        return top.values.clip(0, 1)
