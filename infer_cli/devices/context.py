@@ -7,7 +7,7 @@ from typing import Any
 
 from infer_cli.errors import DeviceError, Error, suggest
 
-PRECISIONS = ("fp32", "fp16")
+PRECISIONS = ("fp32", "fp16", "bf16")
 PRIORITIES = ("low", "medium", "high")
 PERFORMANCE_MODES = (*PRIORITIES, "extreme")
 _CHOICES = {"precision": PRECISIONS, "priority": PRIORITIES, "performance_mode": PERFORMANCE_MODES}

@@ -8,6 +8,7 @@ from infer_cli.devices.context import DeviceInfo
 from infer_cli.devices.interface import Config, Description, Device, Executable, Refusal
 from infer_cli.errors import DeviceError, ModelError
 from infer_cli.formats.graph import Graph
+from infer_cli.support.cpus import cpu_flags
 
 _OPTIMIZED_MODEL = "optimized.onnx"
 _DIGEST_FILE = "graph.txt"
@@ -46,7 +47,7 @@ class Cpu(Device):
 
     def cache_key(self, config: Config) -> str:
         # The optimiser lays weights out for this processor's vector width.
-        return f"{self.description.detail} {_cpu_flags()}"
+        return f"{self.description.detail} {cpu_flags()}"
 
     def reload(self, folder: Path, graph: Graph, config: Config) -> Executable:
         options = runtime.session_options(config, optimize=False)
@@ -56,11 +57,3 @@ class Cpu(Device):
             return runtime.OrtSession(graph, folder / _OPTIMIZED_MODEL, options, [runtime.CPU])
         except (OSError, ModelError) as error:
             raise DeviceError(f"cannot reload {folder}: {error}", "invalid_cache") from error
-
-
-def _cpu_flags() -> str:
-    try:
-        with open("/proc/cpuinfo") as file:
-            return next((line for line in file if line.startswith(("flags", "Features"))), "")
-    except OSError:
-        return f"{platform.processor()} {platform.node()}"

@@ -27,7 +27,7 @@ class Description:
     type: str  # `cpu`, `gpu`, `accelerator` or `other`.
     detail: str = ""  # Free text for people, such as the product and the driver's version.
     precisions: tuple[str, ...] = ("fp32",)
-    """What it can compute a float32 graph in: `fp32`, `fp16`. The first is the default."""
+    """What it can compute a float32 graph in: `fp32`, `fp16`, `bf16`. The first is the default."""
     dynamic_shapes: bool = False
     """Without this, `prepare` is called for each set of input shapes, with those filled in."""
     performance_modes: bool = False

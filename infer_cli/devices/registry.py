@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 ENTRY_POINT = "infer_cli.devices"
 BUILT_IN = {
     "cpu": "infer_cli.devices.cpu:Cpu",
+    "openvino": "infer_cli.devices.openvino.device:OpenVino",
     "cuda": "infer_cli.devices.cuda.device:Cuda",
     "opencl": "infer_cli.devices.opencl.device:OpenCl",
     "ascend": "infer_cli.devices.providers:Ascend",

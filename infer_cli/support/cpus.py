@@ -1,8 +1,9 @@
-"""How many processors this process may really use."""
+"""How many processors this process may really use, and of what kind."""
 
 import math
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 
@@ -10,6 +11,18 @@ def usable_cpus(root: Path = Path("/")) -> int:
     """Count the processors in the affinity mask, capped by the tightest cgroup quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min([count or 1, *(math.ceil(quota) for quota in _quotas(root))]))
+
+
+@cache
+def cpu_flags() -> str:
+    """Return text that differs between processors with different instruction sets."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            return next((line for line in file if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        import platform
+
+        return f"{platform.processor()} {platform.node()}"
 
 
 def _quotas(root: Path) -> Iterator[float]:
