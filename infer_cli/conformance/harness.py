@@ -19,7 +19,7 @@ from infer_cli.errors import DeviceError, Error
 from infer_cli.formats.graph import Graph, shape_text
 from infer_cli.support.arrays import Array
 
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 3e-2}
 """The largest error allowed in a result, as a fraction of its largest value."""
 
 

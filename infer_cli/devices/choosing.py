@@ -63,7 +63,8 @@ def configure(device: Device, context: Context, streams: int = 1, profile: bool 
     offers = device.description
     if (precision := context.precision or offers.precisions[0]) not in offers.precisions:
         message, default = f"{offers.name} does not compute in {precision}", offers.precisions[0]
-        raise DeviceError(message, "invalid_config", hint=f"use --precision {default}")
+        other = ", or --device openvino" if (offers.name, precision) == ("cpu", "bf16") else ""
+        raise DeviceError(message, "invalid_config", hint=f"use --precision {default}{other}")
     if context.priority and not offers.priorities:
         note(f"--priority has no effect on {offers.name}")
     if context.performance_mode and not offers.performance_modes:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
 from typing import Any
@@ -22,6 +23,11 @@ def survey() -> dict[str, Any]:
 
 def _device_entries() -> Iterator[dict[str, Any]]:
     names = [name for name in registry.BUILT_IN if name != "ort"]
+    with suppress(Exception):  # If OpenVINO is missing or broken, its own entry will say so.
+        from infer_cli.devices.openvino.targets import accelerators
+
+        after = names.index("openvino") + 1
+        names[after:after] = [f"openvino:{kind}" for kind in accelerators()]
     try:
         from infer_cli.devices import providers
 

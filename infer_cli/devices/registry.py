@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from infer_cli.devices import nvidia
 from infer_cli.devices.context import Context, DeviceInfo, unavailable
-from infer_cli.errors import DeviceError, Error, suggest
+from infer_cli.errors import DeviceError, Error, install_hint, suggest
 from infer_cli.support.importing import import_object
 from infer_cli.support.notes import note
 
@@ -25,8 +25,8 @@ BUILT_IN = {
     "service": "infer_cli.devices.service.device:Service",
 }
 _HINTS_FOR_VAGUE_NAMES = {
-    "gpu": "use cuda for NVIDIA's, and opencl for others",
-    "npu": "use ascend for Huawei's",
+    "gpu": "use cuda for NVIDIA's, openvino:GPU for Intel's, and opencl for others",
+    "npu": "use ascend for Huawei's, and openvino:NPU for Intel's",
 }
 
 
@@ -68,6 +68,10 @@ def open_device(info: DeviceInfo) -> "Device":
     except DeviceError:
         raise
     except (Exception, SystemExit) as error:  # One broken driver must not take the others with it.
+        if isinstance(error, ModuleNotFoundError) and error.name == info.kind == "openvino":
+            raise unavailable(
+                info, "OpenVINO is not installed", install_hint("openvino")
+            ) from error
         reason = f"its driver failed to load: {type(error).__name__}: {error}"
         remedy = "reinstall the package that brought it"
         if info.kind in BUILT_IN and isinstance(error, ImportError | AttributeError):

@@ -13,7 +13,9 @@ def check(*arguments, **more):
     return {case["name"]: case for case in found["cases"]}
 
 
-@pytest.mark.parametrize("device, least", [("cpu", 160), ("ort:CPU", 150), ("example", 65)])
+@pytest.mark.parametrize(
+    "device, least", [("cpu", 160), ("openvino", 160), ("ort:CPU", 150), ("example", 65)]
+)
 def test_the_suite_passes(device, least, here):
     text = cli("devices", "check", device, "--junit", "out.xml").stdout
     passed, skipped = map(int, re.search(r"(\d+) passed, 0 failed, (\d+) skipped", text).groups())
