@@ -14,11 +14,14 @@ UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\
 _UNSAFE = re.compile(f"[{UNSAFE}]")
 _SHORT_ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
 # What chardet chooses from. Any other would take short Western or GBK lists for its own: with
-# cp1250 "piñata" reads "pińata", and with cp874 or cp949 "猫 狗 鸟" turns Thai or Korean.
+# cp1250 "piñata" reads "pińata", with cp874 or cp949 "猫 狗 鸟" turns Thai or Korean, and with
+# cp1256 "猪" turns Arabic.
 _GUESSED_ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"),
-    *("utf-32-be", "cp1252", "gb18030", "cp932", "cp1251", "cp1253", "cp1255", "cp1256"),
+    *("utf-32-be", "cp1252", "gb18030", "cp932", "cp1251", "cp1253", "cp1255"),
 )
+# A word that is not all ASCII. In GBK and Shift JIS, a character's second byte can be an ASCII one.
+_NON_ASCII_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*(?:[\x80-\xff][0-9@-\xff]?[A-Za-z]*)+")
 
 
 def as_bytes(text: str) -> bytes:
@@ -80,11 +83,7 @@ def decode(data: bytes, path: Path, encoding: str | None) -> str:
     """
     if data.isascii() and b"\0" not in data:  # Spares most runs the 0.1 s that chardet takes.
         return data.decode()
-    import chardet
-
-    guess = chardet.detect(
-        data, max_bytes=len(data), include_encodings=_GUESSED_ENCODINGS, compat_names=False
-    )["encoding"]
+    guess = _guess_encoding(data)
     is_unicode = guess is not None and guess.startswith(("ascii", "utf"))
     chosen = (guess if is_unicode else encoding or guess) or "utf-8"
     if guess and not is_unicode and not encoding:
@@ -96,6 +95,24 @@ def decode(data: bytes, path: Path, encoding: str | None) -> str:
     except UnicodeError as error:
         hint = "save it as UTF-8, or name its encoding with --encoding"
         raise Error(f"{path} is not text in {chosen}: {error}", hint=hint) from None
+
+
+def _guess_encoding(data: bytes) -> str | None:
+    import chardet
+
+    # chardet expects prose, and rules out GBK for a file that repeats a few characters. So it gets
+    # each word once. UTF-16 and UTF-32 stay whole, since it knows them by where their NULs lie.
+    words = data if b"\0" in data else b"\n".join(dict.fromkeys(_NON_ASCII_WORD.findall(data)))
+    guesses = chardet.detect_all(
+        words,
+        ignore_threshold=True,
+        max_bytes=len(words),
+        include_encodings=_GUESSED_ENCODINGS,
+        compat_names=False,
+    )
+    # When a word such as "café" looks Irish to it, chardet ranks any other code page level with
+    # cp1252, and puts that one first.
+    return max(guesses, key=lambda g: (g["confidence"], g["encoding"] == "cp1252"))["encoding"]
 
 
 def tidied(content: str) -> str:

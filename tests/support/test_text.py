@@ -30,7 +30,6 @@ RECIPE = '# Größe\n[[step]]\nop = "resize"\nsize = [8, 8]\n'
         ("кошка собака птица", "cp1251"),
         ("γάτα σκύλος πουλί", "cp1253"),
         ("חתול כלב ציפור", "cp1255"),
-        ("قطة كلب طائر", "cp1256"),
     ],
 )
 def test_a_code_page_is_guessed_and_named(names, encoding, caplog):
@@ -38,6 +37,32 @@ def test_a_code_page_is_guessed_and_named(names, encoding, caplog):
     assert text.decode(content.encode(encoding), Path("a.txt"), None) == content
     assert f"a.txt is not Unicode, and is read as {encoding}" in caplog.text
     assert "--encoding" in caplog.text
+
+
+SHORT_LISTS = {
+    "gb18030": "猫 狗, 猫 狗 鸟, 猪, 好 坏, 是 否, 男 女, 红 花, 合格 不合格, 正常 异常, 蚂蚁 蜜蜂,"
+    "A类 B类, T恤 裤子, 鸭 汽车, 船 马 鸟, 1号 2号, cat 狗, 镕铸 其他, 品牌® 其他",
+    "cp1252": "cat café dog, château, maçã ação, Bär Löwe, Größe Fuß, d’eau pássaro, 20°C piñata,"
+    "éléphant pájaro, köttur ýsa, blåbær får, città caffè, Äpfel Öl, bœuf €5, CAFÉ AÇÃO, jää hyvä",
+    "cp1251": "кот пёс, да нет, кошка собака птица, брак норма, Роза Тюльпан",
+    "cp932": "猫 犬, ねこ いぬ, ネコ イヌ, 良品 不良品, 正常 異常 ソース",
+}
+LAYOUTS = {
+    "names": lambda names: "\n".join(names),
+    "numbered": lambda names: "".join(f"{n} {name}\r\n" for n, name in enumerate(names)),
+    "truth": lambda names: "".join(f"val/{n}.jpg,{x}\n" for n, x in enumerate(names * 50)),
+    "in paths": lambda names: "".join(f"{x}_{n}.jpg\t{x}\r\n" for n, x in enumerate(names * 50)),
+}
+
+
+@pytest.mark.parametrize(
+    "encoding, names",
+    [(encoding, names) for encoding, lists in SHORT_LISTS.items() for names in lists.split(",")],
+)
+def test_a_few_names_are_enough_in_a_label_or_truth_file(encoding, names):
+    for layout in LAYOUTS.values():
+        content = layout(names.split())
+        assert text.decode(content.encode(encoding), Path("a.txt"), None) == content
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
@@ -102,12 +127,10 @@ def test_a_long_truth_file_in_gbk(model):
     assert "truth is not Unicode, and is read as gb18030" in done.stderr
 
 
-def test_too_few_characters_to_guess_from_get_the_remedy(model):
+def test_a_truth_file_that_repeats_two_characters(model):
     Path("labels.txt").write_text("猫\n狗\n鸟\n", "utf-8")
     Path("truth").write_text("data/red.png,猫\ndata/green.png,狗\n" * 100, "gbk")
-    arguments = ["eval", "data", "-m", model, "--truth", "truth", "--min-top1", "1"]
-    assert "--encoding" in cli(*arguments, code=2).stderr
-    cli(*arguments, "--encoding", "gbk")
+    cli("eval", "data", "-m", model, "--truth", "truth", "--min-top1", "1")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
