@@ -1,10 +1,10 @@
 """Records as text: in columns on a terminal, and otherwise separated by tabs."""
 
-import unicodedata
 from typing import Any
 
 from infer_cli.jobs.writers.writer import Writer
 from infer_cli.spec.results import Prediction, Result
+from infer_cli.support.tables import padded, width
 from infer_cli.support.text import escaped
 
 _WIDEST_LABEL = 32
@@ -14,9 +14,9 @@ class TextWriter(Writer):
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields)
         if self.on_terminal:
-            self._path_width = max((_width(escaped(name)) for name in self.names), default=0)
+            self._path_width = max((width(escaped(name)) for name in self.names), default=0)
             self._index_width = len(str(self.classes - 1))
-            widest_label = max(map(_width, self.labels), default=self._index_width)
+            widest_label = max(map(width, self.labels), default=self._index_width)
             self._label_width = min(_WIDEST_LABEL, widest_label)
 
     def record(self, result: Result) -> str:
@@ -25,10 +25,10 @@ class TextWriter(Writer):
             end = "\tunsure\n" if result.unsure else "\n"
             lines = (f"{path}\t{p.index}\t{escaped(p.label)}\t{_score(p)}{end}" for p in result.top)
             return "".join(lines)
-        self._path_width = max(self._path_width, _width(path))
+        self._path_width = max(self._path_width, width(path))
         return "".join(
-            f"{_padded('' if rank else path, self._path_width)}  {p.index:>{self._index_width}}  "
-            f"{_padded(escaped(p.label), self._label_width)}  {_score(p)}"
+            f"{padded('' if rank else path, self._path_width)}  {p.index:>{self._index_width}}  "
+            f"{padded(escaped(p.label), self._label_width)}  {_score(p)}"
             f"{'  unsure' if result.unsure and not rank else ''}\n"
             for rank, p in enumerate(result.top)
         )
@@ -43,15 +43,3 @@ class MindSporeWriter(Writer):
 
 def _score(prediction: Prediction) -> str:
     return "" if prediction.score is None else f"{prediction.score:.4f}"
-
-
-def _width(text: str) -> int:
-    """Return how many columns of a terminal the text takes."""
-    if text.isascii():
-        return len(text)
-    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
-    return wide + sum(not unicodedata.combining(letter) for letter in text)
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - _width(text))
