@@ -1,7 +1,6 @@
 """The service's socket, and a thread for each connection to it."""
 
 import ctypes
-import fcntl
 import os
 import select
 import socket
@@ -10,6 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+import filelock
 
 from infer_cli.devices.service import wire
 from infer_cli.devices.service.wire import Channel, ChannelError, Message
@@ -27,11 +28,11 @@ def listening(path: str) -> Iterator[socket.socket]:
     try:
         _make_private_folder(os.path.dirname(path))
         with (
-            open(os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock,
+            filelock.FileLock(f"{path}.lock", timeout=0, mode=0o600),
             socket.socket(socket.AF_UNIX) as listener,
             wire.short_name(path) as name,
         ):
-            _remove_stale_socket(path, name, lock.fileno())
+            _remove_stale_socket(path, name)
             before = os.umask(0o177)
             try:
                 listener.bind(name)
@@ -43,8 +44,14 @@ def listening(path: str) -> Iterator[socket.socket]:
             finally:
                 with suppress(OSError):
                     os.unlink(path)
+    except filelock.Timeout:
+        raise _in_use(path) from None
     except OSError as error:
         raise Error(f"cannot listen at {path}: {error.strerror or error}") from error
+
+
+def _in_use(path: str) -> Error:
+    return Error(f"something is already listening at {path}", hint="stop it, or choose --socket")
 
 
 def _make_private_folder(folder: str) -> None:
@@ -56,13 +63,8 @@ def _make_private_folder(folder: str) -> None:
         raise Error(message, hint=hint)
 
 
-def _remove_stale_socket(path: str, name: str, lock: int) -> None:
+def _remove_stale_socket(path: str, name: str) -> None:
     """Remove the socket of a service that died, and nothing else."""
-    in_use = Error(f"something is already listening at {path}", hint="stop it, or choose --socket")
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise in_use from None
     if not os.path.lexists(path):
         return
     if not stat.S_ISSOCK(os.lstat(path).st_mode):
@@ -70,7 +72,7 @@ def _remove_stale_socket(path: str, name: str, lock: int) -> None:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)
         if probe.connect_ex(name) == 0:
-            raise in_use
+            raise _in_use(path)
     os.unlink(path)
 
 
