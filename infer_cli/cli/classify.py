@@ -1,4 +1,5 @@
 import re
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,7 @@ def classify(
     finder = Finder(paths, selection, path_list)
     finder.require_an_input()
     if any(map(selection.is_sorting_folder, paths)):
-        hint = f"try --sort-into {job.sort_into}/sorted"
+        hint = f"try --sort-into {shlex.quote(f'{job.sort_into}/sorted')}"
         raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
 
     job = job if job.output or job.format else job._replace(format="text")

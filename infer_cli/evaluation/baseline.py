@@ -76,7 +76,7 @@ def _parse_records(path: Path, encoding: str | None) -> Iterator[BaselineRecord]
                 index = None if "error" in row else int(row["index"])
                 yield BaselineRecord(os.fsdecode(raw) or str(row["path"]), index, row.get("label"))
     except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
-        hint = "make it with infer-cli classify -o baseline.jsonl"
+        hint = "make it with infer-cli classify FOLDER -o baseline.jsonl"
         raise Error(f"line {line} of the baseline {path} is not a record", hint=hint) from None
 
 

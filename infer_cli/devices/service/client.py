@@ -1,6 +1,7 @@
 """A client's connections to the service: one for each thread that is waiting on it."""
 
 import os
+import shlex
 import socket
 import threading
 import weakref
@@ -28,7 +29,8 @@ class Client:
         self._open: list[Channel] = []
         self._may_connect = True
         self.close = weakref.finalize(self, _close_all, self._open)
-        remedy = "start one with: infer-cli serve" + (f" --socket {name}" if name else "")
+        remedy = "start one with: infer-cli serve"
+        remedy += f" --socket {shlex.quote(name)}" if name else ""
         try:
             channel, self.hello = self._connect()
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
