@@ -2,8 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
-from common import DATA
+from common import DATA, save_model
 from model_checks import CONTAINERS
 from model_folders import (
     GRAPH,
@@ -31,6 +32,13 @@ PostProcess:
 CHECKPOINT = {"model.safetensors": WEIGHTS, "config.json": timm_config("root")}
 SHARDED = {path.name: path for path in (DATA / "checkpoints").glob("*sharded_bfloat16/*")}
 UNNAMED = {"model.safetensors": WEIGHTS, "config.json": timm_config("", label_names=None)}
+
+
+def channels_last(path):
+    """A graph that always answers with the first of two classes."""
+    text = """(float[1,8,8,3] x) => (float[1,2] y) {
+        mean = ReduceMean<axes=[1,2], keepdims=0>(x)  y = Gemm(mean, w, b) }"""
+    save_model(path, text, opset=17, w=np.zeros((3, 2), "f"), b=np.float32([2, -2]))
 
 
 def under(folder, files):
@@ -86,6 +94,18 @@ LAYOUTS = {
     ),
     "names after the graph": ({"net.onnx": GRAPH, "net.labels": RIGHT}, "", "right", True),
     "another letter case": ({"m.onnx": GRAPH, "CLASSES.TSV": RIGHT}, "", "right", True),
+    "a tagger": (
+        {"m.onnx": channels_last, "selected_tags.csv": "tag_id,name,category\n7,right,0\n8,b,0\n"},
+        "",
+        "right",
+        False,
+    ),
+    "Teachable Machine": (
+        {"m.onnx": channels_last, "metadata.json": {"tmVersion": "2", "labels": ["right", "b"]}},
+        "",
+        "right",
+        False,
+    ),
     "PaddleClas": (
         {"a/m.onnx": GRAPH, "a/inference.yml": PADDLE, "dict/names_en.map": RIGHT},
         "a",

@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from infer_cli.errors import Error
 from infer_cli.preprocess.builtin import builtin
 from infer_cli.preprocess.recipe import Recipe
-from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.families.bundle import InvalidDocument, ModelBundle
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.labels.files import labels_from
 
@@ -16,7 +15,7 @@ ORIGIN = "Teachable Machine's metadata.json"
 
 
 def _metadata(model: ModelBundle) -> tuple[dict[str, Any], str]:
-    with suppress(Error):  # Many other tools write a file of this name.
+    with suppress(InvalidDocument):  # Many other tools write a file of this name.
         document, origin = model.json("metadata.json")
         if "tmVersion" in document:
             return document, origin
