@@ -10,14 +10,19 @@ run: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# Vendors' builds of onnxruntime lag behind, so these also run on the oldest, with NumPy 1.
-OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py \
-	$(filter-out %cuda.py,$(wildcard tests/devices/test_*.py)) tests/formats/mindir \
-	$(patsubst %,tests/preprocess/test_%.py,builtin execute opencv_filters transforms)
-test-oldest: $(VENV)/installed-dev
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest \
-		"onnxruntime==1.24.*" "numpy==1.26.*"
-	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/pytest --numprocesses 2 -k "not resnet and not wrong_driver" $(OLDEST_TESTS)
+# Some tests of each dependency, on the lowest releases that pyproject.toml allows.
+OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/test_release.py \
+	$(patsubst %,tests/devices/test_%.py,choosing lowering model providers runtime) \
+	tests/devices/opencl/test_fft.py tests/formats/mindir tests/formats/test_old_opsets.py \
+	$(filter-out %budget.py,$(wildcard tests/preprocess/test_*.py)) \
+	$(patsubst %,tests/models/test_%.py,build folder_contents revisions) \
+	tests/cli/test_commands.py tests/spec/test_labels.py tests/support/test_text.py \
+	tests/jobs/test_report.py tests/runners/test_ray.py
+OLDEST_SKIPPED := resnet or wrong_driver or whole or 100_000 or a_damaged_file or crashes_the_decoder
+test-oldest: $(VENV)/installed-dev $(VENV)/oldest
+	PYTHONPATH=$(abspath $(VENV))/oldest PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
+		--disable-plugin-autoload -p xdist --numprocesses 2 --dist worksteal \
+		-k "not ($(OLDEST_SKIPPED))" $(OLDEST_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -41,7 +46,17 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# PyTorch is held at its release for timm, or pip would fetch a newer one with gigabytes for CUDA.
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]" --editable examples/example-driver
 	$(BIN)/python -c "import torch" 2>/dev/null || $(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" --editable examples/example-driver
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[export]" \
+		"torch==$$($(BIN)/python -m pip show torch | sed -n 's/^Version: //p')"
 	touch $@ $(VENV)/installed
+
+# Ray needs pyarrow, whose later releases fail on NumPy 1 without declaring so.
+$(VENV)/oldest: $(VENV)/installed-dev
+	rm -rf $@
+	echo "pyarrow<22" | $(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ \
+		--resolution lowest-direct --only-binary :all: --constraints - --requirements pyproject.toml \
+		--extra crypto --extra formats --extra opencl --extra ray

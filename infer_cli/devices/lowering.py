@@ -80,9 +80,6 @@ class LoweredGraph:
         """Compute a node on the host, from the arrays in `values`."""
         from onnx.reference import ReferenceEvaluator
 
-        if node.op_type == "Resize":  # onnx 1.19 does not take an empty input for an absent one.
-            node = copy_of(node)
-            node.input[1:] = [n if n and np.size(values[n]) else "" for n in node.input[1:]]
         operands = {name: values[name] for name in reads(node)}
         inputs = [onnx.ValueInfoProto(name=name) for name in operands]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
