@@ -82,7 +82,8 @@ def test_no_command_in_a_message_is_left_out_here(messages):
 
 
 def test_every_option_in_a_message_exists(messages):
-    options = set(re.findall(r"(?<=\s)--[a-z][a-z0-9-]*[a-z0-9]\b(?![=-])", messages))
+    ours = re.sub(r"\bpip .*", "", messages)
+    options = set(re.findall(r"(?<=\s)--[a-z][a-z0-9-]*[a-z0-9]\b(?![=-])", ours))
     documented = set(re.findall(r"--[\w-]+", (ROOT / "docs/commands.md").read_text()))
     assert "--resume" in options and options - documented == set()
 
@@ -166,10 +167,11 @@ def empty_wheel(folder, name, release):
             wheel.writestr("onnxruntime/__init__.py", "raise ImportError('import numpy failed')")
 
 
-def test_the_remedies_for_onnxruntime(here):
+def test_the_remedies_for_runtimes(here, messages):
     """pip works here on an environment of its own, and on empty packages of the right names."""
     for name, release in [("onnxruntime", 1), ("onnxruntime-cann", 1), ("numpy", 1), ("numpy", 2)]:
         empty_wheel(here, name, release)
+    empty_wheel(here, "openvino", 1)
     shell("python -m venv --without-pip venv")
     pip = {"PIP_PYTHON": "venv/bin/python", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(here)}
     pip |= {"PIP_CONFIG_FILE": os.devnull, "PYTHONPATH": ""}
@@ -194,7 +196,8 @@ def test_the_remedies_for_onnxruntime(here):
     shutil.rmtree(site)
     shell("pip install onnxruntime", pip)
     shell(remedy(report(), "ascend"), pip)
-    assert installed() == ["numpy-1", "onnxruntime_cann-1"]
+    shell(re.search("pip install .*openvino", messages)[0], pip)
+    assert installed() == ["numpy-1", "onnxruntime_cann-1", "openvino-1"]
 
 
 def run_ours(command, *more):
