@@ -1,0 +1,28 @@
+"""Quantising in seconds, for `classify --fast`. `optimize` searches for longer."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from infer_cli.errors import ModelError
+from infer_cli.precision import guard
+from infer_cli.precision.calibration import Calibration
+from infer_cli.precision.layers import layers_of
+from infer_cli.precision.network import Batch, network_of
+from infer_cli.precision.quantizer import Quantizer
+from infer_cli.spec.spec import Spec
+from infer_cli.support.arrays import Array
+
+
+def quantize(spec: Spec, samples: Sequence[Array], device: str, threads: int) -> onnx.ModelProto:
+    """Return the model in int8 without a guard, laid out for `device`: `cpu` or `openvino`.
+
+    It has the same input, and the same output for the classes. `samples` are for calibrating.
+    """
+    network, size = network_of(spec), spec.input.batch or 1
+    if not (layers := layers_of(network)):
+        raise ModelError(f"{spec.graph.name} has no layer that can be quantised")
+    groups = (samples[start : start + size] for start in range(0, len(samples), size))
+    batches = (Batch(spec.preprocessor.stack(group, size), len(group)) for group in groups)
+    quantizer = Quantizer(Calibration(network, layers, batches, threads), 0.5, lambda: None)
+    return guard.plain(quantizer.network(layers[:-1] or layers))
