@@ -92,7 +92,7 @@ def _measure(
         return None
     outputs = [helper.make_empty_tensor_value_info(result)]
     graph = helper.make_graph(nodes, "start", [image], outputs, constants)
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
     evaluator = ReferenceEvaluator(graph, opsets={"": opset})
 
     sizes = [dim.dim_value if dim.dim_value > 0 else 0 for dim in image.type.tensor_type.shape.dim]

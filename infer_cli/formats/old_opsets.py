@@ -13,8 +13,6 @@ from infer_cli.formats import onnx_file
 from infer_cli.formats.rewriting import copy_of, set_attribute, set_nodes
 from infer_cli.support.arrays import Array
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-
 
 class CannotUpgrade(ValueError):
     """The model has no equivalent that we can make in the later opset."""
@@ -22,7 +20,7 @@ class CannotUpgrade(ValueError):
 
 def opset_of(model: onnx.ModelProto) -> int | None:
     """Return the version of the standard operators, or None if the model imports none."""
-    return next((o.version for o in model.opset_import if o.domain in _STANDARD_DOMAINS), None)
+    return next((o.version for o in model.opset_import if not o.domain), None)
 
 
 def upgraded(model: onnx.ModelProto, target: int) -> onnx.ModelProto:
@@ -33,7 +31,6 @@ def upgraded(model: onnx.ModelProto, target: int) -> onnx.ModelProto:
     try:
         # The converter would drop the functions.
         model = inline_local_functions(model) if model.functions else copy_of(model)
-        _shorten_domains(model)
         if opset < 7:
             _refuse_broadcast_axes(model)
             # The step to opset 7 needs shapes, and ONNX infers those only from opset 6 on.
@@ -66,15 +63,6 @@ def for_onnxruntime(source: Path | bytes, target: int) -> Path | bytes:
         with suppress(CannotUpgrade):
             return bytes(upgraded(model, target).SerializeToString())
     return source
-
-
-def _shorten_domains(model: onnx.ModelProto) -> None:
-    """Spell the standard domain as the empty string, which is how the converter knows it."""
-    entries: list[onnx.OperatorSetIdProto | NodeProto] = [*model.opset_import]
-    entries += onnx_file.nodes(model)
-    for entry in entries:
-        if entry.domain in _STANDARD_DOMAINS:
-            entry.domain = ""
 
 
 def _refuse_broadcast_axes(model: onnx.ModelProto) -> None:

@@ -24,7 +24,10 @@ class Span(NamedTuple):
 
 
 def read_structure(source: Path | bytes, name: str) -> onnx.ModelProto:
-    """Parse a model, leaving any external weights where they are."""
+    """Parse a model, leaving any external weights where they are.
+
+    In the result, the domain of the standard operators is always the empty string.
+    """
     model = onnx.ModelProto()
     try:
         if isinstance(source, Path) and source.stat().st_size > _LARGEST_MESSAGE:
@@ -35,7 +38,23 @@ def read_structure(source: Path | bytes, name: str) -> onnx.ModelProto:
     except (DecodeError, UnicodeDecodeError):
         message = f"{name} is not an ONNX or MindIR model, or it is cut off or damaged"
         raise ModelError(message, hint="download or export it again") from None
+    _shorten_standard_domain(model)
     return model
+
+
+def _shorten_standard_domain(model: onnx.ModelProto) -> None:
+    """Spell the domain `ai.onnx` as the empty string, which is all that ONNX's own tools know."""
+    users: list[onnx.NodeProto | onnx.FunctionProto] = [*nodes(model), *model.functions]
+    for user in users:
+        if user.domain == "ai.onnx":
+            user.domain = ""
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+        standard = [entry for entry in imports if entry.domain in ("", "ai.onnx")]
+        for entry in standard:
+            if entry.domain:
+                entry.domain = ""
+        for entry in standard[:-1]:  # Of two imports, onnxruntime takes the later one.
+            imports.remove(entry)
 
 
 def read_whole(source: Path | bytes) -> onnx.ModelProto:

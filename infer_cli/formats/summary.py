@@ -41,7 +41,7 @@ def summarize(model: onnx.ModelProto) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
         "ir_version": model.ir_version,
-        "opset": next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None),
+        "opset": next((o.version for o in model.opset_import if not o.domain), None),
         "metadata": {text(entry.key): text(entry.value) for entry in model.metadata_props},
         "operators": dict(Counter(text(node.op_type) for node in nodes(model)).most_common()),
         "custom_nodes": [[text(n.domain), text(n.op_type), text(n.name)] for n in custom],

@@ -77,7 +77,10 @@ def test_what_a_device_folds_on_the_host(opset, body, tmp_path):
 def test_the_standard_domain_by_its_long_name(tmp_path):
     model = onnx.load(old_model(tmp_path, 11, "y = Softmax(x)"))
     expected = run(model)
-    model.opset_import[0].domain = "ai.onnx"
+    model.opset_import[0].domain = model.graph.node[0].domain = "ai.onnx"
+    onnx.save(model, path := tmp_path / "long.onnx")
+    np.testing.assert_allclose(run(simplified(ic.load(path))), expected, atol=1e-6)
+    model = ic.load(path).to_onnx()
     np.testing.assert_allclose(run(new := upgraded(model, 13)), expected, atol=1e-6)
     assert (new.opset_import[0].version, model.opset_import[0].version) == (13, 11)
 
