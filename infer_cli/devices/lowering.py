@@ -50,13 +50,21 @@ class LoweredGraph:
         """List the nodes that a device cannot run. `objection` gives its reason, or None."""
         refusals = []
         for node in _with_branches(self.nodes):
-            if node.domain not in ("", "ai.onnx"):
+            if node.domain:
                 reason: str | None = f"a custom operator from {node.domain}"
+            elif node.op_type == "Dropout" and self._may_drop(node):
+                reason = "it is in training mode"
             else:
                 reason = None if self.varying.isdisjoint(node.output) else objection(node)
             if reason:
                 refusals.append(Refusal(node.op_type, node.name, reason))
         return refusals
+
+    def _may_drop(self, dropout: NodeProto) -> bool:
+        """Whether a Dropout may zero values at random. The devices pass its input on as it is."""
+        _, ratio, training = (*dropout.input, "", "")[:3]
+        switches = (self.constants.get(name, True) for name in (ratio, training))
+        return bool(training) and all(map(np.any, switches))
 
     def check_and_fuse(self, activations: Collection[str]) -> None:
         """Reject invalid ONNX, then merge residual Adds and these activations into convolutions."""

@@ -126,11 +126,13 @@ def matmul(plan: MemoryPlan, first: Operand, second: Operand) -> Tensor:
 def gemm(
     plan: MemoryPlan, a: Operand, b: Operand, c: Operand | None = None, **settings: Any
 ) -> Tensor:
-    if settings.get("transA"):
-        a = a.transposed((1, 0)) if isinstance(a, Tensor) else a.T
+    if settings.get("transA") and (rank := len(a.shape)) > 1:
+        order = (*range(rank - 2), rank - 1, rank - 2)
+        a = a.transposed(order) if isinstance(a, Tensor) else a.transpose(order)
     if settings.get("transB"):
         b = b.transposed((1, 0)) if isinstance(b, Tensor) else b.T
     alpha, beta = settings.get("alpha", 1.0), settings.get("beta", 1.0)
+    c = c if beta else None  # Even its NaNs do not count.
     has_bias = isinstance(c, np.ndarray) and c.shape == b.shape[1:]
     if isinstance(a, Tensor) and isinstance(b, np.ndarray) and has_bias:
         return _linear(plan, a, b * alpha, np.asarray(c) * beta)
@@ -164,7 +166,7 @@ def _reduce(how: str, plan: MemoryPlan, x: Tensor, axes: Any = None, **settings:
     keepdims = settings.get("keepdims", 1)
     rank, listed = len(x.shape), [] if axes is None else [int(axis) for axis in axes]
     if not listed and settings.get("noop_with_empty_axes"):
-        return x
+        return plan.apply(Function("ABS"), x) if how == "L2" else x  # Each value stands alone.
     over = {axis % rank for axis in listed or range(rank)}
     shape = [1 if n in over else x.shape[n] for n in range(rank) if keepdims or n not in over]
     if how == "L2":

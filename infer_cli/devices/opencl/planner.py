@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from infer_cli.devices.opencl.arithmetic import Function, elementwise
-from infer_cli.devices.opencl.executors import Executor, Launch
+from infer_cli.devices.opencl.executors import Executor, Launch, require
 from infer_cli.devices.opencl.hardware import Hardware
 from infer_cli.devices.opencl.tensors import Memory, Order, Shape, Tensor
 from infer_cli.support.arrays import Array
@@ -49,6 +49,7 @@ class MemoryPlan:
         return x if x.is_dense(order) else self.apply(Function(), x, out=self.empty(x.shape, order))
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        require(x.size, "a tensor is empty")
         result = x.reshaped(shape) or self.dense(x).reshaped(shape)  # A view, or else a copy.
         assert result
         return result

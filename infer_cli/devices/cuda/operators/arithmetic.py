@@ -46,7 +46,7 @@ operator("Selu")(lambda x, alpha=1.67326319, gamma=1.05070102: gamma * F.elu(x, 
 operator("HardSigmoid")(lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp_(0, 1))
 operator("Dropout", (1, 2), objection=only())(lambda x, *unused, seed=0: x)
 operator("Softmax")(lambda x, axis=-1: torch.softmax(x, dim(axis)))
-operator("LogSoftmax")(lambda x, axis=-1: torch.log_softmax(x, dim(axis)))
+operator("LogSoftmax", precision="wide")(lambda x, axis=-1: torch.log_softmax(x, dim(axis)))
 
 DTYPE_NAMES = "float16 float32 float64 uint8 int8 int16 int32 int64 bool".split()
 _TYPES: dict[int, torch.dtype] = {type_code(name): getattr(torch, name) for name in DTYPE_NAMES}
@@ -72,14 +72,25 @@ def _reduce(
     function: Callable[..., Tensor], x: Tensor, axes: Ints = None, **settings: int
 ) -> Tensor:
     if not axes and (settings.get("noop_with_empty_axes") or x.ndim == 1):
-        return x
+        return x.abs() if function is torch.linalg.vector_norm else x  # Each value stands alone.
     dims = [dim(axis) for axis in axes or range(x.ndim - 1)]
     return function(x, dim=dims, keepdim=bool(settings.get("keepdims", 1))).to(x.dtype)
 
 
+def _extreme(largest: bool, x: Tensor, dim: list[int], keepdim: bool) -> Tensor:
+    """Take a maximum or a minimum. That of no values is the opposite end of the type's range."""
+    if x.numel():
+        return (torch.amax if largest else torch.amin)(x, dim, keepdim)
+    if x.dtype == torch.bool or x.is_floating_point():
+        low, high = (0, 1) if x.dtype == torch.bool else (-math.inf, math.inf)
+    else:
+        low, high = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
+    return x.new_full(x.sum(dim, keepdim).shape, low if largest else high)
+
+
 operator("ReduceMean", (1,))(partial(_reduce, torch.mean))
-operator("ReduceMax", (1,))(partial(_reduce, torch.amax))
-operator("ReduceMin", (1,))(partial(_reduce, torch.amin))
+operator("ReduceMax", (1,))(partial(_reduce, partial(_extreme, True)))
+operator("ReduceMin", (1,))(partial(_reduce, partial(_extreme, False)))
 operator("ReduceSum", (1,), "wide")(partial(_reduce, torch.sum))
 operator("ReduceL2", (1,), "wide")(partial(_reduce, torch.linalg.vector_norm))
 operator("ReduceLogSumExp", (1,), "wide")(partial(_reduce, torch.logsumexp))

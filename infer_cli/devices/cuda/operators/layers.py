@@ -97,12 +97,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("Gemm", precision="narrow")
 def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **settings: Any) -> Tensor:
-    a, b = (x.mT if settings.get(name) else x for x, name in ((a, "transA"), (b, "transB")))
+    a = a.mT if settings.get("transA") and a.ndim > 2 else a
+    b = b.mT if settings.get("transB") else b
     alpha, beta = settings.get("alpha", 1), settings.get("beta", 1)
     if alpha == beta == len(b) == 1 and c is not None and c.shape == (1, b.shape[2]):
         return F.linear(a, b[0].T, c[0])
     y = matmul(a, b) if alpha == 1 else alpha * matmul(a, b)
-    return y if c is None else torch.add(*aligned(y, c), alpha=beta)
+    return y if c is None or not beta else torch.add(*aligned(y, c), alpha=beta)
 
 
 @operator("Einsum", precision="narrow")

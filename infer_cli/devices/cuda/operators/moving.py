@@ -91,8 +91,15 @@ def pad(
     before, after = [0] * x.ndim, [0] * x.ndim
     for number, axis in enumerate(axes or range(x.ndim - 1)):
         before[dim(axis)], after[dim(axis)] = pads[number], pads[number + len(pads) // 2]
+    # Negative amounts crop. Reflecting and wrapping see only what is left.
+    shape = [start + size + end for start, size, end in zip(before, x.shape, after)]
+    for place, size in enumerate(x.shape):
+        kept = slice(max(0, -before[place]), max(0, size + min(0, after[place])))
+        x = x[(*[slice(None)] * place, kept)]
+    before, after = ([max(0, amount) for amount in side] for side in (before, after))
     if mode == "constant":
-        return padded(x, before, after, value=(value[0] if isinstance(value, list) else value) or 0)
+        value = (value[0] if isinstance(value, list) else value) or 0
+        return padded(x, before, after, value) if x.numel() else x.new_full(shape, value)
     for place, size in enumerate(x.shape):
         if before[place] or after[place]:
             at = torch.arange(-before[place], size + after[place], device=x.device)

@@ -17,7 +17,11 @@ static inline int offset_of(int index, const Axes sizes, const Axes strides) {
 // Unlike fmax and fmin, these propagate NaN.
 static inline float greater(float x, float y) { return x < y || y != y ? y : x; }
 static inline float lesser(float x, float y) { return x > y || y != y ? y : x; }
-static inline float between(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
+// If low is above high, the result is high, as in ONNX's Clip.
+static inline float between(float x, float low, float high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
 
 // x, y and z are operands, and a and b are the function's scalar parameters.
 static inline float apply(int function, float x, float y, float z, float a, float b) {
