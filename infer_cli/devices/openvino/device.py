@@ -9,9 +9,9 @@ import numpy as np
 
 from infer_cli.devices.context import DeviceInfo
 from infer_cli.devices.interface import Config, Device, Executable, Refusal
-from infer_cli.devices.openvino.executables import CompiledModel, DynamicModel, Shapes, input_names
+from infer_cli.devices.openvino.executables import CompiledModel, DynamicModel
 from infer_cli.devices.openvino.library import VERSION, core, error_text, openvino
-from infer_cli.devices.openvino.reading import read_model
+from infer_cli.devices.openvino.reading import Shapes, read_model, set_shapes
 from infer_cli.devices.openvino.targets import Target
 from infer_cli.errors import DeviceError
 from infer_cli.formats.graph import Graph
@@ -96,9 +96,7 @@ class OpenVino(Device):
         try:
             model = read_model(graph)
             if shapes:
-                by_name = {tensor.name: shape for tensor, shape in zip(graph.inputs, shapes)}
-                ordered = (by_name[name] for name in input_names(graph, model.inputs))
-                model.reshape(dict(enumerate(map(openvino.PartialShape, map(list, ordered)))))
+                set_shapes(model, graph, shapes)
             compiled = core().compile_model(model, self._target.name, self._settings(config))
             if export_to:
                 graph.onnx_source()  # Raises if the file was replaced meanwhile.

@@ -9,25 +9,12 @@ import numpy as np
 
 from infer_cli.devices.interface import Executable, Tensors, Timing
 from infer_cli.devices.openvino.library import error_text, openvino
+from infer_cli.devices.openvino.reading import Shapes, input_names
 from infer_cli.errors import DeviceError
 from infer_cli.formats.graph import Graph
 
-Shapes = tuple[tuple[int, ...], ...]
-"""The shape of each of a graph's inputs, in order. A size of -1 may vary."""
-
 _MAX_FIXED_SHAPES = 4
 _INT32 = np.iinfo(np.int32)
-
-
-def input_names(graph: Graph, ports: list[Any]) -> list[str]:
-    """Name the graph's input for each of OpenVINO's, which may rename them or drop unused ones."""
-    names = [tensor.name for tensor in graph.inputs]
-    if len(ports) == len(names):
-        return names
-    kept = [name for port in ports for name in names if name in port.names]
-    if len(kept) != len(ports):
-        raise DeviceError(f"OpenVINO changes the inputs of {graph.name}", "unsupported")
-    return kept
 
 
 class CompiledModel(Executable):
@@ -100,6 +87,7 @@ class DynamicModel(Executable):
         self._inputs, self._build = graph.inputs, build
         self._lock = threading.Lock()
         self._models: dict[Shapes, Executable] = {}
+        self._shared: dict[Shapes, Executable | None] = {}
 
     def run(self, inputs: Tensors) -> Tensors:
         shapes = tuple([inputs[tensor.name].shape for tensor in self._inputs])
@@ -108,15 +96,32 @@ class DynamicModel(Executable):
     def _model_for(self, shapes: Shapes) -> Executable:
         with self._lock:
             if shapes not in self._models and len(self._models) >= _MAX_FIXED_SHAPES:
-                declared = (t.shape or [None] * len(s) for t, s in zip(self._inputs, shapes))
-                shapes = tuple(tuple(size or -1 for size in shape) for shape in declared)
+                if shared := self._shared_model(shapes):
+                    return shared
+                del self._models[next(iter(self._models))]  # Not closed, as it may be running.
             if shapes not in self._models:
                 self._models[shapes] = self._build(shapes)
             return self._models[shapes]
 
+    def _shared_model(self, shapes: Shapes) -> Executable | None:
+        """Return the model with dynamic shapes of these ranks, or None if it does not compile."""
+        declared = (t.shape or [None] * len(s) for t, s in zip(self._inputs, shapes))
+        key = tuple(tuple(size or -1 for size in shape) for shape in declared)
+        if key not in self._shared:
+            try:
+                self._shared[key] = self._build(key)
+            except DeviceError:
+                self._shared[key] = None
+        return self._shared[key]
+
+    def _all_models(self) -> list[Executable]:
+        return [*self._models.values(), *filter(None, self._shared.values())]
+
     def timings(self) -> list[Timing]:
-        return [timing for model in self._models.values() for timing in model.timings() or ()]
+        return [timing for model in self._all_models() for timing in model.timings() or ()]
 
     def close(self) -> None:
-        while self._models:
-            self._models.popitem()[1].close()
+        with self._lock:
+            for model in self._all_models():
+                model.close()
+            self._models, self._shared = {}, {}

@@ -1,5 +1,6 @@
 """What OpenVINO can run on: the CPU, and Intel's GPUs and NPUs."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from infer_cli.errors import DeviceError, suggest
 
 ELEMENT_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
 
+_OLDEST_VERSION = (2026, 5)  # As in pyproject.toml, which does not bind where it is an extra.
 _TYPES = {"CPU": "cpu", "GPU": "gpu", "NPU": "accelerator"}
 _REMEDIES = {
     "CPU": "pip install --force-reinstall openvino",
@@ -44,6 +46,9 @@ class Target:
         if self.kind not in _TYPES:
             hint = suggest(info.name, [f"openvino:{kind.lower()}" for kind in _TYPES])
             raise DeviceError(f"unknown device {info.name!r}", "invalid_config", hint=hint)
+        if tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < _OLDEST_VERSION:
+            reason = f"OpenVINO {VERSION.partition('-')[0]} is too old"
+            raise unavailable(info, reason, "pip install --upgrade openvino")
         try:
             ids = core().get_property(self.kind, "AVAILABLE_DEVICES")
         except RuntimeError as error:
@@ -121,7 +126,8 @@ class Target:
 
     def _nearest_property(self, key: str) -> str:
         access = self._property("SUPPORTED_PROPERTIES")
-        return suggest(key, [name.lower() for name in access if access[name] != "RO"])
+        settable = (name for name in access if access[name] != "RO")
+        return suggest(key, [name.lower() for name in settable if name not in _RESERVED_OPTIONS])
 
 
 def _trivial_model() -> Any:
