@@ -17,6 +17,8 @@ def check(*arguments, **more):
     "device, least", [("cpu", 160), ("openvino", 160), ("ort:CPU", 150), ("example", 65)]
 )
 def test_the_suite_passes(device, least, here):
+    if device == "openvino":
+        pytest.importorskip("infer_cli.devices.openvino.library")
     text = cli("devices", "check", device, "--junit", "out.xml").stdout
     passed, skipped = map(int, re.search(r"(\d+) passed, 0 failed, (\d+) skipped", text).groups())
     assert passed >= least

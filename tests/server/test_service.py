@@ -162,6 +162,14 @@ def test_the_client_imports_nothing_heavy(serve):
     assert Path("s/red/a.png").exists()
 
 
+def test_it_hosts_openvino(serve):
+    pytest.importorskip("infer_cli.devices.openvino.library")
+    save_color("a.png")
+    done = cli("classify", "a.png", *serve("--device", "openvino").option)
+    assert "\tred\t" in done.stdout
+    assert "running on openvino in the service" in done.stderr
+
+
 def test_it_is_a_device_like_any_other(serve):
     service = serve()
     assert " 0 failed" in cli("devices", "check", service.device).stdout
