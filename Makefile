@@ -12,7 +12,7 @@ test: $(VENV)/installed-dev
 
 # Some tests of each dependency, on the lowest releases that pyproject.toml allows.
 OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/test_release.py \
-	$(patsubst %,tests/devices/test_%.py,choosing lowering model providers runtime) \
+	$(patsubst %,tests/devices/test_%.py,choosing lowering model openvino providers runtime) \
 	tests/devices/opencl/test_fft.py tests/formats/mindir tests/formats/test_old_opsets.py \
 	$(filter-out %budget.py,$(wildcard tests/preprocess/test_*.py)) \
 	$(patsubst %,tests/models/test_%.py,build folder_contents revisions) \
