@@ -327,12 +327,12 @@ def test_an_imported_model_takes_this_runs_threads_and_options(tmp_path):
         assert [*got] == [threads, options.get("num_streams", streams)]
 
 
-def test_external_weights_may_be_saved_over_while_it_runs(here):
-    path, weights = large_model(here / "model", "1")
-    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
-    model = build(ic.load(path))
-    Path("weights").write_bytes(bytes(weights.nbytes))
-    check_product(model, weights)
+def test_external_weights_may_be_saved_over_while_it_runs():
+    x, bias = random(2, 64, 64)
+    onnx.save(bias_graph(bias).to_onnx(), "model", save_as_external_data=True, location="weights")
+    model = build(ic.load("./model"))
+    Path("weights").write_bytes(bytes(bias.nbytes))
+    np.testing.assert_array_equal(model.predict([x])[0], x + bias)
 
 
 def test_a_model_in_memory_never_reaches_the_disk(tmp_path, cache_folder):
