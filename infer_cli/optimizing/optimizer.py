@@ -17,6 +17,7 @@ from infer_cli.optimizing.images import Images
 from infer_cli.precision import guard, search
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
+from infer_cli.precision.layouts import ONNXRUNTIME
 from infer_cli.precision.margins import Comparison
 from infer_cli.precision.network import Network, network_of
 from infer_cli.precision.search import BeginStage
@@ -112,7 +113,7 @@ class Optimizer:
         calibration = Calibration(self._network, self._layers, batches, threads)
         few = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size, tick=None))
         run = partial(search.logits, batches=few, size=size, threads=threads)
-        best = search.cheapest(calibration, run, goal, begin)
+        best = search.cheapest(calibration, ONNXRUNTIME, run, goal, begin)
         return best.quantizer.network(best.int8_layers), len(best.int8_layers)
 
     def _check(self, model: bytes, guarded: bool, images: Images, begin: BeginStage) -> CheckResult:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 
@@ -13,12 +12,13 @@ from infer_cli.precision.network import Batch, Network
 from infer_cli.precision.plan import make_plan
 from infer_cli.support.arrays import Array
 
-# Covariances are kept only among this many neighbouring inputs, which bounds time and memory.
-_WIDEST_BLOCK = 1152
 _ROWS_PER_BATCH = 200
 # Below these inputs, the activations give zero or next to it.
 _FLOORS = {("HardSwish",): -3.0, ("HardSigmoid", "Mul"): -3.0, ("Sigmoid", "Mul"): -8.0}
-_finite = partial(np.nan_to_num, posinf=0, neginf=0)
+
+
+def _finite(x: Array) -> Array:
+    return x if np.isfinite(x).all() else np.nan_to_num(x, posinf=0, neginf=0)
 
 
 class Ranges:
@@ -50,9 +50,9 @@ class Ranges:
 class Moments:
     """The mean of a layer's input rows, and their covariance in blocks along its diagonal."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, widest_block: int) -> None:
         groups, _, width = layer.matrix.shape
-        size = math.ceil(width / math.ceil(width / _WIDEST_BLOCK))
+        size = math.ceil(width / math.ceil(width / widest_block))
         self.blocks = [slice(at, min(at + size, width)) for at in range(0, width, size)]
         self._layer = layer
         self._random = np.random.default_rng(0)
@@ -81,17 +81,25 @@ class Moments:
 
 
 class Calibration:
-    """A network, with the statistics that it takes to quantise any subset of these layers."""
+    """A network, with the statistics that it takes to quantise any subset of these layers.
+
+    Covariances are kept only among `widest_block` neighbouring inputs, to bound time and memory.
+    """
 
     def __init__(
-        self, network: Network, layers: list[Layer], batches: Iterable[Batch], threads: int
+        self,
+        network: Network,
+        layers: list[Layer],
+        batches: Iterable[Batch],
+        threads: int,
+        widest_block: int = 1152,
     ) -> None:
         self.network, self.threads = network, threads
         self.map_ranges = {name: Ranges(channel_axis=1) for name in make_plan(network, layers)}
         product_inputs = (layer.input for layer in layers if not layer.is_convolution)
         self.product_ranges = {name: Ranges(channel_axis=-1) for name in product_inputs}
-        self.moments = {layer: Moments(layer) for layer in layers}
-        self.images = 0
+        self.moments = {layer: Moments(layer, widest_block) for layer in layers}
+        self.images = self.batch_size = 0
         observers = [(layer.input, moments.add) for layer, moments in self.moments.items()]
         for by_name in (self.map_ranges, self.product_ranges):
             observers += [(name, ranges.add) for name, ranges in by_name.items()]
@@ -99,7 +107,7 @@ class Calibration:
         with network.on_cpu(names, threads) as model, ThreadPoolExecutor(threads) as pool:
             for batch in batches:
                 values = dict(zip(names, model.predict([batch.tensor])))
-                self.images += batch.count
+                self.images, self.batch_size = self.images + batch.count, len(batch.tensor)
                 for added in [pool.submit(add, values[name]) for name, add in observers]:
                     added.result()
         for name, ranges in self.map_ranges.items():

@@ -18,6 +18,9 @@ class Layer:
         self.is_convolution = node.op_type == "Conv"
         self._settings = attributes(node)
         self.groups: int = self._settings.get("group", 1)
+        self.is_depthwise = self.groups > 1 and weights.shape[1] == 1
+        pads_itself = self._settings.get("auto_pad", "").startswith("SAME")
+        self.is_padded = pads_itself or any(self._settings.get("pads", ()))
         self.bias = np.broadcast_to(bias.ravel(), len(weights))
         self.weights = weights
         """Shaped (outputs, inputs in a group), followed for a convolution by (height, width)."""
@@ -26,6 +29,7 @@ class Layer:
 
     def per_row_value(self, per_channel: Array) -> Array:
         """Expand one value for each input channel to (groups, values in an input row)."""
+        per_channel = np.broadcast_to(per_channel, self.groups * self.weights.shape[1])
         return per_channel.repeat(math.prod(self.weights.shape[2:])).reshape(self.groups, -1)
 
     def multiplications(self, x: Array) -> float:

@@ -61,12 +61,15 @@ class Network:
             if name in self.constants:
                 yield numpy_helper.from_array(self.constants[name], name)
 
-    def on_cpu(self, names: Sequence[str], threads: int, streams: int = 1) -> Model:
+    def on_cpu(
+        self, names: Sequence[str], threads: int, streams: int = 1, device: str = "cpu"
+    ) -> Model:
         """Build a runnable model of the body, whose outputs are these float tensors."""
         outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
         data = self.model(needed(self.body, names), outputs).SerializeToString()
         graph = from_memory("the model under study", data)
-        return Model.build(graph, Context("cpu", threads=threads), streams=streams)
+        context = Context(device, precision="fp32", threads=threads)
+        return Model.build(graph, context, streams=streams)
 
     def model(self, nodes: list[NodeProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         least = helper.find_min_ir_version_for(self.opsets, ignore_unknown=True)

@@ -9,16 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, helper
 
-from infer_cli.formats.rewriting import copy_of
+from infer_cli.formats.rewriting import attributes, copy_of
 from infer_cli.precision.layers import Layer
+from infer_cli.precision.scaling import Grid, Scaling
 from infer_cli.support.arrays import Array
-
-
-class Grid(NamedTuple):
-    """The scale and zero point of an 8-bit tensor: a byte b stands for (b - zero) * scale."""
-
-    scale: float
-    zero: int
 
 
 class Int8Weights(NamedTuple):
@@ -32,10 +26,10 @@ class Int8Weights(NamedTuple):
 class QdqWriter:
     """Collects the nodes and new constants of a network's int8 form, in running order."""
 
-    def __init__(self, grids: dict[str, Grid]) -> None:
+    def __init__(self, grids: dict[str, Grid], pads_channels: bool) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, Array] = {}
-        self._grids = grids
+        self._grids, self._pads_channels = grids, pads_channels
         self._quantized: dict[str, str] = {}
         """The name that each quantised tensor has after its round trip through 8 bits."""
 
@@ -55,17 +49,40 @@ class QdqWriter:
         factors = self._constant(f"{scaled}/factors", divisors[:, None, None])
         self._op("Mul", node.output[0], scaled, factors)
 
+    def spell_out_hard_sigmoid(self, node: NodeProto) -> None:
+        """Add a HardSigmoid as a shift, a Clip and a product, which OpenVINO fuses with a layer."""
+        name, settings = node.output[0], attributes(node)
+        if (slope := settings.get("alpha", 0.2)) <= 0:
+            self.copy(node)
+            return
+        values = {
+            "shift": settings.get("beta", 0.5) / slope,
+            "low": 0,
+            "high": 1 / slope,
+            "slope": slope,
+        }
+        shift, low, high, factor = (
+            self._constant(f"{name}/{part}", np.array(value, np.float32))
+            for part, value in values.items()
+        )
+        x = self._op(
+            "Add", f"{name}/moved", self._quantized.get(node.input[0], node.input[0]), shift
+        )
+        self._op("Mul", name, self._op("Clip", f"{name}/clipped", x, low, high), factor)
+
     def float_convolution(self, layer: Layer, matrix: Array, bias: Array) -> None:
         self.copy(layer.node).input[1:] = [
             self._constant(f"{layer.output}/weights", matrix.reshape(layer.weights.shape)),
             self._constant(f"{layer.output}/bias", bias),
         ]
 
-    def int8_convolution(self, layer: Layer, weights: Int8Weights) -> None:
-        name, grid = layer.output, self._grids[layer.input]
-        x, integers = self._quantized[layer.input], weights.integers
-        if layer.groups == 1 and (spare := 4 - integers.shape[1]) > 0:
-            # The fast kernels take channels in fours, and a picture has three.
+    def int8_convolution(self, layer: Layer, weights: Int8Weights, own: Scaling | None) -> None:
+        """`own` is for a layer that quantises its input itself, and reads no planned map."""
+        name, integers = layer.output, weights.integers
+        grid = own.grid if own else self._grids[layer.input]
+        x = self._own_input(layer, own) if own else self._quantized[layer.input]
+        if self._pads_channels and layer.groups == 1 and (spare := 4 - integers.shape[1]) > 0:
+            # onnxruntime's fast kernels take channels in fours, and a picture has three.
             pads = self._constant(f"{name}/pads", np.array([0] * 5 + [spare, 0, 0], np.int64))
             x = self._round_trip(self._op("Pad", f"{name}/padded", layer.input, pads), grid)
             integers = np.pad(integers, [(0, 0), (0, spare), (0, 0), (0, 0)])
@@ -75,16 +92,25 @@ class QdqWriter:
         offsets = self._dequantized(f"{name}/bias", bias.astype(np.int32), bias_scales, 0)
         self.copy(layer.node).input[:] = [x, kernel, offsets]
 
-    def int8_matmul(self, layer: Layer, weights: Int8Weights, divisors: Array, grid: Grid) -> None:
-        name, x = layer.output, f"{layer.input}/equalised"
-        if x not in self._quantized:  # Layers that read the same tensor share this.
-            factors = self._constant(f"{x}/factors", 1 / divisors)
-            self._op("Mul", x, self._quantized.get(layer.input, layer.input), factors)
-            self._quantized[x] = self._round_trip(x, grid)
+    def int8_matmul(self, layer: Layer, weights: Int8Weights, scaling: Scaling) -> None:
+        name, x = layer.output, self._own_input(layer, scaling)
         matrix = self._dequantized(f"{name}/weights", weights.integers.T, weights.scales, 1)
-        product = self._op("MatMul", f"{name}/product", self._quantized[x], matrix)
+        product = self._op("MatMul", f"{name}/product", x, matrix)
         self.nodes[-1].name = layer.node.name
         self._op("Add", name, product, self._constant(f"{name}/bias", weights.bias))
+
+    def _own_input(self, layer: Layer, scaling: Scaling) -> str:
+        """Scale and quantise a layer's input. Layers that read the same tensor share this."""
+        kind, shape = ("map", (1, -1, 1, 1)) if layer.is_convolution else ("rows", (-1,))
+        name = f"{layer.input}/equalised_{kind}"
+        if name not in self._quantized:
+            factors = self._constant(f"{name}/factors", 1 / scaling.divisors.reshape(shape))
+            x = self._op("Mul", name, self._quantized.get(layer.input, layer.input), factors)
+            if scaling.offsets is not None:
+                offsets = self._constant(f"{name}/offsets", scaling.offsets.reshape(shape))
+                x = self._op("Add", f"{name}/shifted", x, offsets)
+            self._quantized[name] = self._round_trip(x, scaling.grid)
+        return self._quantized[name]
 
     def _round_trip(self, name: str, grid: Grid) -> str:
         scale = self._constant(f"{name}/scale", np.array(grid.scale, np.float32))

@@ -8,15 +8,19 @@ import numpy as np
 
 from infer_cli.support.arrays import Array
 
-# Without VNNI, x86 adds two products of a byte and a weight in 16 bits: 2 * 255 * 64 still fits.
-LARGEST_WEIGHT = 64
-
 _DAMPING = 0.05
 _BLOCK_SIZE = 64
 
 
-def rounded(weights: Array, covariance: Array) -> Array:
-    """Round weights of (groups, outputs, inputs), given a (groups, inputs, inputs) covariance."""
+def rounded(weights: Array, covariance: Array, largest: int) -> Array:
+    """Round weights of (groups, outputs, inputs), given a (groups, inputs, inputs) covariance.
+
+    No result is further from zero than `largest`.
+    """
+
+    def nearest(values: Array) -> Array:
+        return np.asarray(np.rint(values).clip(-largest, largest))
+
     width = weights.shape[2]
     variance = np.diagonal(covariance, axis1=1, axis2=2).clip(min=0)
     order = np.argsort(-variance.mean(0))  # Largest first, while most columns can compensate.
@@ -25,7 +29,7 @@ def rounded(weights: Array, covariance: Array) -> Array:
     try:
         factor = np.linalg.cholesky(matrix)[:, ::-1, ::-1]
     except np.linalg.LinAlgError:  # Inputs that hardly vary leave only noise in their covariance.
-        return _nearest(weights)
+        return nearest(weights)
     # With matrix = F D F', F unit upper triangular, column j aims at w[j] + errors[:j] @ F[:j, j].
     factor = (factor / np.diagonal(factor, axis1=1, axis2=2)[:, None]).astype(np.float32)
     factor = np.ascontiguousarray(factor.transpose(0, 2, 1))
@@ -36,9 +40,5 @@ def rounded(weights: Array, covariance: Array) -> Array:
         targets = wanted[:, start:stop] + factor[:, start:stop, :start] @ errors[:, :start]
         for j in range(start, stop):
             carried = factor[:, j : j + 1, start:j] @ errors[:, start:j]
-            errors[:, j] = wanted[:, j] - _nearest(targets[:, j - start] + carried[:, 0])
-    return _nearest((wanted - errors).transpose(0, 2, 1)[:, :, np.argsort(order)])
-
-
-def _nearest(weights: Array) -> Array:
-    return np.clip(np.rint(weights), -LARGEST_WEIGHT, LARGEST_WEIGHT)
+            errors[:, j] = wanted[:, j] - nearest(targets[:, j - start] + carried[:, 0])
+    return nearest((wanted - errors).transpose(0, 2, 1)[:, :, np.argsort(order)])

@@ -9,24 +9,29 @@ import numpy as np
 
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import Layer
+from infer_cli.precision.layouts import Layout
 from infer_cli.precision.margins import Comparison, as_logits
 from infer_cli.precision.network import Batch, Network
-from infer_cli.precision.quantizer import Quantizer, Tick
+from infer_cli.precision.quantizer import USUAL_EQUALISATION, Quantizer, Tick
+from infer_cli.precision.selection import work_shares, worthwhile_layers
 from infer_cli.support.arrays import Array
 
 BeginStage = Callable[[str, int], Tick]  # Takes a stage's name and its number of steps.
 
 TRIAL_IMAGES = 48
 
-_EQUALISATIONS = (0.5, 0.75, 0.25, 0.0)
+_EQUALISATIONS = (USUAL_EQUALISATION, 0.9, 0.4, 0.0)
 _SECTIONS = 6
-_INT8_COST = 0.3  # Of a multiplication in float. A constant, so that the choice is repeatable.
-_NEGLIGIBLE_WORK = 0.01
+# Of a multiplication in float. Constants, so that the choice is repeatable. OpenVINO's layout is
+# chosen for networks that spend much of their time on other things.
+_INT8_COSTS = {"cpu": 0.3, "openvino": 0.6}
 
 
-def logits(network: Network, batches: Iterable[Batch], size: int, threads: int) -> Array:
+def logits(
+    network: Network, batches: Iterable[Batch], size: int, threads: int, device: str = "cpu"
+) -> Array:
     """Run a network on batches of `size`, and return one row of logits for each image."""
-    model, pending = network.on_cpu([network.scores], threads, threads), iter(batches)
+    model, pending = network.on_cpu([network.scores], threads, threads, device), iter(batches)
     rows: list[Array] = []
 
     def run(batch: Batch) -> Array:
@@ -49,17 +54,20 @@ class Trial(NamedTuple):
 
 
 def cheapest(
-    calibration: Calibration, run: Callable[[Network], Array], goal: float, begin: BeginStage
+    calibration: Calibration,
+    layout: Layout,
+    run: Callable[[Network], Array],
+    goal: float,
+    begin: BeginStage,
 ) -> Trial:
     """Search for the trial of the least cost. `run` gives a network's logits on a few images."""
     reference = run(calibration.network)
-    work = {layer: m.multiplications_per_batch for layer, m in calibration.moments.items()}
-    total = sum(work.values())
+    work = work_shares(calibration)
 
     def attempt(quantizer: Quantizer, layers: list[Layer], skip: Sequence[Layer] = ()) -> Trial:
         layers = [layer for layer in layers if layer not in skip]
         comparison = Comparison(reference, run(quantizer.network(layers)))
-        saved = (1 - _INT8_COST) * sum(work[layer] / total for layer in layers)
+        saved = (1 - _INT8_COSTS[layout.device]) * sum(work[layer] for layer in layers)
         cost = 1 - saved + comparison.share_run_again(goal)
         return Trial(quantizer, layers, comparison.noise, cost)
 
@@ -71,11 +79,10 @@ def cheapest(
                 tick()
         return trials
 
-    candidates = list(work)
-    if len(candidates) > 1 and work[candidates[-1]] / total < _NEGLIGIBLE_WORK:
-        candidates.pop()  # In float, the last layer gives no two classes the very same score.
+    candidates = worthwhile_layers(calibration, layout)
     tick = begin("quantising", len(_EQUALISATIONS) * len(work))
-    tried = (attempt(Quantizer(calibration, amount, tick), candidates) for amount in _EQUALISATIONS)
+    quantizers = (Quantizer(calibration, amount, tick, layout) for amount in _EQUALISATIONS)
+    tried = (attempt(quantizer, candidates) for quantizer in quantizers)
     best = min(tried, key=lambda trial: trial.noise)
 
     # Find the section whose return to float helps most, and then the layers within it.

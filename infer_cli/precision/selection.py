@@ -1,0 +1,39 @@
+"""Which layers do enough work to be worth the noise of int8."""
+
+from infer_cli.precision.calibration import Calibration
+from infer_cli.precision.layers import Layer
+from infer_cli.precision.layouts import Layout
+
+_COST_OF_A_WEIGHT = 8  # Fetching it from memory takes as long as this many multiplications.
+_NEGLIGIBLE_WORK = 0.03
+
+
+def work_shares(calibration: Calibration) -> dict[Layer, float]:
+    """Estimate each layer's share of the time that the layers take in float."""
+    work = {
+        layer: max(_multiplications(calibration, layer), _COST_OF_A_WEIGHT * layer.weights.size)
+        for layer in calibration.moments
+    }
+    total = sum(work.values())
+    return {layer: amount / total for layer, amount in work.items()}
+
+
+def worthwhile_layers(calibration: Calibration, layout: Layout) -> list[Layer]:
+    """Return all layers but the small ones that have only one row of inputs for an image.
+
+    Those are the last layer and the gates of squeeze-and-excitation, whose noise no averaging over
+    the image lessens. In onnxruntime the gates are quantised all the same, as their neighbours are.
+    """
+    shares = work_shares(calibration)
+    layers = list(shares)
+    negligible = {
+        layer
+        for layer in (layers[-1:] if layout.quantizes_outputs else layers)
+        if shares[layer] < _NEGLIGIBLE_WORK
+        and (layer is layers[-1] or _multiplications(calibration, layer) <= layer.weights.size)
+    }
+    return [layer for layer in layers if layer not in negligible] or layers
+
+
+def _multiplications(calibration: Calibration, layer: Layer) -> float:
+    return calibration.moments[layer].multiplications_per_batch / calibration.batch_size
