@@ -59,6 +59,7 @@ def optimize(
     from infer_cli.spec.resolver import resolve
     from infer_cli.support import files
     from infer_cli.support.cpus import usable_cpus
+    from infer_cli.support.notes import note
 
     check_ending(output, ".onnx")
     sources, spec = Finder(paths, selection).start(), resolve(model)
@@ -75,6 +76,8 @@ def optimize(
             file.write(optimized)
         console.warn_if_decrypted(spec.graph, output)
     console.show(summary, as_json, verdict.to_text)
+    for text in verdict.notes(summary):
+        note(text)
     for complaint, hint in verdict.complaints(summary):
         console.say("error", complaint)
         console.say("hint", hint)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from infer_cli.evaluation.metrics import wilson
+from infer_cli.optimizing.engines import NAMES
 from infer_cli.optimizing.optimizer import LEAST_SPEEDUP
 from infer_cli.support.text import plural, printable
 
@@ -30,8 +31,23 @@ def to_text(summary: dict[str, Any]) -> str:
     guard = f"where the margin is under {margin:.3g}" if summary["guarded"] else "no guard"
     rows.append(("run again", f"{summary['run_again']:.1%} ({guard})"))
     rows.append(("speed-up", f"{summary['speedup']:.2f}x on this machine, model alone"))
+    new, old = NAMES[summary["engine"]], NAMES[summary["float_engine"]]
+    rows.append(("engines", f"{new} for the new model, {old} in fp32 for the float one"))
     rows.append(("written", summary["output"] or "nothing"))
     return "".join(f"{title:<12}{printable(value)}\n" for title, value in rows)
+
+
+def notes(summary: dict[str, Any]) -> list[str]:
+    """Return what the user should know before relying on the result for speed."""
+    found = []
+    if summary["output"] and summary["layout"] == "openvino":
+        found.append("this model is laid out for OpenVINO; onnxruntime runs it, but more slowly")
+    if (in_bf16 := summary["bf16_speedup"] or 0) >= LEAST_SPEEDUP * max(1, summary["speedup"]):
+        found.append(
+            f"on this processor the float model is quicker still in bfloat16, at {in_bf16:.2f}x;"
+            " classify it with --precision bf16"
+        )
+    return found
 
 
 def complaints(summary: dict[str, Any]) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from infer_cli.support.arrays import Array
 
 _SMALLEST_MAGNITUDE = 0.25  # Of the median channel's. A channel that was small may yet grow.
 _MOST_HEADROOM = 3.0
+_USUAL_CHANNELS, _LEAST_EXCESS = 0.99, 2  # An outlier is twice the size of nearly all others.
 ONE: Array = np.ones(1, np.float32)
 
 
@@ -39,7 +40,14 @@ class Equaliser:
 
     def __init__(self, ranges: Sequence[Ranges], amount: float, images: int) -> None:
         self._images, self._exponent = images, amount * _reliability(ranges) ** 2
-        self.divisors = self._divisors_for(np.max([each.magnitude for each in ranges], 0))
+        magnitude = np.max([each.magnitude for each in ranges], 0)
+        # A few channels may be far above the rest in any image, as in a transformer's middle.
+        divisors = _relative(magnitude) ** self._exponent
+        always = np.max([np.min(each.halves, 0) for each in ranges], 0) / divisors
+        usual = np.quantile(magnitude / divisors, _USUAL_CHANNELS)
+        excess = always / usual if usual > 0 else ONE
+        self._outliers = np.where(excess > _LEAST_EXCESS, excess, 1) ** amount
+        self.divisors = self._divisors_for(magnitude)
 
     def scaling(self, ranges: Ranges) -> Scaling:
         """Fit one of the tensors with a single zero point."""
@@ -63,7 +71,7 @@ class Equaliser:
         return Scaling(divisors, Grid(scale, 0), (steps * scale).astype(np.float32))
 
     def _divisors_for(self, magnitude: Array) -> Array:
-        return np.asarray(_relative(magnitude) ** self._exponent, np.float32)
+        return np.asarray(_relative(magnitude) ** self._exponent * self._outliers, np.float32)
 
     def _headroom(self, ranges: Ranges) -> float:
         """Return the factor by which to widen a range: clipping costs far more than coarser steps.

@@ -15,6 +15,7 @@ from PIL import Image
 
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
+from infer_cli.precision.layouts import ONNXRUNTIME
 from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
 from infer_cli.spec.options import ModelOptions
@@ -59,16 +60,40 @@ def small_net(path, batch="N", tail="y = Identity(logits)", outputs=None, classe
     )
 
 
+MOBILE_BODY = """
+    stem = Conv<pads=[1,1,1,1]>(x, w1)  a = HardSwish(stem)  narrow = Conv(a, w2)
+    wide = Conv(narrow, w3)  s = Sigmoid(wide)  silu = Mul(wide, s)
+    depthwise = Conv<pads=[1,1,1,1], group=32>(silu, w4)  d = HardSwish(depthwise)
+    mean = GlobalAveragePool(d)  squeezed = Conv(mean, w5)  r = Relu(squeezed)
+    excited = Conv(r, w6)  gate = HardSigmoid(excited)  gated = Mul(d, gate)
+    projected = Conv(gated, w7)  sum = Add(projected, narrow)
+    last = Conv(sum, w8)  g = GlobalAveragePool(last)  y = Flatten(g)
+"""
+
+
+def mobile_net(path):
+    """A block of MobileNetV3 and EfficientNet, with both their activations."""
+    random = np.random.default_rng(0)
+    shapes = [(16, 3, 3), (16, 16, 1), (32, 16, 1), (32, 1, 3)]
+    shapes += [(8, 32, 1), (32, 8, 1), (16, 32, 1), (10, 16, 1)]
+    weights = {
+        f"w{number}": np.float32(random.normal(size=(m, n, k, k)) * 1.5 / np.sqrt(n * k * k))
+        for number, (m, n, k) in enumerate(shapes, 1)
+    }
+    text = f"(float[N,3,16,16] x) => (float[N,10] y) {{ {MOBILE_BODY} }}"
+    return save_model(path, text, {"infer_cli.recipe": RECIPE}, **weights)
+
+
 def in_onnxruntime(model, x):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     return onnxruntime.InferenceSession(source).run(None, {"x": x})
 
 
-def int8_network(model, tensors, equalisation=0.5):
+def int8_network(model, tensors, equalisation=0.5, layout=ONNXRUNTIME):
     network = network_of(resolve(ModelOptions(model)))
     layers = layers_of(network)
     calibration = Calibration(network, layers, [Batch(tensors, 64)], 1)
-    quantizer = Quantizer(calibration, equalisation, lambda: None)
+    quantizer = Quantizer(calibration, equalisation, lambda: None, layout)
     return network, quantizer, layers
 
 

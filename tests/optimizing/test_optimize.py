@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from collections import namedtuple
 
 import numpy as np
@@ -18,12 +19,12 @@ from common import (
     save_model,
     whole_set,
 )
-from int8_support import RECIPE, in_onnxruntime, picture_tensors, pictures, small_net
+from int8_support import RECIPE, in_onnxruntime, mobile_net, picture_tensors, pictures, small_net
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import infer_cli as ic
-from infer_cli.optimizing import optimizer
+from infer_cli.optimizing import engines, optimizer, verdict
 from infer_cli.optimizing.images import Images
 from infer_cli.sources.finder import Finder
 from infer_cli.spec.options import ModelOptions
@@ -135,6 +136,40 @@ def test_mindir_classifiers(name, photos, tmp_path):
     onnx.save(optimized(path, photos, most=40).model, tmp_path / "fast.onnx")
     new = [result.index for result in ic.classify(photos, tmp_path / "fast.onnx")]
     assert np.mean(np.equal(old, new)) > 0.98
+
+
+@pytest.mark.parametrize(("gain", "layout"), [(1.1, "cpu"), (2, "openvino")])
+def test_the_layout_and_the_engines_follow_the_times(tmp_path, photos, monkeypatch, gain, layout):
+    pytest.importorskip("infer_cli.devices.openvino.library")
+    slow, quick = {engines.ONNXRUNTIME: 3, engines.OPENVINO: 4}, {engines.OPENVINO: 3 / gain}
+    races = iter([[slow | {engines.BFLOAT16: 0.003}], [slow, slow | quick], [slow | quick]])
+    monkeypatch.setattr(engines, "race", lambda *_: next(races))
+    monkeypatch.setattr("infer_cli.precision.search._SECTIONS", 1)
+    model, summary = optimized(before := mobile_net(tmp_path / "m.onnx"), photos, most=60)
+    assert [summary[key] for key in ("layout", "engine", "float_engine")] == [
+        layout,
+        "openvino",
+        "cpu",
+    ]
+    assert summary["bf16_speedup"] == pytest.approx(1000)
+    summary["output"] = "fast.onnx"
+    assert "OpenVINO for the new model, onnxruntime in fp32" in verdict.to_text(summary)
+    notes = " ".join(verdict.notes(summary))
+    assert "bfloat16" in notes
+    assert ("laid out for OpenVINO" in notes) == (layout == "openvino")
+    onnx.checker.check_model(model, full_check=True)
+    bytes_ = [numpy_helper.to_array(t) for t in model.graph.initializer if t.data_type == t.INT8]
+    assert max(np.abs(weights).max() for weights in bytes_) == 64
+    old, new = (in_onnxruntime(m, picture_tensors())[0].argmax(1) for m in (before, model))
+    assert np.mean(old == new) > 0.98
+    assert summary["agreement"] == 1
+
+
+def test_without_openvino_everything_runs_in_onnxruntime(tmp_path, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "infer_cli.devices.openvino.device", None)
+    summary = optimized(mobile_net(tmp_path / "m.onnx"), photos, most=12).summary
+    assert [summary[key] for key in ("layout", "engine", "float_engine")] == ["cpu"] * 3
+    assert summary["bf16_speedup"] is None
 
 
 def test_a_model_that_is_no_faster_is_not_written(here, photos):

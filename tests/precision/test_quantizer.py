@@ -1,15 +1,18 @@
 """The quantiser. The reference is the float model in plain onnxruntime."""
 
 import numpy as np
+import pytest
 from common import (
     save_model,
 )
 from int8_support import in_onnxruntime, int8_network, picture_tensors, small_net
 
-from infer_cli.precision.calibration import Calibration
+from infer_cli.precision.calibration import Calibration, Ranges
 from infer_cli.precision.layers import layers_of
+from infer_cli.precision.layouts import ONNXRUNTIME, OPENVINO
 from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
+from infer_cli.precision.scaling import Equaliser
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import resolve
 
@@ -29,10 +32,11 @@ def test_equalising_changes_nothing_in_float_and_helps_in_int8(tmp_path):
     assert errors[1] < min(errors[0] / 3, 0.2 * exact.std())
 
 
-def test_any_choice_of_layers_gives_a_sound_model(tmp_path):
+@pytest.mark.parametrize("layout", [ONNXRUNTIME, OPENVINO])
+def test_any_choice_of_layers_gives_a_sound_model(tmp_path, layout):
     tensors = picture_tensors()
     exact = in_onnxruntime(model := small_net(tmp_path / "m.onnx"), tensors)[0]
-    _, quantizer, layers = int8_network(model, tensors[:64])
+    _, quantizer, layers = int8_network(model, tensors[:64], layout=layout)
     assert len(layers) == 5
     for mask in range(1, 32):
         chosen = [layer for number, layer in enumerate(layers) if mask >> number & 1]
@@ -54,3 +58,15 @@ def test_a_channel_that_calibration_found_quiet_is_not_clipped(tmp_path):
     quantizer = Quantizer(seen, 0.5, lambda: None)
     got = scores(quantizer.network(list(seen.moments)), images[2])
     np.testing.assert_allclose(got.ravel(), [1, 1, 9], atol=0.2)
+
+
+def test_a_few_channels_that_are_always_huge_do_not_coarsen_the_others():
+    """As after a transformer's GELU, where the other channels' sizes vary with the image."""
+    random, ranges = np.random.default_rng(0), Ranges(channel_axis=-1)
+    for _ in range(2):
+        x = random.lognormal(0, 0.5, (1, 1000)).astype(np.float32)
+        x[:, :3] = 200
+        ranges.add(x)
+    scaling = Equaliser([ranges], 0.65, images=32).scaling(ranges)
+    assert np.median(scaling.divisors) * scaling.grid.scale < 200 / 255 / 5
+    assert (ranges.high / scaling.divisors).max() < 255 * scaling.grid.scale
