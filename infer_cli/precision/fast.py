@@ -11,7 +11,7 @@ from infer_cli.precision.layers import layers_of
 from infer_cli.precision.layouts import Layout
 from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import USUAL_EQUALISATION, Quantizer
-from infer_cli.precision.selection import worthwhile_layers
+from infer_cli.precision.selection import without_noisy_layers, worthwhile_layers
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
@@ -32,4 +32,5 @@ def quantize(spec: Spec, samples: Sequence[Array], device: str, threads: int) ->
     calibration = Calibration(network, layers, batches, threads, _WIDEST_BLOCK)
     layout = Layout(device.partition(":")[0]).for_this_processor()
     quantizer = Quantizer(calibration, USUAL_EQUALISATION, lambda: None, layout)
-    return guard.plain(quantizer.network(worthwhile_layers(calibration, layout)))
+    chosen = without_noisy_layers(calibration, quantizer, worthwhile_layers(calibration, layout))
+    return guard.plain(quantizer.network(chosen))

@@ -82,6 +82,21 @@ class Quantizer:
         constants = self._network.constants | writer.constants
         return replace(self._network, body=writer.nodes, constants=constants)
 
+    def input_noise(self, layer: Layer) -> float:
+        """Estimate the variance that rounding its input adds to a layer's output, as a share."""
+        scaling, moments, matrix = (
+            self._inputs[layer],
+            self._calibration.moments[layer],
+            layer.matrix,
+        )
+        steps = layer.per_row_value(scaling.divisors * scaling.grid.scale)
+        noise = float((matrix**2 @ steps[:, :, None] ** 2).sum()) / 12
+        parts = (matrix[:, :, block] for block in moments.blocks)
+        signal = sum(
+            float((part @ moments.covariance(n) * part).sum()) for n, part in enumerate(parts)
+        )
+        return noise / signal if signal > noise else 1.0
+
     def _divisors(self, name: str) -> Array:
         """Return what the weights that produce a feature map divide its channels by."""
         return self._equalisers[name].divisors if name in self._equalisers else ONE

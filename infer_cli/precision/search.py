@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from infer_cli.precision.layouts import Layout
 from infer_cli.precision.margins import Comparison, as_logits
 from infer_cli.precision.network import Batch, Network
 from infer_cli.precision.quantizer import USUAL_EQUALISATION, Quantizer, Tick
-from infer_cli.precision.selection import work_shares, worthwhile_layers
+from infer_cli.precision.selection import without_noisy_layers, work_shares, worthwhile_layers
 from infer_cli.support.arrays import Array
 
 BeginStage = Callable[[str, int], Tick]  # Takes a stage's name and its number of steps.
@@ -21,6 +21,7 @@ BeginStage = Callable[[str, int], Tick]  # Takes a stage's name and its number o
 TRIAL_IMAGES = 48
 
 _EQUALISATIONS = (USUAL_EQUALISATION, 0.9, 0.4, 0.0)
+_LENIENCIES = (0.25, 0.5, 2, 8)
 _SECTIONS = 6
 # Of a multiplication in float. Constants, so that the choice is repeatable. OpenVINO's layout is
 # chosen for networks that spend much of their time on other things.
@@ -79,11 +80,21 @@ def cheapest(
                 tick()
         return trials
 
-    candidates = worthwhile_layers(calibration, layout)
+    def without_noisy(quantizer: Quantizer, leniency: float = 1) -> list[Layer]:
+        return without_noisy_layers(calibration, quantizer, worthwhile, leniency)
+
+    worthwhile = worthwhile_layers(calibration, layout)
     tick = begin("quantising", len(_EQUALISATIONS) * len(work))
     quantizers = (Quantizer(calibration, amount, tick, layout) for amount in _EQUALISATIONS)
-    tried = (attempt(quantizer, candidates) for quantizer in quantizers)
+    first = next(quantizers)
+    candidates = without_noisy(first)  # The same for each amount, so that they can be compared.
+    tried = (attempt(quantizer, candidates) for quantizer in chain([first], quantizers))
     best = min(tried, key=lambda trial: trial.noise)
+    del first
+    for leniency in _LENIENCIES:
+        if (layers := without_noisy(best.quantizer, leniency)) != best.int8_layers:
+            best = min(best, attempt(best.quantizer, layers), key=lambda trial: trial.cost)
+    candidates = best.int8_layers
 
     # Find the section whose return to float helps most, and then the layers within it.
     tick = begin("finding sensitive layers", 2 * _SECTIONS)

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from common import save_model
 from int8_support import in_onnxruntime, mobile_net, picture_tensors, small_net
 from onnx import numpy_helper
 
@@ -31,13 +32,31 @@ def test_each_layout_is_right_on_its_engine(tmp_path, make, device):
     assert 0 < error < 0.1 * exact.std()
 
 
-def test_in_openvinos_layout_nothing_comes_between_a_layer_and_its_activation(tmp_path):
+def test_in_openvinos_layout_nothing_comes_between_a_layer_and_its_activation(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("infer_cli.precision.selection._MOST_NOISE_FOR_WORK", np.inf)
     nodes = quantized(mobile_net(tmp_path / "m.onnx"), "openvino").graph.node
     made_by = {node.output[0]: node.op_type for node in nodes}
     before = [made_by[node.input[0]] for node in nodes if node.op_type == "QuantizeLinear"]
     assert len(before) == 6  # One for each layer but the two of the gate.
     assert "Conv" not in before
     assert "HardSigmoid" not in made_by.values()  # OpenVINO would run it alone, in plain C++.
+
+
+def test_a_layer_whose_input_is_mostly_far_below_its_range_stays_in_float(tmp_path):
+    """One bright pixel in one image sets the range, so that the others get a few coarse steps."""
+    text = """(float[N,3,16,16] x) => (float[N,64] y) {
+        a = Conv(x, first)  b = Tanh(a)  c = Conv<group=64>(b, second)
+        g = GlobalAveragePool(c)  y = Flatten(g) }"""
+    first = np.float32(np.random.default_rng(0).normal(size=(64, 3, 3, 3)) / 5)
+    path = save_model(tmp_path / "m.onnx", text, first=first, second=np.ones((64, 1, 3, 3), "f"))
+    counts, samples = [], picture_tensors()[:32]
+    for brightest in (1, 100):
+        samples[0, :, 0, 0] = brightest
+        model = fast.quantize(resolve(ModelOptions(path)), list(samples), "openvino", 1)
+        counts.append([node.op_type for node in model.graph.node].count("QuantizeLinear"))
+    assert counts == [2, 1]
 
 
 @pytest.mark.parametrize(("flags", "largest"), [("avx2 avx512f", 64), ("avx2 avx_vnni", 127)])
