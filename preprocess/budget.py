@@ -1,10 +1,10 @@
-"""A cap on the memory that all decoding threads hold together."""
+"""A cap on the memory that all decoding threads and worker processes hold together."""
 
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 
 _M_MMAP_THRESHOLD = -3
@@ -23,13 +23,19 @@ def return_large_blocks() -> None:
 class Budget:
     """A semaphore for bytes, first come, first served. A request above the total runs alone."""
 
+    lender: Callable[[int], AbstractContextManager[None]] | None = None
+    """In a worker process, what borrows from the parent's budget in place of this one."""
+
     def __init__(self, total: int) -> None:
         self._total = self._free = total
         self._waiting: deque[object] = deque()
         self._changed = threading.Condition()
 
+    def borrow(self, size: int) -> AbstractContextManager[None]:
+        return (self.lender or self._borrow_here)(size)
+
     @contextmanager
-    def borrow(self, size: int) -> Iterator[None]:
+    def _borrow_here(self, size: int) -> Iterator[None]:
         size, ticket = min(size, self._total), object()
         with self._changed:
             self._waiting.append(ticket)
@@ -45,3 +51,7 @@ class Budget:
             with self._changed:
                 self._free += size
                 self._changed.notify_all()
+
+
+# Always borrowed from in this order, so that two threads cannot wait for each other.
+BUDGETS = {"files": Budget(256 << 20), "pixels": Budget(1 << 30)}

@@ -25,7 +25,7 @@ from infer_cli.preprocess import (
     sniff,
     tiff_pages,
 )
-from infer_cli.preprocess.budget import Budget, return_large_blocks
+from infer_cli.preprocess.budget import BUDGETS, return_large_blocks
 from infer_cli.preprocess.checks import (
     Size,
     as_list,
@@ -42,9 +42,6 @@ from infer_cli.support.arrays import Array
 Encoded = bytes | bytearray | memoryview | Array | IO[bytes]
 """A file's contents, or the file itself: open, binary and seekable."""
 
-# Always borrowed from in this order, so that two threads cannot wait for each other.
-_FILE_MEMORY = Budget(256 << 20)
-_PIXEL_MEMORY = Budget(1 << 30)
 _UNBUDGETED_BYTES = 4 << 20
 _LARGE_PICTURE_BYTES = 32 << 20
 
@@ -114,7 +111,7 @@ class Decode:
         file.seek(0)
         with ExitStack() as cleanup:
             if file_size > _UNBUDGETED_BYTES:
-                cleanup.enter_context(_FILE_MEMORY.borrow(file_size))
+                cleanup.enter_context(BUDGETS["files"].borrow(file_size))
             try:
                 picture = _FileDecoder(self, file, file_size, name, target, cleanup).decode()
             except Error:
@@ -245,7 +242,9 @@ class _FileDecoder:
         readers.allow_pixels(width * height)
         self.pixel_loan.close()  # A second attempt must not wait for what the first one holds.
         if (cost := int(width * height * bytes_per_pixel)) > _UNBUDGETED_BYTES:
-            self.cleanup.enter_context(self.pixel_loan).enter_context(_PIXEL_MEMORY.borrow(cost))
+            self.cleanup.enter_context(self.pixel_loan).enter_context(
+                BUDGETS["pixels"].borrow(cost)
+            )
         if cost > _LARGE_PICTURE_BYTES:
             return_large_blocks()
 

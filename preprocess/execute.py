@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from infer_cli.errors import Error
+from infer_cli.preprocess import pillow_filters
 from infer_cli.preprocess.checks import Size, Step, as_hwc, as_size
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Resize
@@ -17,6 +18,7 @@ OnStage = Callable[[str], object]
 """Called with the name of each stage of the work as that stage ends, for timing."""
 
 _PER_VALUE = (Normalize, Rescale, TypeCast)
+_LONGEST_SIMD_SIDE = 8192  # Thin strips need the care that the usual resize takes with them.
 
 
 class Execute:
@@ -24,10 +26,12 @@ class Execute:
 
     The resize computes only what a later crop keeps, and the steps after it become one table
     look-up. With `shortcuts`, and unless the chain has `Decode(exact=True)`, an antialiased
-    resize may also move values slightly: see docs/preprocessing.md.
+    resize may also move values slightly: see docs/preprocessing.md. `simd` is a further shortcut.
     """
 
-    def __init__(self, steps: Iterable[Step] | Step, *, shortcuts: bool = False) -> None:
+    def __init__(
+        self, steps: Iterable[Step] | Step, *, shortcuts: bool = False, simd: bool = False
+    ) -> None:
         chain = list(steps) if isinstance(steps, Iterable) else [steps]
         for step in chain:
             if isinstance(step, type) or not callable(step):
@@ -37,6 +41,9 @@ class Execute:
         at = chain.index(self._resize) if self._resize else len(chain)
         self._before, self._after = chain[:at], chain[at + 1 :]
         self._decode = chain[0] if at == 1 and isinstance(chain[0], Decode) else None
+        may_move_pixels = shortcuts and self._decode and not self._decode.exact
+        has_filter = self._resize and self._resize.filter in pillow_filters.WITH_SIMD
+        self.uses_simd = bool(simd and may_move_pixels and has_filter)
         # A crop can be fused with the resize if only per-pixel steps come between them.
         spatial = (s for s in self._after if not isinstance(s, (*_PER_VALUE, ConvertColor)))
         self._crop = crop if isinstance(crop := next(spatial, None), CenterCrop) else None
@@ -73,6 +80,8 @@ class Execute:
 
     def _apply_after(self, pixels: Array) -> Array:
         padded = self._crop is not None and pixels.shape[:2] != as_size(self._crop.size)
+        if not padded and all(step is self._crop for step in self._after):
+            return np.require(pixels, requirements="W")
         if self._table and not padded and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return self._table(pixels)
         return np.require(_apply(self._after, pixels), requirements="W")
@@ -80,6 +89,10 @@ class Execute:
     def _resize_and_crop(self, resize: Resize, source: Array | Picture, source_size: Size) -> Array:
         size = resize.output_size(source_size)
         region = self._crop.region_in(size).within(size) if self._crop else Region(0, 0, *size)
+        if self.uses_simd and isinstance(source, Picture) and max(size) <= _LONGEST_SIMD_SIDE:
+            from infer_cli.preprocess import simd_filters
+
+            return simd_filters.resize(source, size, region, resize.filter)
         return resize.resize_region(source, size, region)
 
 

@@ -12,6 +12,7 @@ from infer_cli.support.arrays import Array
 _NAMES = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
 FILTERS = {f"pillow-{name}": Image.Resampling[name.upper()] for name in _NAMES}
 ANTIALIASED = frozenset(FILTERS) - {"pillow-nearest"}
+WITH_SIMD = ("pillow-bilinear", "pillow-bicubic", "pillow-lanczos")  # In simd_filters.py too.
 
 # These two step from one source pixel to the next, so a tie rounded the other way would change
 # a pixel by far more than one level. They resize the whole picture even when shortcuts are on.

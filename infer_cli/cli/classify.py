@@ -51,6 +51,7 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> Any
 @options.limits
 @options.classes
 @options.device
+@flag("--fast", "Quantise to int8 for this job, and run the close calls again.")
 @options.priority
 @options.batch_size
 @typed_options
@@ -63,6 +64,7 @@ def classify(
     run: RunOptions,
     context: Context,
     job: JobOptions,
+    fast: bool,
     ray: str | None,
 ) -> None:
     """Classify image files and folders.
@@ -92,7 +94,7 @@ def classify(
         raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
 
     job = job if job.output or job.format else job._replace(format="text")
-    classifier = Classifier.from_options(model, run, context, delegate=True, ray=ray)
+    classifier = Classifier.from_options(model, run, context, fast, delegate=True, ray=ray)
     results = run_with_progress(Job(classifier, finder.start(), job, finder))
     with classifier, closing(results):
         failures = sum(result.error is not None for _, result in results)

@@ -109,7 +109,8 @@ class Evaluation:
     def _classify(
         self, classifier: Classifier, sources: list[Source], options: JobOptions
     ) -> dict[Source, Result]:
-        results = dict(self._run_job(job := Job(classifier, sources, options, self._finder)))
+        job = Job(classifier, sources, options._replace(may_approximate=False), self._finder)
+        results = dict(self._run_job(job))
         self.any_failed |= bool(job.counts["failed"])
         return results
 

@@ -10,6 +10,7 @@ from infer_cli.errors import Error, ImageError
 from infer_cli.evaluation import metrics
 from infer_cli.jobs.classifier import Classifier
 from infer_cli.jobs.job import Job, Results
+from infer_cli.jobs.options import JobOptions
 from infer_cli.preprocess.builtin import RECIPES
 from infer_cli.preprocess.checks import Size
 from infer_cli.preprocess.conventions import FITS, ORDERS, RANGES, Convention
@@ -17,6 +18,7 @@ from infer_cli.preprocess.recipe import Recipe
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
 from infer_cli.support.notes import collecting
+from infer_cli.support.sampling import evenly_spaced
 
 RunJob = Callable[[Job], Results]
 
@@ -52,7 +54,7 @@ class RecipeSearch:
         self._readable = [
             source for source, result in results.items() if result.error_kind in _NOT_A_BAD_FILE
         ]
-        self._sample = _spread(sorted(self._readable, key=truth.__getitem__), _SEARCH_IMAGES)
+        self._sample = evenly_spaced(sorted(self._readable, key=truth.__getitem__), _SEARCH_IMAGES)
         self._tried: dict[Convention, Trial | None] = {}
 
     def ranking(self) -> list[Trial]:
@@ -95,7 +97,7 @@ class RecipeSearch:
     def _typical_size(self) -> list[Size]:
         """Return the images' median size if it is small, since a model is often trained at it."""
         sizes, decode = [], self._base.recipe.decode
-        for source in _spread(self._sample, 8):
+        for source in evenly_spaced(self._sample, 8):
             with suppress(ImageError), source.open(decode.max_bytes) as content:
                 sizes.append(decode(content).shape[:2])
         typical = [int(median(sides)) for sides in zip(*sizes)]
@@ -109,7 +111,8 @@ class RecipeSearch:
     ) -> Trial | None:
         """Score a recipe on `sources`, with the `others` as they are. None means it is unusable."""
         with suppress(Error), collecting(), self._base.with_recipe(name) as classifier:
-            return self._score(name, classifier, others | dict(run_job(Job(classifier, sources))))
+            job = Job(classifier, sources, JobOptions(may_approximate=False))
+            return self._score(name, classifier, others | dict(run_job(job)))
         return None
 
     def _score(self, name: str, classifier: Classifier, results: dict[Source, Result]) -> Trial:
@@ -121,9 +124,3 @@ class RecipeSearch:
 
 def _best_first(trials: Iterable[Trial]) -> list[Trial]:
     return sorted(trials, key=lambda trial: trial.merit, reverse=True)
-
-
-def _spread(items: list[Source], count: int) -> list[Source]:
-    """Pick at most `count` items, evenly spaced."""
-    count = min(count, len(items))
-    return [items[number * len(items) // count] for number in range(count)]

@@ -33,6 +33,7 @@ def classify(
     scores: str = "auto",
     output_name: str | None = None,
     encoding: str | None = None,
+    fast: bool = False,
 ) -> Iterator[Result]:
     """Classify files and folders, yielding one `Result` per image, in order, as they finish.
 
@@ -43,7 +44,8 @@ def classify(
     finder = Finder(_as_names(paths))
 
     def run() -> Iterator[Result | None]:
-        with classifier, closing(Job(classifier, finder.start()).run()) as results:
+        job = Job(classifier, finder.start(), is_lazy=finder.is_lazy)
+        with classifier, closing(job.run()) as results:
             yield None
             yield from (result for _, result in results)
 

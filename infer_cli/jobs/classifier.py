@@ -12,11 +12,12 @@ from infer_cli.devices.context import Context, context_or_default
 from infer_cli.errors import DeviceError, Error, ModelError
 from infer_cli.jobs.job import Job
 from infer_cli.models import DEFAULT_MODEL
-from infer_cli.runners.runner import Runner, RunOptions, SpecInfo
+from infer_cli.runners.runner import Runner, RunOptions, SpecInfo, Workload
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.kinds import source_named
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Result
+from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,6 +59,7 @@ class Classifier:
         scores: str = "auto",
         output_name: str | None = None,
         encoding: str | None = None,
+        fast: bool = False,
     ) -> None:
         self._configure(*options_from_keywords(locals()))
         self.runner_for(1, self.context)
@@ -68,6 +70,7 @@ class Classifier:
         model: ModelOptions,
         run: RunOptions,
         context: Context,
+        fast: bool = False,
         delegate: bool = False,
         ray: str | None = None,
     ) -> Self:
@@ -77,7 +80,7 @@ class Classifier:
         the images. `ray` is the address of a Ray cluster to run on.
         """
         classifier = cls.__new__(cls)
-        classifier._configure(model, run, context)
+        classifier._configure(model, run, context, fast)
         classifier._delegate, classifier._ray = delegate, ray
         return classifier
 
@@ -87,8 +90,14 @@ class Classifier:
         model = replace(options, model=options.graph, key_file=None, recipe=name)
         return self.from_options(model, self.run_options, self.context)
 
-    def _configure(self, model: ModelOptions, run: RunOptions, context: Context) -> None:
+    def _configure(
+        self, model: ModelOptions, run: RunOptions, context: Context, fast: bool
+    ) -> None:
+        if fast and context.precision == "fp32":
+            raise Error("--fast and --precision fp32 contradict each other")
         self.model_options, self.run_options, self.context = model, run, context
+        self._fast = fast
+        self._long_runners: dict[str, Runner] = {}
         self._runners: list[Runner] = []
         self._lock, self._closed = threading.Lock(), False
 
@@ -103,7 +112,8 @@ class Classifier:
 
     def stream(self, inputs: "Iterable[Input] | Input") -> Iterator[Result]:
         """Classify files, folders and images in memory, and yield a result for each, in order."""
-        results = Job(self, Finder(_as_inputs(inputs)).start()).run()
+        finder = Finder(_as_inputs(inputs))
+        results = Job(self, finder.start(), is_lazy=finder.is_lazy).run()
         return (result for _, result in results)
 
     @cached_property
@@ -123,6 +133,8 @@ class Classifier:
             self._closed = True
             while self._runners:
                 self._runners.pop().close()
+            while self._long_runners:
+                self._long_runners.popitem()[1].close()
 
     def __enter__(self) -> Self:
         return self
@@ -164,6 +176,31 @@ class Classifier:
                     self._runners.append(self._start(None, context))
             return self._runners[-1]
 
+    def runner_for_long_job(self, work: Workload, context: Context) -> Runner | None:
+        """Return a runner with worker processes, or None if the job would gain nothing by one."""
+        if self._remote_spec or self._ray:
+            if self._fast:
+                note(f"--fast has no effect with {'--ray' if self._ray else 'a service'}")
+            return None
+        from infer_cli.runners.routes import choose_route, start_route
+
+        if self._fast and not (work.may_approximate or work.stages):
+            note("--fast has no effect: a resumed job runs as it began")
+        work = work._replace(fast=self._fast and work.may_approximate)
+        with self._lock:
+            if self._closed or not (route := choose_route(self.spec, context, work)):
+                return None
+            if runner := self._long_runners.get(route):
+                return runner
+            try:
+                runner = start_route(route, self.spec, context, self.run_options, work)
+            except (DeviceError, ModelError):
+                if len(context.devices) == 1 and not self._runners:
+                    raise
+                return None  # The usual runner goes down the list of devices, or has the model.
+            self._long_runners[route] = runner
+            return runner
+
     @cached_property
     def _remote_spec(self) -> "RemoteSpec | None":
         if not self._delegate or self.context.devices[0].kind != "service":
@@ -195,7 +232,9 @@ class Classifier:
         return start_runner(self.spec, context, self.run_options, count)
 
 
-def options_from_keywords(keywords: Mapping[str, Any]) -> tuple[ModelOptions, RunOptions, Context]:
+def options_from_keywords(
+    keywords: Mapping[str, Any],
+) -> tuple[ModelOptions, RunOptions, Context, bool]:
     """Check the arguments that `Classifier` and `classify` share, and sort them into options."""
     from infer_cli.preprocess.checks import finite_number, whole_number
 
@@ -209,7 +248,12 @@ def options_from_keywords(keywords: Mapping[str, Any]) -> tuple[ModelOptions, Ru
     if not isinstance(recipe := keywords["recipe"], str | os.PathLike | None):
         raise Error(f"recipe is a built-in name or a TOML file, not {type(recipe).__name__}")
     names = keywords.keys() & ModelOptions.__dataclass_fields__
-    return ModelOptions(**{name: keywords[name] for name in names}), run, context
+    return (
+        ModelOptions(**{name: keywords[name] for name in names}),
+        run,
+        context,
+        bool(keywords["fast"]),
+    )
 
 
 def _as_inputs(inputs: object) -> Iterable[object]:

@@ -1,6 +1,7 @@
 """`Job`: one run from sources to results. The Python API, `classify` and `eval` all use it."""
 
 import itertools
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -15,7 +16,7 @@ from infer_cli.jobs.output import Output
 from infer_cli.jobs.resumable_output import open_output
 from infer_cli.jobs.writers import FORMATS
 from infer_cli.jobs.writers.writer import Writer
-from infer_cli.runners.runner import Batches, FinishedBatch, Runner, RunOptions, SpecInfo
+from infer_cli.runners.runner import Batches, FinishedBatch, Runner, RunOptions, SpecInfo, Workload
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.options import ModelOptions
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 _BATCHES_OF_A_LONG_JOB = 8
 """For each thread. A job with fewer gets a runner that is sized for just its images."""
+_MOST_LOOKED_AT = 2000  # A guard is tuned on a sample of this many first sources.
+_SECONDS_TO_LOOK_AHEAD = 0.2  # For a program's own iterator, which may be a camera.
 
 Results = Generator[tuple[Source, Result], None, None]
 AroundWriting = Callable[[FinishedBatch], AbstractContextManager[object]]
@@ -48,9 +51,14 @@ class JobClassifier(Protocol):
 
     def runner_for(self, count: int | None, context: Context) -> Runner: ...
 
+    def runner_for_long_job(self, work: Workload, context: Context) -> Runner | None: ...
+
 
 class Job:
-    """With the `finder` that found the sources, the job stops if one of their folders vanishes."""
+    """With the `finder` that found the sources, the job stops if one of their folders vanishes.
+
+    `is_lazy` says that the sources may be slow to come, so that few should be waited for.
+    """
 
     def __init__(
         self,
@@ -58,9 +66,10 @@ class Job:
         sources: Sources,
         options: JobOptions | None = None,
         finder: Finder | None = None,
+        is_lazy: bool = False,
     ) -> None:
         self._classifier, self._sources, self.finder = classifier, sources, finder
-        self.options = options or JobOptions()
+        self.options, self._is_lazy = options or JobOptions(), is_lazy
         self.counts: Counter[str] = Counter()
         """How many of this run's results were `classified`, `unsure` and `failed`."""
 
@@ -104,9 +113,15 @@ class Job:
 
         threads = context.threads or usable_cpus()
         long_job = _BATCHES_OF_A_LONG_JOB * threads * (batch_size or info.batch_size)
-        sources = _look_ahead(sources, long_job)
-        few = sources if isinstance(sources, list) else None
-        self.runner = classifier.runner_for(None if few is None else len(few), context)
+        patience = _SECONDS_TO_LOOK_AHEAD if self._is_lazy else math.inf
+        first, has_ended, sources = _look_ahead(sources, long_job, patience)
+        few = first if has_ended and len(first) < long_job else None
+        work = Workload(first, len(first) if has_ended else None, options.may_approximate)
+        if output.previous:
+            stages = output.previous.settings.get("stages")
+            work = work._replace(may_approximate=False, stages=stages)
+        runner = classifier.runner_for_long_job(work, context)
+        self.runner = runner or classifier.runner_for(None if few is None else len(few), context)
 
         self._sorter = self._report = None
         if options.sort_into:
@@ -172,14 +187,23 @@ class Job:
             self._report.write(self.options.report)
 
 
-def _look_ahead(sources: Sources, limit: int) -> Sources:
-    """Return the sources as a list if they end before `limit`, and otherwise as an iterator."""
-    rest, seen = iter(sources), []
+def _look_ahead(
+    sources: Sources, at_least: int, patience: float
+) -> tuple[list[Source], bool, Sources]:
+    """Return the first sources, whether they are all, and all the sources again.
+
+    This stops at a pause. Once it has `at_least` sources, it also stops after `patience` seconds.
+    """
+    rest, first, deadline = iter(sources), list[Source](), time.monotonic() + patience
     for source in rest:
-        seen.append(source)
-        if source is None or len(seen) >= limit:
-            return itertools.chain(seen, rest)
-    return seen
+        if source is None:
+            return first, False, itertools.chain(first, [None], rest)
+        first.append(source)
+        if len(first) >= at_least and (
+            len(first) >= _MOST_LOOKED_AT or time.monotonic() > deadline
+        ):
+            return first, False, itertools.chain(first, rest)
+    return first, True, first
 
 
 def _shortened(batch: FinishedBatch, top_k: int | None) -> FinishedBatch:

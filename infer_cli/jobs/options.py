@@ -21,3 +21,5 @@ class JobOptions(NamedTuple):
     """How many classes go into a record, if that is fewer than the classifier gives."""
     must_finish: bool = False
     """Whether the caller needs every result, even if the reader of the records goes away."""
+    may_approximate: bool = True
+    """Whether a long job may run in guarded low precision without being asked to."""

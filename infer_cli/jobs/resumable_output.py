@@ -83,6 +83,8 @@ class ResumableOutput(Output):
         self._settings |= settings_of(info, **options)
         if not self.previous:
             return context
+        if stages := self.previous.settings.get("stages"):
+            self._settings["stages"] = stages
         before = self.earlier_releases_settings
         if before and before["labels"] != self._settings["labels"]:
             self._relabel(self.previous, info.labels, model)
@@ -109,6 +111,8 @@ class ResumableOutput(Output):
 
     def begin(self, writer: Writer, runner: Runner) -> None:
         self._writer = writer
+        if runner.stages:
+            self._settings["stages"] = runner.stages
         self._refuse_changes(runner.plan.runs_on, runner.plan.precision)
         self._open()
         self._state.drop_unread()

@@ -19,8 +19,14 @@ def as_logits(scores: Array, are_probabilities: bool) -> Array:
     """Return rows of scores as logits. A single logit gets a second one of zero to compete with."""
     with np.errstate(all="ignore"):
         logits = np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores
-    logits = np.nan_to_num(logits.astype(np.float64), nan=0, posinf=1e30, neginf=-1e30)
+    if not np.isfinite(logits := logits.astype(np.float64, copy=False)).all():
+        logits = np.nan_to_num(logits, nan=0, posinf=1e30, neginf=-1e30)
     return np.pad(logits, [(0, 0), (0, 1)]) if logits.shape[1] == 1 else logits
+
+
+def top_two_gap(logits: Array) -> Array:
+    best = np.partition(logits, -2, axis=1)
+    return np.asarray(best[:, -1] - best[:, -2])
 
 
 class Comparison(NamedTuple):
@@ -32,7 +38,7 @@ class Comparison(NamedTuple):
     @property
     def margins(self) -> Array:
         """The gap between the best two int8 logits of each image."""
-        return np.diff(np.sort(self.quantized, 1)[:, -2:])[:, 0]
+        return top_two_gap(self.quantized)
 
     @property
     def noise(self) -> float:

@@ -16,6 +16,8 @@ _WIDE_SCALING = 0.85
 # A model's work goes roughly with its parameters times its pixels. Under this much, a call's
 # fixed costs matter, and batches pay. Above it, single images stay in the processor's cache.
 _SMALL_WORK = 1 << 31
+_SECONDS_PER_WORK = 2.2e-14
+DECODING_SECONDS = 0.005  # For an ordinary picture on one core.
 _SMALL_BATCH = 32
 _SMALL_SAMPLE = 3 * 128 * 128
 
@@ -26,12 +28,12 @@ def batch_size(spec: Spec, wanted: int | None) -> int:
         return fixed
     if not spec.preprocessor.is_uniform:
         return 1
-    return wanted or (_SMALL_BATCH if _is_small(spec) else 1)
+    return wanted or (_SMALL_BATCH if is_small(spec) else 1)
 
 
 def streams_for(spec: Spec, threads: int, wanted_batch: int | None, count: int | None) -> int:
     """Return how many streams should share the threads for `count` images; None means many."""
-    if _is_small(spec):  # Waking other threads would cost more than they save.
+    if is_small(spec):  # Waking other threads would cost more than they save.
         return threads
     batches = None if count is None else math.ceil(count / batch_size(spec, wanted_batch))
     return stream_count(batches, threads)
@@ -72,6 +74,12 @@ def answers_agree(
     return np.allclose(together, alone, 0, tolerance * peak, equal_nan=True)
 
 
-def _is_small(spec: Spec) -> bool:
+def seconds_per_image(spec: Spec) -> float:
+    """Roughly how long one core takes to run the model in fp32. Scaled from ResNet-50's time."""
+    values = math.prod(spec.preprocessor.sample_shape)
+    return float(max(1e-6, values * spec.graph.summary["parameters"] * _SECONDS_PER_WORK))
+
+
+def is_small(spec: Spec) -> bool:
     values = math.prod(spec.preprocessor.sample_shape)
     return values <= _SMALL_SAMPLE and values * spec.graph.summary["parameters"] < _SMALL_WORK

@@ -36,18 +36,28 @@ class LocalRunner(LoopRunner):
         self, batch: Sequence[Source], options: RunOptions, on_stage: OnStage | None = None
     ) -> list[Result]:
         top_k = min(options.top_k, self.spec.output.classes or options.top_k)
-        results = []
-        for source, top in zip(batch, self.rank(batch, top_k, on_stage), strict=True):
-            if isinstance(top, ImageError):
-                results.append(Result(source.name, (), str(top), top.kind))
-            elif top:
-                unsure = options.min_score is not None and (top[0].score or 0) < options.min_score
-                results.append(Result(source.name, top, unsure=unsure))
-            else:
-                remedy = "; try --precision fp32" if self.plan.precision == "fp16" else ""
-                message = f"the model gave NaN or infinite scores{remedy}"
-                results.append(Result(source.name, (), message, "invalid_scores"))
-        return results
+        outcomes = self.rank(batch, top_k, on_stage)
+        return to_results(batch, outcomes, options.min_score, self.plan.precision)
 
     def release(self) -> None:
         self.model.close()
+
+
+def to_results(
+    batch: Sequence[Source],
+    outcomes: Sequence[Ranking | ImageError],
+    min_score: float | None,
+    precision: str = "fp32",
+) -> list[Result]:
+    results = []
+    for source, top in zip(batch, outcomes, strict=True):
+        if isinstance(top, ImageError):
+            results.append(Result(source.name, (), str(top), top.kind))
+        elif top:
+            unsure = min_score is not None and (top[0].score or 0) < min_score
+            results.append(Result(source.name, top, unsure=unsure))
+        else:
+            remedy = "" if precision == "fp32" else "; try --precision fp32"
+            message = f"the model gave NaN or infinite scores{remedy}"
+            results.append(Result(source.name, (), message, "invalid_scores"))
+    return results

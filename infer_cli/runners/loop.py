@@ -28,9 +28,15 @@ class LoopRunner(Runner):
 
     def __init__(self, plan: BatchPlan, options: RunOptions) -> None:
         self.plan, self.options = plan, options
-        self.window = _BATCHES_AHEAD_PER_WORKER * plan.workers * plan.batch_size
+        self.task_size = plan.batch_size  # How many sources a worker takes at a time.
+        self.tasks_ahead = _BATCHES_AHEAD_PER_WORKER
+        self.readers = min(plan.workers, _MOST_READERS)
         self._changed = threading.Condition()
         self._busy_workers, self._closed = 0, False
+
+    @property
+    def window(self) -> int:
+        return self.tasks_ahead * self.plan.workers * self.task_size
 
     @abstractmethod
     def classify(self, batch: Sequence[Source], options: RunOptions) -> list[Result]:
@@ -50,7 +56,7 @@ class LoopRunner(Runner):
         return fetched
 
     def run(self, sources: Sources) -> Batches:
-        if isinstance(sources, list) and len(sources) <= self.plan.batch_size:
+        if isinstance(sources, list) and len(sources) <= self.task_size:
             if batch := [source for source in sources if source]:  # Not worth starting threads.
                 yield self._finish(batch, self.prefetch(batch))
             return
@@ -59,15 +65,15 @@ class LoopRunner(Runner):
         def work(batch: list[Source], fetched: "Future[list[Source]]") -> FinishedBatch:
             return self._finish(batch, fetched.result())
 
-        readers = ThreadPoolExecutor(min(self.plan.workers, _MOST_READERS), "infer-cli-read")
+        readers = ThreadPoolExecutor(self.readers, "infer-cli-read")
         workers = ThreadPoolExecutor(self.plan.workers, "infer-cli-work")
         under_way: deque[Future[FinishedBatch]] = deque()
         try:
-            for batch, pause in _batches(sources, self.plan.batch_size):
+            for batch, pause in _batches(sources, self.task_size):
                 if batch:
                     fetched = readers.submit(self.prefetch, batch)
                     under_way.append(workers.submit(work, batch, fetched))
-                most = 0 if pause else self.window // self.plan.batch_size - 1
+                most = 0 if pause else self.tasks_ahead * self.plan.workers - 1
                 while under_way and (len(under_way) > most or under_way[0].done()):
                     yield under_way.popleft().result()
         finally:

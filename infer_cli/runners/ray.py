@@ -65,9 +65,13 @@ class RayRunner(Runner):
             self._cpus, gpus = max(1, int(resources.get("CPU", 1))), int(resources.get("GPU", 0))
             self._actors = actors = plan_actors(plan, context.threads, self._cpus, gpus)
             self._cleanup = cleanup.pop_all()
-        self.plan, self.window = plan, actors.chunk_size * _CHUNKS_AHEAD_PER_ACTOR * actors.actors
+        self.plan, self._window = plan, actors.chunk_size * _CHUNKS_AHEAD_PER_ACTOR * actors.actors
         context = context.pinned_to(actors.device, plan.precision).replace(threads=actors.cpus)
         self._actor_arguments = spec, context, options
+
+    @property
+    def window(self) -> int:
+        return self._window
 
     def run(self, sources: Sources) -> Batches:
         ray, size = self._ray, self._actors.chunk_size

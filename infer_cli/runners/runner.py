@@ -4,7 +4,7 @@ A client of the service uses these too, so nothing here imports NumPy.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.sources.source import Source, Sources
@@ -39,6 +39,16 @@ class SpecInfo(NamedTuple):
         return min(top_k, self.classes or top_k)
 
 
+class Workload(NamedTuple):
+    """What is known of a job when its runner is started."""
+
+    first: Sequence[Source]  # Its first sources.
+    total: int | None  # How many there are in all, or None if there are more than `first`.
+    may_approximate: bool  # Whether guarded low precision and the SIMD resize are allowed.
+    fast: bool = False
+    stages: dict[str, Any] | None = None  # Those of the run that is being resumed.
+
+
 class BatchPlan(NamedTuple):
     """Where a runner works, and how it divides the work."""
 
@@ -53,7 +63,12 @@ class Runner(ABC):
     """Sources in, results out, in order."""
 
     plan: BatchPlan
-    window: int  # The most sources that are under way at once.
+    stages: dict[str, Any] | None = None  # What a guarded runner chose, for a resume to keep.
+
+    @property
+    @abstractmethod
+    def window(self) -> int:
+        """The most sources that are under way at once."""
 
     @abstractmethod
     def run(self, sources: Sources) -> Batches:

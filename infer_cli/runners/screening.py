@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from infer_cli.errors import Error, ImageError
+from infer_cli.runners.decoders import CRASHED
 from infer_cli.sources.source import FailedSource, Source, Sources
 from infer_cli.spec.preprocessor import Preprocessor
 
@@ -33,7 +34,7 @@ def screened(
         if source is None or len(suspects) >= count:
             break
     culprits = _culprits(suspects, preprocessor)
-    error = ImageError("it crashed the decoder, and is left alone until it changes", "crashed")
+    error = ImageError(CRASHED, "crashed")
     marked = [FailedSource(s, error) if s and s.name in culprits else s for s in seen]
     return itertools.chain(marked, rest)
 

@@ -55,16 +55,17 @@ class ThreadRunner(LocalRunner):
         spec, size, on_stage = self.spec, self.plan.batch_size, on_stage or ignore_stage
         decoded = [source.to_sample(spec.preprocessor, on_stage) for source in batch]
         rankings: list[Ranking] = []
-        if samples := [sample for sample in decoded if not isinstance(sample, ImageError)]:
+        samples = [sample for sample in decoded if not isinstance(sample, ImageError)]
+        for some in (samples[start : start + size] for start in range(0, len(samples), size)):
             # A short batch is padded even where the model allows any size: with one shape, memory
             # stays flat and an image's scores do not depend on which others failed.
-            tensor = spec.preprocessor.stack(samples, size)
+            tensor = spec.preprocessor.stack(some, size)
             on_stage("normalize")
             with self._free_streams:
                 outputs = self.model.predict([tensor])
             on_stage("model")
-            rows = spec.output.rows(outputs, size)[: len(samples)]
-            rankings = spec.head.rank(rows, top_k, spec.labels)
+            rows = spec.output.rows(outputs, size)[: len(some)]
+            rankings += spec.head.rank(rows, top_k, spec.labels)
         in_order = iter(rankings)
         return [item if isinstance(item, ImageError) else next(in_order) for item in decoded]
 

@@ -66,6 +66,14 @@ class FileSource(Source):
         other.path = os.path.join(os.getcwd(), self.path)
         return other
 
+    def for_another_process(self, max_bytes: int) -> Source:
+        """A worker reads an ordinary file itself. Only this process has its descriptors."""
+        other = self.portable()
+        is_ordinary = self.version() and not other.path.startswith(
+            ("/dev/fd/", "/dev/std", "/proc/")
+        )
+        return other if is_ordinary else self.loaded(max_bytes)
+
     def prefetched(self, room: int) -> Source:
         if (version := self.version()) and (size := version[0]) <= room:
             # Three system calls where open() makes seven, and each hands the GIL to another thread.

@@ -43,6 +43,11 @@ class Finder:
         names = [name for name in inputs if isinstance(name, str)]
         return [*names, self._path_list.name] if self._path_list else names
 
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the inputs come from an iterator, which may be slow to give them."""
+        return not isinstance(self._inputs, Sequence)
+
     def start(self) -> Sources:
         """Return the sources. Having none is an error, raised before a model is downloaded."""
         sources = self._in_shard()

@@ -21,6 +21,12 @@ class PixelSource(Source):
     def open(self, max_bytes: int) -> AbstractContextManager[Image.Image]:
         return nullcontext(self.image)
 
+    def can_be_read_twice(self) -> bool:
+        return True
+
+    def for_another_process(self, max_bytes: int) -> None:
+        return None
+
     def loaded(self, max_bytes: int) -> Source:
         return self
 

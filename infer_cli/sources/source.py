@@ -64,6 +64,13 @@ class Source(ABC):
         """Return an equal source for a process that has another working folder."""
         return self
 
+    def can_be_read_twice(self) -> bool:
+        return self.can_reopen()
+
+    def for_another_process(self, max_bytes: int) -> "Source | None":
+        """Return a source that a worker process can decode, or None to decode it in this one."""
+        return self.loaded(max_bytes)
+
     def prefetched(self, room: int) -> "Source":
         """Return a `BytesSource` if this is quick to read and within `room` bytes, or else self."""
         return self
@@ -124,6 +131,9 @@ class BytesSource(Source):
     def open(self, max_bytes: int) -> AbstractContextManager[bytes]:
         return nullcontext(self.data)
 
+    def can_be_read_twice(self) -> bool:
+        return True
+
     def loaded(self, max_bytes: int) -> Source:
         return self
 
@@ -137,6 +147,9 @@ class FailedSource(Source):
 
     def open(self, max_bytes: int) -> AbstractContextManager[bytes]:
         raise self.error
+
+    def for_another_process(self, max_bytes: int) -> None:
+        return None
 
     def version(self) -> Version | None:
         return self._version

@@ -46,7 +46,10 @@ class ClassOutput:
 
     def rows(self, outputs: list[Array], count: int) -> Array:
         """Pick this output from the model's, as a row for each of the `count` images."""
-        rows = _rows(self.tensor, self.keys, outputs[self.position], count)
+        return self.rows_of(outputs[self.position], count)
+
+    def rows_of(self, value: Array, count: int) -> Array:
+        rows = _rows(self.tensor, self.keys, value, count)
         return self.dequantized(rows.astype(np.float64)) if self.quantization else rows
 
     def dequantized(self, values: Numbers) -> Numbers:

@@ -16,12 +16,15 @@ from infer_cli.support.arrays import Array
 class Preprocessor:
     """Makes samples and batches. A sample is the tensor for one image, without the batch axis."""
 
-    def __init__(self, input: ImageInput, recipe: Recipe) -> None:
-        self.input, self.recipe = input, recipe
+    def __init__(self, input: ImageInput, recipe: Recipe, simd: bool = False) -> None:
+        self.input, self.recipe, self.simd = input, recipe, simd
+
+    def __reduce__(self) -> tuple[type["Preprocessor"], tuple[ImageInput, Recipe, bool]]:
+        return Preprocessor, (self.input, self.recipe, self.simd)
 
     @cached_property
     def chain(self) -> Execute:
-        return Execute([self.recipe.decode, *self.recipe.steps], shortcuts=True)
+        return Execute([self.recipe.decode, *self.recipe.steps], shortcuts=True, simd=self.simd)
 
     @cached_property
     def sample_shape(self) -> tuple[int, ...]:

@@ -1,0 +1,101 @@
+"""Telling which of a quick model's answers are too close to trust, and noticing when it drifts."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from infer_cli.precision.margins import Comparison, as_logits, top_two_gap
+from infer_cli.spec.heads.monotonic import MonotonicHead
+from infer_cli.spec.spec import Spec
+from infer_cli.support.arrays import Array
+
+GOAL = 0.998  # The share of images that keep fp32's top class.
+_ENOUGH_IMAGES = 32
+_DRIFT_WINDOW = 16
+_DRIFT_FACTOR = 2.5
+_LEAST_GAP = 3.5  # In units of the noise. A few images may happen to include no close call.
+_LEAST_MARGIN = 1e-3  # Even fp32 differs a little between engines.
+
+
+@dataclass(frozen=True)
+class Margins:
+    """How far a quick model's outputs stray from fp32's, and so which answers to run again."""
+
+    noise: float  # The mean change in the gaps between the best logits.
+    gap: float  # The best two logits have to be this far apart.
+    score: float  # The best score has to be this far from `--min-score`, as a logit.
+
+    @classmethod
+    def measure(cls, spec: Spec, reference: Array, quick: Array) -> "Margins":
+        """Both arguments are rows of outputs, for the same images."""
+        comparison = Comparison(logits_of(spec, reference), logits_of(spec, quick))
+        caution = max(1.0, _ENOUGH_IMAGES / len(quick)) ** 0.5
+        gap = max(comparison.threshold(GOAL), _LEAST_GAP * comparison.noise)
+        gap = max(_LEAST_MARGIN, caution * gap)
+        moved = np.abs(_best_scores(spec, quick) - _best_scores(spec, reference))
+        score = max(2 * gap, 1.5 * caution * float(np.nan_to_num(moved).max()))
+        return cls(comparison.noise, gap, score)
+
+    def widened(self, factor: float) -> "Margins":
+        return replace(
+            self, noise=self.noise * factor, gap=self.gap * factor, score=self.score * factor
+        )
+
+    def are_close(self, spec: Spec, rows: Array, min_score: float | None) -> Array:
+        """Return for each row whether it has to be run again. That includes any that is NaN."""
+        sure = (top_two_gap(logits_of(spec, rows)) >= self.gap) & np.isfinite(rows.max(1))
+        if min_score is not None:
+            sure &= np.abs(_best_scores(spec, rows) - _unsquashed(spec, min_score)) >= self.score
+        return np.asarray(~sure)
+
+
+def logits_of(spec: Spec, rows: Array) -> Array:
+    are_probabilities = spec.output.meaning == "probabilities"
+    if are_probabilities and rows.shape[1] == 1:  # Its rival is the other class.
+        rows = np.concatenate([rows, 1 - rows], axis=1)
+    return as_logits(rows, are_probabilities)
+
+
+def _best_scores(spec: Spec, rows: Array) -> Array:
+    assert isinstance(spec.head, MonotonicHead)
+    rankings = spec.head.rank(rows, 1, spec.labels)
+    return _unsquashed(spec, np.array([top[0].score if top else np.nan for top in rankings], float))
+
+
+def _unsquashed(spec: Spec, scores: Array | float) -> Array:
+    """Turn probabilities into logits, in which the noise is about the same for any score."""
+    if not spec.head.gives_probabilities and spec.output.meaning != "probabilities":
+        return np.asarray(scores)
+    clipped = np.clip(scores, 1e-6, 1 - 1e-6)
+    return np.asarray(np.log(clipped / (1 - clipped)))
+
+
+class DriftWatch:
+    """Compares a quick model's answers with better ones, as a job goes on."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._lock = spec, threading.Lock()
+        self._noises = deque[float](maxlen=_DRIFT_WINDOW)
+        self._trusted = self._wrong = 0
+
+    def drift(self, margins: Margins, quick: Array, better: Array) -> float | None:
+        """Record one image's two rows. If they show drift, return how much to widen margins."""
+        if not (np.isfinite(quick.max()) and np.isfinite(better.max())):
+            return None
+        pair = Comparison(logits_of(self._spec, better[None]), logits_of(self._spec, quick[None]))
+        gap = float(pair.margins[0])
+        with self._lock:
+            self._noises.append(pair.noise)
+            self._trusted += gap >= margins.gap
+            if gap >= margins.gap and pair.quantized.argmax() != pair.reference.argmax():
+                self._wrong += 1
+                if self._wrong > 2 * (1 - GOAL) * self._trusted:
+                    return 1.5 * gap / margins.gap
+            # Until the window is full, the images that are missing from it count as noiseless.
+            noise = sum(self._noises) / _DRIFT_WINDOW
+            if noise > _DRIFT_FACTOR * max(margins.noise, _LEAST_MARGIN):
+                self._noises.clear()
+                return noise / max(margins.noise, _LEAST_MARGIN)
+        return None

@@ -1,0 +1,69 @@
+"""The int8 graphs that quick stages run: those that `--fast` makes, and those in model files."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache as once
+from pathlib import Path
+
+from infer_cli.formats import onnx_loader
+from infer_cli.formats.graph import Graph
+from infer_cli.spec.families import stored
+from infer_cli.spec.spec import Spec
+from infer_cli.support import cache
+from infer_cli.support.arrays import Array
+from infer_cli.support.cpus import cpu_flags
+
+_FILE = "int8.onnx"
+_INTEGER_OPERATORS = ("QuantizeLinear", "QLinear", "QGemm", "Integer")
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether a graph computes in integers, and does not merely store its weights so."""
+    names = (name for name in graph.summary["operators"] if name != "DequantizeLinear")
+    return any(part in name for name in names for part in _INTEGER_OPERATORS)
+
+
+def own_margin(graph: Graph) -> float | None:
+    """Return the margin of the guard that `optimize` built into a graph, if there is one."""
+    facts = stored.optimization(graph)
+    return float(facts["margin"]) if facts and facts["guarded"] else None
+
+
+def without_guard(graph: Graph) -> Graph:
+    """Return only the int8 part of a guarded graph, or any other graph as it is."""
+    if own_margin(graph) is None:
+        return graph
+
+    @once
+    def serialized() -> bytes:
+        from infer_cli.precision.unguarding import remove_guard
+
+        remove_guard(model := graph.to_onnx())
+        return bytes(model.SerializeToString())
+
+    return replace(graph, digest=cache.digest(graph.digest, "unguarded"), onnx_source=serialized)
+
+
+def cached(spec: Spec, device: str) -> Graph | None:
+    entry = None if spec.graph.secret else cache.find(_key(spec, device))
+    return onnx_loader.load(spec.graph.name, entry / _FILE, None) if entry else None
+
+
+def quantize(spec: Spec, samples: Sequence[Array], device: str, threads: int) -> Graph:
+    """Quantise the model, and put the result in the cache in place of any earlier one."""
+    from infer_cli.precision import fast
+
+    data = fast.quantize(spec, samples, device, threads).SerializeToString()
+
+    def write(folder: Path) -> None:
+        (folder / _FILE).write_bytes(data)
+
+    if not spec.graph.secret:
+        cache.store(_key(spec, device), write, replace=True)
+    return cached(spec, device) or onnx_loader.from_memory(spec.graph.name, data)
+
+
+def _key(spec: Spec, device: str) -> str:
+    parts = [spec.recipe.tables(), spec.output.tensor.name, device.lower(), cpu_flags()]
+    return cache.key(spec.graph.digest, "int8", json.dumps(parts))

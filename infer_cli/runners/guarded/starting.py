@@ -1,0 +1,168 @@
+"""Starting a `GuardedRunner`, with the stages of an earlier run, of the cache, or of a trial."""
+
+import json
+from contextlib import ExitStack, suppress
+from dataclasses import astuple, replace
+from functools import cached_property
+
+from infer_cli.devices import registry
+from infer_cli.devices.context import Context, DeviceInfo
+from infer_cli.devices.interface import Description
+from infer_cli.errors import DeviceError, Error
+from infer_cli.runners import batching
+from infer_cli.runners.decoders import DecoderPool
+from infer_cli.runners.guarded import int8_graphs
+from infer_cli.runners.guarded.choice import Choice
+from infer_cli.runners.guarded.runner import GuardedRunner
+from infer_cli.runners.guarded.stages import Stages
+from infer_cli.runners.guarded.tuning import TUNING_IMAGES, Allowed, Tuner
+from infer_cli.runners.runner import BatchPlan, RunOptions, Workload
+from infer_cli.spec.quick import quick_form
+from infer_cli.spec.spec import Spec
+from infer_cli.support import cache
+from infer_cli.support.cpus import cpu_flags, usable_cpus
+from infer_cli.support.notes import note
+
+_AMX_BATCH = 4  # Its tiles want more rows than the last layers of a single image have.
+_LEAST_IMAGES_CACHED = TUNING_IMAGES * 3 // 4  # Margins from fewer are wide, and for one job only.
+
+
+def start_guarded(
+    spec: Spec, context: Context, options: RunOptions, work: Workload
+) -> GuardedRunner:
+    with ExitStack() as on_failure:
+        runner = _Starter(spec, context, options, work, on_failure).runner()
+        on_failure.pop_all()
+    return runner
+
+
+class _Starter:
+    def __init__(
+        self, spec: Spec, context: Context, options: RunOptions, work: Workload, cleanup: ExitStack
+    ) -> None:
+        self._spec, self._context, self._options, self._work = spec, context, options, work
+        self._threads = context.threads or usable_cpus()
+        self._named = None if context.devices[0].kind == "auto" else context.devices[0]
+        try:
+            self._resumed = Choice.from_json(work.stages) if work.stages else None
+        except (KeyError, TypeError):
+            raise Error("the state file is damaged", hint="start again with --overwrite") from None
+        keeps_pixels = context.precision == "fp32" or context.devices[0].kind == "cpu"
+        self._form = quick_form(spec, self._resumed.simd if self._resumed else not keeps_pixels)
+        preprocessors = [self._form.quick, self._form.usual, spec.preprocessor]
+        self._pool = DecoderPool(
+            preprocessors, max(1, min(self._threads, work.total or self._threads))
+        )
+        self._stages = Stages(spec, self._form, context, self._threads)
+        cleanup.callback(self._pool.close)
+        cleanup.callback(self._stages.close)
+
+    def runner(self) -> GuardedRunner:
+        stages, resumed = self._stages, self._resumed
+        choice = self._still_possible(resumed) if resumed else self._recalled() or self._tuned()
+        stages.close(keep=choice.engines)
+        quick = [(stages.get(engine), margins) for engine, margins in choice.quick]
+        # The reference runs few of the images, and each stream costs time and memory to set up.
+        reference = stages.get(choice.reference, max(2, self._threads // 4) if quick else None)
+        stages.get(first := choice.engines[0]).prepare()
+        self._announce(choice)
+
+        stated = (resumed or choice).engines[0]  # A resumed job states what its first run did.
+        device = str(self._named or stated.device)
+        precision = self._context.precision or stated.precision
+        plan = BatchPlan(device, device, precision, self._threads, first.batch_size)
+        parts = (self._spec, self._form, quick, reference, self._pool)
+        runner = GuardedRunner(*parts, plan, self._options, on_drift=self._forget)
+        runner.stages = self._work.stages or (choice.to_json() if quick else None)
+        return runner
+
+    @cached_property
+    def _openvino(self) -> Description | None:
+        """Describe OpenVINO's device, or return None if that is missing or unwanted."""
+        if self._named and self._named.kind == "cpu":
+            return None
+        try:
+            return registry.open_device(self._named or DeviceInfo("openvino")).description
+        except DeviceError:
+            if self._named or self._context.precision == "bf16":
+                raise
+            return None
+
+    @cached_property
+    def _allowed(self) -> Allowed:
+        device = str(self._named or ("openvino" if self._openvino else "cpu"))
+        offered = self._openvino.precisions if self._openvino else ("fp32",)
+        if (precision := self._context.precision) not in (None, *offered):
+            message = f"{device} does not compute in {precision} on this processor"
+            raise DeviceError(message, "invalid_config", hint="use --precision fp32")
+        batch = self._options.batch_size or (_AMX_BATCH if "amx_bf16" in cpu_flags() else 1)
+        return Allowed(
+            device=device,
+            is_named=bool(self._named),
+            precision=precision,
+            has_bf16="bf16" in offered,
+            batch_size=batching.batch_size(self._spec, batch),
+            simd=self._form.quick is not self._form.usual,
+            int8=self._work.fast and not int8_graphs.is_quantized(self._spec.graph),
+        )
+
+    def _key(self) -> str:
+        spec, version = self._spec, self._openvino and self._openvino.detail
+        parts = [astuple(self._allowed), version, cpu_flags(), spec.recipe.tables(), spec.head.name]
+        return cache.key(spec.graph.digest, "tuning", spec.output.tensor.name, json.dumps(parts))
+
+    def _recalled(self) -> Choice | None:
+        with suppress(OSError):  # Another process may be replacing the entry.
+            if not self._spec.graph.secret and (value := cache.recall(self._key())):
+                choice = Choice.from_json(value)
+                return choice if not choice.engines[0].int8 or self._find_int8(choice) else None
+        return None
+
+    def _tuned(self) -> Choice:
+        allowed = self._allowed
+        sources = [source for source in self._work.first if source.can_be_read_twice()]
+        if allowed.int8 and len(sources) < TUNING_IMAGES:
+            note(f"--fast has no effect: it takes {TUNING_IMAGES} images to quantise a model")
+            self._allowed = allowed = replace(allowed, int8=False)
+            if choice := self._recalled():
+                return choice
+        tuner = Tuner(self._spec, self._form, allowed, self._stages, self._pool, self._threads)
+        choice, images = tuner.choose(sources)
+        if images >= _LEAST_IMAGES_CACHED and not self._spec.graph.secret:
+            cache.remember(self._key(), choice.to_json())
+        return choice
+
+    def _forget(self) -> None:
+        """Have the next job tune again, on its own images."""
+        if not (self._spec.graph.secret or self._resumed):
+            cache.remember(self._key(), None)
+
+    def _find_int8(self, choice: Choice) -> bool:
+        self._stages.int8 = int8_graphs.cached(self._spec, choice.engines[0].device)
+        return self._stages.int8 is not None
+
+    def _still_possible(self, choice: Choice) -> Choice:
+        """Leave out the stages of an earlier run that this machine or its cache no longer has."""
+        kept = []
+        for engine, margins in choice.quick:
+            with suppress(DeviceError):
+                if not engine.int8 or self._find_int8(choice):
+                    self._stages.get(engine).prepare()
+                    kept.append((engine, margins))
+        return choice._replace(quick=kept)
+
+    def _announce(self, choice: Choice) -> None:
+        """Say in one note how the job runs, unless that is in fp32 as the user expects."""
+        device, names = choice.engines[0].device, [engine.name for engine in choice.engines]
+        is_quantized = int8_graphs.is_quantized(self._spec.graph)
+        if self._work.fast and is_quantized:
+            note("--fast has no effect: the model is quantised already")
+        is_unhelpful = not self._resumed and self._allowed.int8 and "int8" not in names
+        because = ", as int8 is no quicker for this model" if is_unhelpful else ""
+        if is_quantized and device != "cpu":
+            note(f"running on {device} in int8; close calls run again on cpu")
+        elif names[0] != "fp32":
+            again = " and then ".join(names[1:])
+            note(f"running on {device} in {names[0]}{because}; close calls run again in {again}")
+        elif because or self._context.asks_for_a_choice:
+            note(f"running on {device} in fp32{because}")

@@ -1,0 +1,73 @@
+"""Choosing how a job runs on a CPU: on threads, with worker processes, or guarded."""
+
+from contextlib import ExitStack
+from typing import Literal
+
+from infer_cli.devices import registry
+from infer_cli.devices.choosing import choose_device
+from infer_cli.devices.context import Context
+from infer_cli.devices.model import Model
+from infer_cli.runners import batching
+from infer_cli.runners.runner import Runner, RunOptions, Workload
+from infer_cli.runners.starting import check_min_score
+from infer_cli.spec.heads.monotonic import MonotonicHead
+from infer_cli.spec.spec import Spec
+from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.notes import note
+
+Route = Literal["processes", "guarded"]
+
+_IMAGES_WORTH_PROCESSES = 200
+_LEAST_IMAGES_TO_GUARD, _LEAST_SECONDS_TO_GUARD = 32, 1.0
+_DECODING_THREADS = 3  # Python's lock lets no more than about this many decode at once.
+
+
+def choose_route(spec: Spec, context: Context, work: Workload) -> Route | None:
+    """Return None for a job that is short, or that is not on a CPU."""
+    if work.stages:
+        return "guarded"
+    device, *_ = registry.candidates(context.devices, context.precision)
+    if str(device).lower() not in ("cpu", "openvino", "openvino:cpu"):
+        if work.fast:
+            note(f"--fast has no effect on {device}")
+        return None
+    if work.may_approximate and _gains_from_guard(spec, context, work):
+        return "guarded"
+    return "processes" if len(work.first) >= _IMAGES_WORTH_PROCESSES else None
+
+
+def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
+    if not (spec.preprocessor.is_uniform and isinstance(spec.head, MonotonicHead)):
+        reason = "this model gives no scores, or takes images of varying size"
+        if work.fast or context.precision == "bf16":
+            note(f"{'--fast has no effect' if work.fast else 'bf16 is not guarded'}: {reason}")
+        return False
+    if work.fast or context.devices[0].kind == "cpu":
+        return work.fast
+    count, threads = len(work.first), context.threads or usable_cpus()
+    if context.precision == "bf16":
+        return count > 0
+    seconds = batching.DECODING_SECONDS / min(threads, _DECODING_THREADS)
+    seconds += batching.seconds_per_image(spec) / threads
+    is_long = count >= _LEAST_IMAGES_TO_GUARD and count * seconds >= _LEAST_SECONDS_TO_GUARD
+    return is_long and not batching.is_small(spec)
+
+
+def start_route(
+    route: Route, spec: Spec, context: Context, options: RunOptions, work: Workload
+) -> Runner:
+    check_min_score(spec, options.min_score)
+    if route == "guarded":
+        from infer_cli.runners.guarded.starting import start_guarded
+
+        return start_guarded(spec, context, options, work)
+    from infer_cli.runners.decoders import DecoderPool
+    from infer_cli.runners.processes import ProcessRunner
+
+    threads = context.threads or usable_cpus()
+    with ExitStack() as on_failure:
+        on_failure.callback((pool := DecoderPool([spec.preprocessor], threads)).close)
+        model = Model(spec.graph, choose_device(spec.graph, context, threads))
+        runner = ProcessRunner(spec, model, options, threads, pool)
+        on_failure.pop_all()
+    return runner
