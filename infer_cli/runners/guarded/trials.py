@@ -14,6 +14,8 @@ from infer_cli.runners.guarded.stages import Stages
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
+_LEAST_SECONDS, _MOST_ROUNDS = 0.2, 5
+
 
 class Trial(NamedTuple):
     """How one engine did."""
@@ -76,18 +78,17 @@ class Trials:
         return bool(np.abs(got - truth).mean() < 0.5 * np.abs(truth - truth.mean(0)).mean())
 
     def _run(self, engine: Engine, samples: Sequence[Array]) -> tuple[Array, float]:
-        """Return the rows of outputs, and the seconds that one stream takes for an image."""
+        """Return the rows of outputs, and the seconds that one core takes for an image.
+
+        That is processor time, which other programs on the machine disturb far less.
+        """
         stage, size = self._stages.get(engine), engine.batch_size
-        stage.prepare()
-
-        def timed(start: int) -> tuple[Array, float]:
-            began = time.perf_counter()
-            rows = stage.rows(samples[start : start + size])
-            return rows, (time.perf_counter() - began) / size
-
-        starts = list(range(0, len(samples), size))
-        # Each thread runs at least twice, since its first call allocates.
-        repeated = starts * -(-2 * min(self._threads, len(starts)) // len(starts))
-        with ThreadPoolExecutor(min(self._threads, len(starts))) as pool:
-            rows, seconds = zip(*pool.map(timed, repeated))
-        return np.concatenate(rows[: len(starts)]), float(np.quantile(seconds, 0.2))
+        batches = [samples[start : start + size] for start in range(0, len(samples), size)]
+        threads, seconds = min(self._threads, len(batches)), list[float]()
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(stage.rows, batches[:threads]))  # The first calls allocate.
+            while not seconds or (sum(seconds) < _LEAST_SECONDS and len(seconds) < _MOST_ROUNDS):
+                start = time.process_time()
+                rows = list(pool.map(stage.rows, batches))
+                seconds.append(time.process_time() - start)
+        return np.concatenate(rows), min(seconds) / (len(batches) * size)

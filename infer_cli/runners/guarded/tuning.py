@@ -24,6 +24,7 @@ TUNING_IMAGES = 32
 _IMAGES_FOR_INT8 = 96  # A third of them calibrate it, and the others set its margins.
 _OFTEN = 0.25  # With more close calls than this, it is worth trying a more precise stage.
 _LEAST_GAIN = 0.95  # A smaller gain cannot be told from noise in the timing.
+_CLEAR_LOSS = 1.3  # What is usually quicker is given up only when it takes this much longer.
 _SIMD_SAVES = 0.002  # Seconds an image.
 
 T = TypeVar("T")
@@ -89,29 +90,30 @@ class Tuner:
         # Engines round integers differently, so for a quantised model only onnxruntime is exact.
         if engine != trials.onnxruntime and not self._is_quantized:
             seconds = self._unless_unsupported(lambda: trials.seconds_if_exact(engine))
-            is_quicker = seconds and _LEAST_GAIN * seconds < trials.onnxruntime_seconds
+            # Behind bfloat16 it runs few images, and loading a second engine would cost more.
+            is_behind = self._allowed.has_bf16 and self._allowed.precision != "fp32"
+            handicap = _CLEAR_LOSS if is_behind else 1 / _LEAST_GAIN
+            is_quicker = seconds and seconds < handicap * trials.onnxruntime_seconds
             if seconds and (is_quicker or self._allowed.is_named):
                 return engine, seconds
         return trials.onnxruntime, trials.onnxruntime_seconds
 
     def _float_stage(self, trials: Trials, reference: Engine, seconds: float) -> Trial | None:
         """Return the cheapest stage, or None if it is quickest to run all on the reference."""
-        allowed, found = self._allowed, []
-        first = Engine(allowed.device, "bf16", allowed.batch_size)
+        allowed, low = self._allowed, None
         if self._is_quantized and allowed.device != "cpu":
-            found.append(self._try(trials, first._replace(precision=allowed.precision or "fp32")))
+            engine = Engine(allowed.device, allowed.precision or "fp32", allowed.batch_size)
+            low = self._try(trials, engine)
         elif allowed.has_bf16 and allowed.precision != "fp32":
-            found.append(self._try(trials, first))
-        if any(found) and (
-            allowed.precision == "bf16" or (allowed.is_named and self._is_quantized)
+            low = self._try(trials, Engine(allowed.device, "bf16", allowed.batch_size))
+        is_asked_for = allowed.precision == "bf16" or (allowed.is_named and self._is_quantized)
+        if low and (
+            is_asked_for or (low.close_share < _OFTEN and low.seconds < _CLEAR_LOSS * seconds)
         ):
-            return found[0]
-        if allowed.simd and not any(
-            t and t.close_share < _OFTEN and t.cost(seconds) < seconds for t in found
-        ):
-            # This is no quicker than the reference, but its pixels are.
-            fp32 = self._try(trials, reference)
-            found.append(fp32._replace(seconds=seconds) if fp32 else None)
+            return low
+        # The reference is no quicker as a stage, but its pixels are.
+        fp32 = self._try(trials, reference) if allowed.simd else None
+        found = [low, fp32 and fp32._replace(seconds=seconds)]
         useful = (t for t in found if t and t.cost(seconds) < seconds + _SIMD_SAVES)
         return min(useful, key=lambda trial: trial.cost(seconds), default=None)
 
