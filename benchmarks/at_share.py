@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from infer_cli.cli.main import main
-from infer_cli.precision.close_calls import DriftWatch, Margins
+from infer_cli.precision.close_calls import Margins
+from infer_cli.precision.drift import DriftWatch
 from infer_cli.runners.guarded.runner import GuardedRunner
 from infer_cli.runners.guarded.trials import Trials
 

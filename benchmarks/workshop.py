@@ -13,7 +13,7 @@ INFER_CLI = Path(sys.executable).with_name("infer-cli")
 # Each peer has an environment of its own. Without its dependencies OpenVINO has no telemetry.
 PACKAGES = {
     "onnxruntime": [["onnxruntime", "pillow"]],
-    "openvino": [["numpy", "pillow"], ["--no-deps", "openvino"]],
+    "openvino": [["numpy", "pillow", "simplejpeg", "cykooz.resizer"], ["--no-deps", "openvino"]],
     "timm": [["torch", "torchvision", "timm", "onnx"]],
     "mindspore": [["mindspore", "numpy<2", "huggingface_hub", "safetensors"]],
 }

@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class BaselineRecord(NamedTuple):
     path: str
     answer: int | None  # None if the image failed.
     label: str | None
+    score: float | None = None
 
 
 def read(
@@ -67,17 +69,24 @@ def _parse_records(path: Path, encoding: str | None) -> Iterator[BaselineRecord]
                 if row["index"] != "index":  # Shards that were joined bring a header each.
                     index = int(row["index"]) if row["index"] else None
                     label = from_cell(row["label"]) or None
-                    yield BaselineRecord(from_cell(row["path"]), index, label)
+                    yield BaselineRecord(from_cell(row["path"]), index, label, _score(row))
             return
         for line, data in enumerate(content.split("\n"), 1):  # noqa: B007
             if data.strip():
                 row = json.loads(data)
                 raw = base64.b64decode(row.get("path_bytes", ""))
                 index = None if "error" in row else int(row["index"])
-                yield BaselineRecord(os.fsdecode(raw) or str(row["path"]), index, row.get("label"))
+                name = os.fsdecode(raw) or str(row["path"])
+                yield BaselineRecord(name, index, row.get("label"), _score(row))
     except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
         hint = "make it with infer-cli classify FOLDER -o baseline.jsonl"
         raise Error(f"line {line} of the baseline {path} is not a record", hint=hint) from None
+
+
+def _score(row: Mapping[str, Any]) -> float | None:
+    with suppress(KeyError, TypeError, ValueError):  # People edit these files.
+        return float(row["score"])
+    return None
 
 
 def compare(

@@ -8,6 +8,7 @@ from infer_cli.errors import Error
 from infer_cli.evaluation import baseline, metrics, numbering, summaries, truth
 from infer_cli.evaluation.options import EvalOptions
 from infer_cli.evaluation.recipe_search import RecipeSearch
+from infer_cli.evaluation.rounding import rounded_otherwise
 from infer_cli.evaluation.summaries import Summary
 from infer_cli.jobs.classifier import Classifier
 from infer_cli.jobs.destinations import check_destinations
@@ -18,6 +19,8 @@ from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
 from infer_cli.support import files
+from infer_cli.support.notes import note
+from infer_cli.support.text import plural
 
 _MOST_CHANGES_IN_REPORT = 200
 
@@ -77,7 +80,12 @@ class Evaluation:
             "baseline": None,
         }
         if self._baseline is not None:
-            summary["baseline"] = baseline.compare(self._baseline, results, spec.labels)
+            if rounded := rounded_otherwise(self._baseline, results, self._classifier):
+                calls = f"{plural(len(rounded), 'close call')} in the baseline"
+                note(
+                    f"not counted as changed: {calls} that low precision decides the same way again"
+                )
+            summary["baseline"] = baseline.compare(self._baseline, results | rounded, spec.labels)
         summary["gates"] = metrics.judge_gates(summary, options)
         summary["passed"] = all(gate["passed"] for gate in summary["gates"])
         if options.junit:

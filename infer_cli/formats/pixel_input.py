@@ -7,11 +7,17 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from infer_cli.formats.rewriting import rename_values
+from infer_cli.formats.tape import ints
 from infer_cli.support.arrays import Array
 
 
 def take_pixels(
-    model: onnx.ModelProto, gain: Array, offset: Array, swapped: bool, channels_first: bool
+    model: onnx.ModelProto,
+    width: int,
+    gain: Array,
+    offset: Array,
+    swapped: bool,
+    channels_first: bool,
 ) -> None:
     """Make a model of float32 images take bytes, as RGB with the channels last.
 
@@ -19,25 +25,23 @@ def take_pixels(
     """
     graph, image = model.graph, _image_input(model)
     rename_values(graph.node, {image.name: (name := f"{image.name}/normalized")}.get)
-    layout = (1, 3, 1, 1) if channels_first else (1, 1, 1, 3)
-    constants: dict[str, Array] = {
-        "gain": gain.astype(np.float32).reshape(layout),
-        "offset": offset.astype(np.float32).reshape(layout),
-        "bgr": np.array([2, 1, 0], np.int64),
-    }
-    steps: list[tuple[str, list[str], dict[str, Any]]] = [("Cast", [], {"to": TensorProto.FLOAT})]
-    steps += [("Gather", ["bgr"], {"axis": 3})] if swapped else []
-    steps += [("Transpose", [], {"perm": [0, 3, 1, 2]})] if channels_first else []
-    steps += [("Mul", ["gain"], {}), ("Add", ["offset"], {})]
+    # The arithmetic runs along whole rows. Along three channels it would take four times as long.
+    steps: list[tuple[str, Array | None, dict[str, Any]]] = [
+        *([("Gather", ints(2, 1, 0), {"axis": 3})] if swapped else []),
+        ("Reshape", ints(0, 0, -1), {}),
+        ("Cast", None, {"to": TensorProto.FLOAT}),
+        ("Mul", np.tile(gain, width).astype(np.float32), {}),
+        ("Add", np.tile(offset, width).astype(np.float32), {}),
+        ("Reshape", ints(0, 0, -1, 3), {}),
+        *([("Transpose", None, {"perm": [0, 3, 1, 2]})] if channels_first else []),
+    ]
     values = [image.name, *(f"{name}/{number}" for number in range(1, len(steps))), name]
-    for number, (operator, parts, attributes) in enumerate(steps):
-        inputs = [values[number], *(f"{name}/{part}" for part in parts)]
-        graph.initializer.extend(
-            numpy_helper.from_array(constants[p], f"{name}/{p}") for p in parts
-        )
-        graph.node.insert(
-            number, helper.make_node(operator, inputs, [values[number + 1]], **attributes)
-        )
+    for number, (operator, constant, attributes) in enumerate(steps):
+        inputs, output = [values[number]], values[number + 1]
+        if constant is not None:
+            inputs.append(f"{output}/constant")
+            graph.initializer.append(numpy_helper.from_array(constant, inputs[1]))
+        graph.node.insert(number, helper.make_node(operator, inputs, [output], **attributes))
     image.type.tensor_type.elem_type = TensorProto.UINT8
 
 

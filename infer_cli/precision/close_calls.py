@@ -1,7 +1,5 @@
-"""Telling which of a quick model's answers are too close to trust, and noticing when it drifts."""
+"""Telling which of a quick model's answers are too close to trust."""
 
-import threading
-from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +11,8 @@ from infer_cli.support.arrays import Array
 
 GOAL = 0.998  # The share of images that keep fp32's top class.
 _ENOUGH_IMAGES = 32
-_DRIFT_WINDOW = 16
-_DRIFT_FACTOR = 2.5
 _LEAST_GAP = 3.5  # In units of the noise. A few images may happen to include no close call.
-_LEAST_MARGIN = 1e-3  # Even fp32 differs a little between engines.
+LEAST_MARGIN = 1e-3  # Even fp32 differs a little between engines.
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class Margins:
         comparison = Comparison(logits_of(spec, reference), logits_of(spec, quick))
         caution = max(1.0, _ENOUGH_IMAGES / len(quick)) ** 0.5
         gap = max(comparison.threshold(GOAL), _LEAST_GAP * comparison.noise)
-        gap = max(_LEAST_MARGIN, caution * gap)
+        gap = max(LEAST_MARGIN, caution * gap)
         moved = np.abs(_best_scores(spec, quick) - _best_scores(spec, reference))
         score = max(2 * gap, 1.5 * caution * float(np.nan_to_num(moved).max()))
         return cls(comparison.noise, gap, score)
@@ -49,6 +45,11 @@ class Margins:
         if min_score is not None:
             sure &= np.abs(_best_scores(spec, rows) - _unsquashed(spec, min_score)) >= self.score
         return np.asarray(~sure)
+
+
+def can_guard(spec: Spec) -> bool:
+    """It takes scores to tell a close call, and samples of one shape for the quick models."""
+    return spec.preprocessor.is_uniform and isinstance(spec.head, MonotonicHead)
 
 
 def logits_of(spec: Spec, rows: Array) -> Array:
@@ -70,32 +71,3 @@ def _unsquashed(spec: Spec, scores: Array | float) -> Array:
         return np.asarray(scores)
     clipped = np.clip(scores, 1e-6, 1 - 1e-6)
     return np.asarray(np.log(clipped / (1 - clipped)))
-
-
-class DriftWatch:
-    """Compares a quick model's answers with better ones, as a job goes on."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._spec, self._lock = spec, threading.Lock()
-        self._noises = deque[float](maxlen=_DRIFT_WINDOW)
-        self._trusted = self._wrong = 0
-
-    def drift(self, margins: Margins, quick: Array, better: Array) -> float | None:
-        """Record one image's two rows. If they show drift, return how much to widen margins."""
-        if not (np.isfinite(quick.max()) and np.isfinite(better.max())):
-            return None
-        pair = Comparison(logits_of(self._spec, better[None]), logits_of(self._spec, quick[None]))
-        gap = float(pair.margins[0])
-        with self._lock:
-            self._noises.append(pair.noise)
-            self._trusted += gap >= margins.gap
-            if gap >= margins.gap and pair.quantized.argmax() != pair.reference.argmax():
-                self._wrong += 1
-                if self._wrong > 2 * (1 - GOAL) * self._trusted:
-                    return 1.5 * gap / margins.gap
-            # Until the window is full, the images that are missing from it count as noiseless.
-            noise = sum(self._noises) / _DRIFT_WINDOW
-            if noise > _DRIFT_FACTOR * max(margins.noise, _LEAST_MARGIN):
-                self._noises.clear()
-                return noise / max(margins.noise, _LEAST_MARGIN)
-        return None

@@ -10,7 +10,6 @@ from infer_cli.devices.model import Model
 from infer_cli.runners import batching
 from infer_cli.runners.runner import Runner, RunOptions, Workload
 from infer_cli.runners.starting import check_min_score
-from infer_cli.spec.heads.monotonic import MonotonicHead
 from infer_cli.spec.spec import Spec
 from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.notes import note
@@ -37,9 +36,14 @@ def choose_route(spec: Spec, context: Context, work: Workload) -> Route | None:
 
 
 def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
-    if not (spec.preprocessor.is_uniform and isinstance(spec.head, MonotonicHead)):
+    is_asked_for = work.fast or context.precision == "bf16"
+    if not is_asked_for and len(work.first) < _LEAST_IMAGES_TO_GUARD:
+        return False
+    from infer_cli.precision.close_calls import can_guard
+
+    if not can_guard(spec):
         reason = "this model gives no scores, or takes images of varying size"
-        if work.fast or context.precision == "bf16":
+        if is_asked_for:
             note(f"{'--fast has no effect' if work.fast else 'bf16 is not guarded'}: {reason}")
         return False
     if work.fast or context.devices[0].kind == "cpu":
@@ -49,8 +53,7 @@ def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
         return count > 0
     seconds = batching.DECODING_SECONDS / min(threads, _DECODING_THREADS)
     seconds += batching.seconds_per_image(spec) / threads
-    is_long = count >= _LEAST_IMAGES_TO_GUARD and count * seconds >= _LEAST_SECONDS_TO_GUARD
-    return is_long and not batching.is_small(spec)
+    return count * seconds >= _LEAST_SECONDS_TO_GUARD and not batching.is_small(spec)
 
 
 def start_route(

@@ -56,7 +56,7 @@ class QuickForm(NamedTuple):
         from infer_cli.formats.pixel_input import fix_shape, take_pixels
 
         if self.normalization:
-            take_pixels(model, *self.normalization)
+            take_pixels(model, shape[2], *self.normalization)
         fix_shape(model, shape)
         return model
 

@@ -1,6 +1,7 @@
 """Starting a `GuardedRunner`, with the stages of an earlier run, of the cache, or of a trial."""
 
 import json
+import math
 from contextlib import ExitStack, suppress
 from dataclasses import astuple, replace
 from functools import cached_property
@@ -9,21 +10,26 @@ from infer_cli.devices import registry
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.devices.interface import Description
 from infer_cli.errors import DeviceError, Error
+from infer_cli.precision.close_calls import Margins, can_guard
 from infer_cli.runners import batching
 from infer_cli.runners.decoders import DecoderPool
 from infer_cli.runners.guarded import int8_graphs
-from infer_cli.runners.guarded.choice import Choice
+from infer_cli.runners.guarded.choice import Choice, Engine
 from infer_cli.runners.guarded.runner import GuardedRunner
 from infer_cli.runners.guarded.stages import Stages
 from infer_cli.runners.guarded.tuning import TUNING_IMAGES, Allowed, Tuner
 from infer_cli.runners.runner import BatchPlan, RunOptions, Workload
+from infer_cli.sources.source import Source
 from infer_cli.spec.quick import quick_form
+from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
 from infer_cli.support.cpus import cpu_flags, usable_cpus
 from infer_cli.support.notes import note
 
-_AMX_BATCH = 4  # Its tiles want more rows than the last layers of a single image have.
+# Batches pay where AMX's tiles want more rows than one image has, and where a call's fixed costs
+# matter. Otherwise single images are quicker, since they stay in the processor's cache.
+_BATCH, _MOST_SECONDS_FOR_BATCHES = 4, 0.012
 _LEAST_IMAGES_CACHED = TUNING_IMAGES * 3 // 4  # Margins from fewer are wide, and for one job only.
 
 
@@ -34,6 +40,16 @@ def start_guarded(
         runner = _Starter(spec, context, options, work, on_failure).runner()
         on_failure.pop_all()
     return runner
+
+
+def unguarded_results(spec: Spec, context: Context, sources: list[Source]) -> list[Result]:
+    """Return what the first stage of a default job makes of some images, close calls or not."""
+    if not can_guard(spec):
+        return []
+    work, context = Workload(sources, len(sources), True), Context(threads=context.threads)
+    with ExitStack() as cleanup:
+        runner = _Starter(spec, context, RunOptions(), work, cleanup).unguarded_runner()
+        return [result for batch in runner.run(sources) for _, result in batch]
 
 
 class _Starter:
@@ -58,8 +74,24 @@ class _Starter:
         cleanup.callback(self._stages.close)
 
     def runner(self) -> GuardedRunner:
+        resumed = self._resumed
+        return self._runner_for(
+            self._still_possible(resumed) if resumed else self._recalled() or self._tuned()
+        )
+
+    def unguarded_runner(self) -> GuardedRunner:
+        allowed, never_close = (
+            self._allowed,
+            Margins(noise=math.inf, gap=-math.inf, score=-math.inf),
+        )
+        is_bf16 = allowed.has_bf16 and not int8_graphs.is_quantized(self._spec.graph)
+        engine = Engine(allowed.device, "bf16" if is_bf16 else "fp32", self._spec.input.batch or 1)
+        known = self._recalled()
+        engine = known.engines[0] if known else engine
+        return self._runner_for(Choice([(engine, never_close)], engine, allowed.simd))
+
+    def _runner_for(self, choice: Choice) -> GuardedRunner:
         stages, resumed = self._stages, self._resumed
-        choice = self._still_possible(resumed) if resumed else self._recalled() or self._tuned()
         stages.close(keep=choice.engines)
         quick = [(stages.get(engine), margins) for engine, margins in choice.quick]
         # The reference runs few of the images, and each stream costs time and memory to set up.
@@ -95,7 +127,9 @@ class _Starter:
         if (precision := self._context.precision) not in (None, *offered):
             message = f"{device} does not compute in {precision} on this processor"
             raise DeviceError(message, "invalid_config", hint="use --precision fp32")
-        batch = self._options.batch_size or (_AMX_BATCH if "amx_bf16" in cpu_flags() else 1)
+        is_light = batching.seconds_per_image(self._spec) < _MOST_SECONDS_FOR_BATCHES
+        has_amx = "amx_bf16" in cpu_flags() and precision != "fp32"
+        batch = self._options.batch_size or (_BATCH if is_light or has_amx else 1)
         return Allowed(
             device=device,
             is_named=bool(self._named),
