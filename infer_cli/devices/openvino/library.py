@@ -11,6 +11,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 _CONVERTER = "openvino.tools.ovc"
 _SOURCE_POSITION = r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?"
 _PREAMBLE = r"FrontEnd API failed with \w+:?|While validating node '.*?' with friendly_name '.*?':"
@@ -41,6 +43,9 @@ def _import_without_converter() -> Any:
 
 openvino = _import_without_converter()
 VERSION: str = openvino.__version__
+
+# The bindings set up their NumPy tables on first use, and deadlock if two threads do that at once.
+_ = openvino.Tensor(np.zeros(1, openvino.Type.f32.to_dtype()), shared_memory=True).data
 
 
 @cache
