@@ -4,9 +4,15 @@ With seeded weights every call is close, so the guard would run every image agai
 close calls at random in its place. Nothing else is changed, but the answers mean nothing.
 """
 
+import gc
+import os
 import sys
 import zlib
 from dataclasses import replace
+
+# The command does both before it imports anything heavy, and here that comes first.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.disable()
 
 import numpy as np
 
@@ -40,4 +46,6 @@ def start_at_share(runner, spec, form, quick, *others, **keywords):
 
 Margins.are_close, Trials.of, GuardedRunner.__init__ = at_random, trial_at_share, start_at_share
 DriftWatch.drift = lambda *arguments: None
+gc.freeze()
+gc.enable()
 main()

@@ -61,7 +61,7 @@ def model_of(name, photos):
         export = [sys.executable, HERE / "peers/export_timm.py", CASES[name].architecture]
         measure([*export, path, few], OMP_NUM_THREADS="4")
         if name.endswith("int8"):
-            measure([sys.executable, "-c", _QUANTIZE, path, few, path])
+            measure([sys.executable, "-c", _QUANTIZE, path, few, path], OPENBLAS_NUM_THREADS="1")
     return path
 
 

@@ -1,8 +1,8 @@
 """The program of a worker process, which turns sources into samples, and the messages to it.
 
-The parent sends the list of preprocessors, and then (preprocessor's number, sources) for each
-task. For each source the worker sends any number of `Borrow`s, each answered once the memory is
-free, and then a `Decoded`.
+The parent sends the list of preprocessors, and then one `Task` after another. For each, the worker
+sends any number of `Borrow`s, which are answered once the memory is free, and then a `Decoded`.
+One reply for many images spares the parent's lock.
 """
 
 import os
@@ -11,12 +11,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from infer_cli.errors import ImageError
 from infer_cli.preprocess.budget import BUDGETS
+from infer_cli.sources.source import Source
 from infer_cli.support.notes import collecting
 
 READY = b"infer-cli decoder ready\n"
@@ -30,24 +31,29 @@ class Borrow(NamedTuple):
     size: int  # Zero gives back what was borrowed from it.
 
 
-class Decoded(NamedTuple):
-    """The end of one source. Unless there is an error, the sample's bytes follow."""
+class Task(NamedTuple):
+    preprocessor: int  # Its place in the list.
+    folder: str  # The parent's working folder, from which relative paths start.
+    sources: list[Source]
 
-    shape: tuple[int, ...]
-    dtype: str
-    error: tuple[str, str] | None  # The message and the kind.
+
+class Decoded(NamedTuple):
+    """The end of a task. The bytes of its samples follow."""
+
+    outcomes: list[tuple[tuple[int, ...], str] | ImageError]  # A sample's is its shape and type.
     notes: list[str]
 
 
-def send(pipe: IO[bytes], message: object, payload: bytes | memoryview = b"") -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.write(payload)
+def send(pipe: IO[bytes], message: object, payload: bytes = b"") -> None:
+    pipe.write(pickle.dumps(message) + payload)
     pipe.flush()
 
 
 def main(parent: int) -> None:
-    requests, replies = sys.stdin.buffer, open(os.dup(1), "wb")  # noqa: SIM115
-    os.dup2(2, 1)  # What a library prints must not end up among the replies.
+    requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    # What a library reads or prints must not get mixed up with the messages.
+    for stream in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
 
     @contextmanager
@@ -66,20 +72,16 @@ def main(parent: int) -> None:
         replies.write(READY)
         replies.flush()
         while True:
-            number, sources = pickle.load(requests)
-            for source in sources:
-                with collecting() as notes:
-                    sample = source.to_sample(preprocessors[number])
-                _reply(replies, sample, notes)
+            task: Task = pickle.load(requests)
+            with suppress(OSError):
+                os.chdir(task.folder)
+            with collecting() as notes:
+                samples = [s.to_sample(preprocessors[task.preprocessor]) for s in task.sources]
+            outcomes = [x if isinstance(x, ImageError) else (x.shape, x.dtype.str) for x in samples]
+            payload = b"".join(x.tobytes() for x in samples if not isinstance(x, ImageError))
+            send(replies, Decoded(outcomes, notes), payload)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):  # The parent has ended.
         os._exit(0)
-
-
-def _reply(replies: IO[bytes], sample: Any, notes: list[str]) -> None:
-    if isinstance(sample, ImageError):
-        send(replies, Decoded((), "", (str(sample), sample.kind), notes))
-    else:
-        send(replies, Decoded(sample.shape, sample.dtype.str, None, notes), sample.tobytes())
 
 
 def _exit_after(parent: int) -> None:

@@ -1,20 +1,22 @@
 """`DecoderPool`: worker processes that decode images, away from Python's lock and from the run."""
 
+import math
 import os
 import pickle
 import queue
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from itertools import accumulate
 
 import numpy as np
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.preprocess.budget import BUDGETS
 from infer_cli.runners import decoder_process
-from infer_cli.runners.decoder_process import READY, Borrow, Decoded, send
+from infer_cli.runners.decoder_process import READY, Borrow, Decoded, Task, send
 from infer_cli.sources.source import Source
 from infer_cli.spec.preprocessor import Preprocessor
 from infer_cli.support.arrays import Array
@@ -25,8 +27,8 @@ Sample = Array | ImageError
 # A fresh interpreter. Forking is unsafe on macOS and beside threads, and multiprocessing's spawn
 # would run the user's own script again.
 _PROGRAM = (
-    f"import sys; sys.path[:] = sys.argv[2:]; import {decoder_process.__name__} as worker;"
-    "worker.main(int(sys.argv[1]))"
+    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[2:];"
+    f"import {decoder_process.__name__} as worker; worker.main(int(sys.argv[1]))"
 )
 _PIPE_BYTES = 1 << 20  # A worker can then write a whole sample without waiting for the reader.
 CRASHED = "it crashed the decoder, and is left alone until it changes"
@@ -69,20 +71,23 @@ class DecoderPool:
     def _decode_on(
         self, worker: "_Worker", sources: list[Source], preprocessor: Preprocessor
     ) -> list[Sample]:
-        """A file is blamed only when it ends a second worker: the first may have been killed."""
-        samples: list[Sample] = []
-        number, suspect = self._preprocessors.index(preprocessor), None
-        while len(samples) < len(sources):
-            try:
-                for sample, notes in worker.decode(number, sources[len(samples) :]):
-                    samples.append(sample)
-                    self._note_once(notes)
-            except (EOFError, OSError, pickle.UnpicklingError):
-                worker.restart()
-                if suspect == len(samples):
-                    samples.append(ImageError(CRASHED, "crashed"))
-                else:
-                    suspect = len(samples)
+        """After a crash the sources are tried singly, so a worker that was killed costs none."""
+        if (samples := self._attempt(worker, sources, preprocessor)) is not None:
+            return samples
+        singly = (self._attempt(worker, [source], preprocessor) for source in sources)
+        return [one[0] if one else ImageError(CRASHED, "crashed") for one in singly]
+
+    def _attempt(
+        self, worker: "_Worker", sources: list[Source], preprocessor: Preprocessor
+    ) -> list[Sample] | None:
+        """Return None if the worker ended, in which case it has been started again."""
+        task = Task(self._preprocessors.index(preprocessor), _working_folder(), sources)
+        try:
+            samples, notes = worker.decode(task)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            worker.restart()
+            return None
+        self._note_once(notes)
         return samples
 
     def _note_once(self, notes: list[str]) -> None:
@@ -100,7 +105,7 @@ class _Worker:
     def _start(self) -> None:
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(os.getpid()), *map(str, sys.path)],
+                [sys.executable, "-c", _PROGRAM, str(os.getpid()), *map(os.path.abspath, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pipesize=_PIPE_BYTES if _may_grow_pipes() else -1,
@@ -115,23 +120,32 @@ class _Worker:
         with suppress(OSError):  # If it has ended already, the first task finds out.
             send(self._requests, self._preprocessors)
 
-    def decode(self, number: int, sources: list[Source]) -> Iterator[tuple[Sample, list[str]]]:
-        if not self._is_ready and not any(line.endswith(READY) for line in self._replies):
-            raise _cannot_start(f"it ended with status {self._process.wait()}")
-        self._is_ready = True
-        send(self._requests, (number, sources))
-        for _ in sources:
-            reply = self._next_decoded()
-            if reply.error:
-                yield ImageError(*reply.error), reply.notes
-                continue
-            sample = np.empty(reply.shape, reply.dtype)
-            if self._replies.readinto(sample) != sample.nbytes:  # type: ignore[attr-defined]
-                raise EOFError
-            yield sample, reply.notes
+    def decode(self, task: Task) -> tuple[list[Sample], list[str]]:
+        if not self._wait_until_ready():
+            self.restart()  # It may only have been killed.
+            if not self._wait_until_ready():
+                raise _cannot_start(f"it ended with status {self._process.wait()}")
+        send(self._requests, task)
+        outcomes, notes = self._next_decoded()
+        sizes = [
+            math.prod(o[0]) * np.dtype(o[1]).itemsize for o in outcomes if isinstance(o, tuple)
+        ]
+        data = np.empty(sum(sizes), np.uint8)
+        if self._replies.readinto(data) != data.size:  # type: ignore[attr-defined]
+            raise EOFError
+        parts = (data[end - size : end] for size, end in zip(sizes, accumulate(sizes)))
+        samples = [
+            next(parts).view(o[1]).reshape(o[0]) if isinstance(o, tuple) else o for o in outcomes
+        ]
+        return samples, notes
+
+    def _wait_until_ready(self) -> bool:
+        """Python's start-up may print something of its own first."""
+        self._is_ready = self._is_ready or any(line.endswith(READY) for line in self._replies)
+        return self._is_ready
 
     def _next_decoded(self) -> Decoded:
-        """Lend memory to the worker until it has finished one source."""
+        """Lend memory to the worker until it has finished its task."""
         with ExitStack() as all_loans:
             loans: dict[str, ExitStack] = {}
             while isinstance(message := pickle.load(self._replies), Borrow):
@@ -167,6 +181,12 @@ def _close_all(workers: list[_Worker]) -> None:
         worker.kill()
     for worker in workers:
         worker.wait()
+
+
+def _working_folder() -> str:
+    with suppress(OSError):  # It may have been deleted.
+        return os.getcwd()
+    return ""
 
 
 def _may_grow_pipes() -> bool:

@@ -27,9 +27,13 @@ def find(name: str, key: str, selection: Selection) -> list[Source]:
 
 
 class FileSource(Source):
-    def __init__(self, name: str, key: str = "", from_list: bool = False) -> None:
+    def __init__(
+        self, name: str, key: str = "", from_list: bool = False, is_regular: bool = False
+    ) -> None:
+        """`is_regular` is for a caller who knows that it is no pipe, which saves asking."""
         super().__init__(name, key)
         self.path, self.from_list = name, from_list  # `portable` makes the path absolute.
+        self._is_regular = is_regular
         self._version: Version | None = None
 
     @contextmanager
@@ -68,11 +72,9 @@ class FileSource(Source):
 
     def for_another_process(self, max_bytes: int) -> Source:
         """A worker reads an ordinary file itself. Only this process has its descriptors."""
-        other = self.portable()
-        is_ordinary = self.version() and not other.path.startswith(
-            ("/dev/fd/", "/dev/std", "/proc/")
-        )
-        return other if is_ordinary else self.loaded(max_bytes)
+        is_descriptor = self.path.startswith(("/dev/fd/", "/dev/std", "/proc/"))
+        is_regular = self._is_regular or self.version()
+        return self if is_regular and not is_descriptor else self.loaded(max_bytes)
 
     def prefetched(self, room: int) -> Source:
         if (version := self.version()) and (size := version[0]) <= room:

@@ -59,7 +59,7 @@ def find(name: str, key: str, selection: Selection) -> Iterator[Source]:
             if selection.takes_folder(inner, path):
                 yield from enter(path, inner)
         elif selection.takes_file(inner, prefix + inner, path):
-            yield FileSource(path, prefix + inner)
+            yield FileSource(path, prefix + inner, is_regular=True)
         else:
             selection.passed_over += 1
 

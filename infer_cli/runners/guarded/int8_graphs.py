@@ -52,9 +52,12 @@ def cached(spec: Spec, device: str) -> Graph | None:
 
 def quantize(spec: Spec, samples: Sequence[Array], device: str, threads: int) -> Graph:
     """Quantise the model, and put the result in the cache in place of any earlier one."""
+    from threadpoolctl import threadpool_limits
+
     from infer_cli.precision import fast
 
-    data = fast.quantize(spec, samples, device, threads).SerializeToString()
+    with threadpool_limits(1, "blas"):  # It has its own threads, and NumPy's would fight them.
+        data = fast.quantize(spec, samples, device, threads).SerializeToString()
 
     def write(folder: Path) -> None:
         (folder / _FILE).write_bytes(data)
