@@ -21,11 +21,12 @@ BeginStage = Callable[[str, int], Tick]  # Takes a stage's name and its number o
 TRIAL_IMAGES = 48
 
 _EQUALISATIONS = (USUAL_EQUALISATION, 0.9, 0.4, 0.0)
-_LENIENCIES = (0.25, 0.5, 2, 8)
+_LENIENCY_FOR_SUSPECTS = 0.1
+_SUSPECTS_IN_INT8 = (0, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1)
 _SECTIONS = 6
 # Of a multiplication in float. Constants, so that the choice is repeatable. OpenVINO's layout is
 # chosen for networks that spend much of their time on other things.
-_INT8_COSTS = {"cpu": 0.3, "openvino": 0.6}
+_INT8_COSTS = {"cpu": 0.3, "openvino": 0.55}
 
 
 def logits(
@@ -80,6 +81,10 @@ def cheapest(
                 tick()
         return trials
 
+    def noise_for_work(layer: Layer) -> float:
+        tick()
+        return attempt(best.quantizer, [layer]).noise ** 2 / work[layer]
+
     def without_noisy(quantizer: Quantizer, leniency: float = 1) -> list[Layer]:
         return without_noisy_layers(calibration, quantizer, worthwhile, leniency)
 
@@ -91,12 +96,17 @@ def cheapest(
     tried = (attempt(quantizer, candidates) for quantizer in chain([first], quantizers))
     best = min(tried, key=lambda trial: trial.noise)
     del first
-    for leniency in _LENIENCIES:
-        if (layers := without_noisy(best.quantizer, leniency)) != best.int8_layers:
-            best = min(best, attempt(best.quantizer, layers), key=lambda trial: trial.cost)
-    candidates = best.int8_layers
 
-    # Find the section whose return to float helps most, and then the layers within it.
+    # In a depthwise network the noisy layers are scattered, so each suspect is tried by itself.
+    quiet = without_noisy(best.quantizer, _LENIENCY_FOR_SUSPECTS)
+    if layout.device == "openvino" and (suspects := [x for x in worthwhile if x not in quiet]):
+        tick = begin("finding sensitive layers", len(suspects))
+        suspects.sort(key=noise_for_work)
+        counts = sorted({round(share * len(suspects)) for share in _SUSPECTS_IN_INT8})
+        choices = (attempt(best.quantizer, quiet + suspects[:count]) for count in counts)
+        return min(best, *choices, key=lambda trial: trial.cost)
+
+    # Otherwise find the section whose return to float helps most, and then the layers within it.
     tick = begin("finding sensitive layers", 2 * _SECTIONS)
     if trials := each_section_in_float(candidates):
         trials += each_section_in_float(min(trials, key=lambda pair: pair[0].noise)[1])

@@ -56,7 +56,7 @@ def without_noisy_layers(
             quantizer.input_noise(layer) / inputs < leniency * _MOST_NOISE_FOR_WORK * shares[layer]
         )
 
-    return list(filter(is_quiet, layers)) or layers
+    return list(filter(is_quiet, layers)) or [max(layers, key=shares.__getitem__)]
 
 
 def _multiplications(calibration: Calibration, layer: Layer) -> float:
