@@ -144,7 +144,6 @@ def test_the_layout_and_the_engines_follow_the_times(tmp_path, photos, monkeypat
     slow, quick = {engines.ONNXRUNTIME: 3, engines.OPENVINO: 4}, {engines.OPENVINO: 3 / gain}
     races = iter([[slow | {engines.BFLOAT16: 0.003}], [slow, slow | quick], [slow | quick]])
     monkeypatch.setattr(engines, "race", lambda *_: next(races))
-    monkeypatch.setattr("infer_cli.precision.search._SECTIONS", 1)
     model, summary = optimized(before := mobile_net(tmp_path / "m.onnx"), photos, most=60)
     assert [summary[key] for key in ("layout", "engine", "float_engine")] == [
         layout,
