@@ -36,6 +36,7 @@ DEFAULT_GOAL = 0.998
 LEAST_SPEEDUP = 1.05  # A smaller speed-up cannot be told from noise.
 # OpenVINO's layout is slow in onnxruntime, so it has to be clearly quicker to be chosen.
 _LEAST_GAIN_FROM_LAYOUT = 1.2
+_GATES = ("Sigmoid", "HardSigmoid", "HardSwish")  # onnxruntime's layout keeps them from fusing.
 _RACE_IMAGES = 8  # Enough that a guarded model is likely to run some of them again.
 
 
@@ -151,7 +152,9 @@ class Optimizer:
     def _quicker_layout(
         self, calibration: Calibration, few: list[Batch], begin: BeginStage
     ) -> Layout:
-        if engines.OPENVINO not in self._engines:
+        has_gates = any(node.op_type in _GATES for node in self._network.body)
+        could_gain = has_gates or any(layer.is_depthwise for layer in self._layers)
+        if engines.OPENVINO not in self._engines or not could_gain:
             return ONNXRUNTIME
         tick = begin("choosing the layout", 2 * len(self._layers))
 
