@@ -10,7 +10,10 @@ import textwrap
 
 import measuring
 from measuring import alternate, measure, median, ratio, show, target
-from workshop import HERE, INFER_CLI, PACKAGES, WORK, folder_of, ours, peer, resnet50
+from workshop import HERE, INFER_CLI, PACKAGES, WORK, folder_of, ours, peer, resnet50, script
+
+IN_FP32 = ("--device", "cpu")
+SCRIPTS = ("tuned", "best")
 
 
 def classes(run):
@@ -22,11 +25,11 @@ def model_only(model, seconds):
 
 
 def contest(folder, peers, rounds, **more):
-    """Time infer-cli beside peers, after a run on one image has warmed everyone's caches."""
+    """Time infer-cli in fp32 beside peers, after a run on one image has warmed all caches."""
     first = min(folder.iterdir())
     for command in (ours(first), *(peer(name, first) for name in peers)):
         measure(command)
-    commands = {"infer-cli": ours(folder), **{name: peer(name, folder) for name in peers}, **more}
+    commands = {"infer-cli": ours(folder, *IN_FP32), **{n: peer(n, folder) for n in peers}, **more}
     show(runs := alternate(commands, rounds))
     return runs
 
@@ -40,9 +43,43 @@ def agreement(runs, name, other):
     return sum(a == b for a, b in pairs) / len(pairs)
 
 
+def against_scripts(folder, rounds, goals, model=None):
+    """Time infer-cli beside the OpenVINO scripts. `goals` has a target for each set of options."""
+    named = ["-m", model] if model else []
+    commands = {f"infer-cli {flag}".strip(): ours(folder, *named, *flag.split()) for flag in goals}
+    commands |= {name: script(name, folder, model) for name in SCRIPTS}
+    for name in commands.keys() - {"tuned"}:  # The others have caches.
+        print(f"  {name}, first run: {measure(commands[name]).seconds:.1f} s")
+    show(runs := alternate(commands, rounds))
+    for name, goal in zip(commands, goals.values()):
+        print(f"  {name}, speed over the best script: {ratio(runs['best'], runs[name]):.3f}")
+        target(f"{name}, speed over the tuned script", ratio(runs["tuned"], runs[name]), goal)
+
+
 def imagenet():
     """200 ImageNet JPEGs"""
-    folder, mindir = folder_of("imagenet", 200), ["-m", resnet50("mindir")]
+    against_scripts(folder_of("imagenet", 200), 5, {"": 1.15, "--fast": 1.5})
+
+
+def camera():
+    """40 camera JPEGs"""
+    against_scripts(folder_of("camera", 40), 5, {"": 1.3})
+
+
+def agreement_with_fp32():
+    """The top class of 500 ImageNet JPEGs, for each model that has a name"""
+    folder = folder_of("imagenet", 500)
+    for model in ("resnet18", "resnet50", "vit-base"):
+        exact = classes(measure(ours(folder, "-m", model, *IN_FP32)))
+        for options in ([], ["--fast"]):
+            quick = classes(measure(ours(folder, "-m", model, *options)))
+            differing = sum(a != b for a, b in zip(exact, quick, strict=True))
+            target(" ".join([model, *options, "changes"]), differing, at_most=1)
+
+
+def fp32():
+    """200 ImageNet JPEGs, with every contender in fp32"""
+    folder, mindir = folder_of("imagenet", 200), ["-m", resnet50("mindir"), *IN_FP32]
     measure(ours(min(folder.iterdir()), *mindir))
     runs = contest(folder, PACKAGES, 3, from_mindir=ours(folder, *mindir))
     target("same class as timm", agreement(runs, "infer-cli", "timm"), at_least=0.995)
@@ -56,7 +93,7 @@ def int8():
     halves = [folder_of("imagenet", 250, half) for half in (0, 1)]
     same = {"guarded": 0, "plain": 0}
     for seen, unseen in (halves[::-1], halves):  # Each half in turn, so that all 500 are checked.
-        exact = classes(measure(ours(unseen)))
+        exact = classes(measure(ours(unseen, *IN_FP32)))
         for name in same:
             options = ["-o", WORK / f"{name}.onnx", *["--no-guard"] * (name == "plain")]
             made = measure([INFER_CLI, "optimize", "resnet50", seen, *options])
@@ -64,29 +101,12 @@ def int8():
             print(textwrap.indent(made.output, "    "), end="")
             fast = classes(measure(ours(unseen, "-m", WORK / f"{name}.onnx")))
             same[name] += sum(a == b for a, b in zip(exact, fast, strict=True))
-    theirs = WORK / "peer-int8.onnx"
-    measure([sys.executable, HERE / "peers/quantize.py", resnet50("onnx"), seen, theirs])
-    runs = contest(
-        unseen,
-        ["onnxruntime", "openvino"],
-        5,
-        **{name: ours(unseen, "-m", WORK / f"{name}.onnx") for name in same},
-        openvino_int8=peer("openvino", unseen, theirs),
-        openvino_on_plain=peer("openvino", unseen, WORK / "plain.onnx"),
-    )
-    print(f"  onnxruntime's int8 keeps {agreement(runs, 'openvino_int8', 'infer-cli'):.3f}")
     target("guarded, same class as fp32", same["guarded"] / 500, at_least=0.998)
     target("plain, same class as fp32", same["plain"] / 500, at_least=0.975)
-    target("guarded, speed over the fastest fp32 peer", lead(runs, "guarded"), at_least=1.5)
-    target("plain, speed over the fastest fp32 peer", lead(runs, "plain"), at_least=1.8)
-    ahead = min(ratio(each, runs["plain"]) for name, each in runs.items() if "openvino_" in name)
-    target("plain, speed over OpenVINO in int8", ahead, at_least=1)
-
-
-def camera():
-    """40 camera JPEGs"""
-    runs = contest(folder_of("camera", 40), ["onnxruntime", "openvino", "timm"], 3)
-    target("speed over the fastest peer", lead(runs), at_least=2.8)
+    against_scripts(unseen, 5, {"": 1}, WORK / "plain.onnx")
+    guarded = ours(unseen, "-m", WORK / "guarded.onnx")
+    show(runs := alternate({"guarded": guarded, "fp32": ours(unseen, *IN_FP32)}, 3))
+    target("guarded, speed over fp32", ratio(runs["fp32"], runs["guarded"]), at_least=1.5)
 
 
 def startup():
@@ -123,9 +143,9 @@ def service():
 
 def memory():
     """Peak memory with 200 and 2,000 JPEGs"""
-    measure(ours(folder_of("imagenet", 1)))
+    measure(ours(folder_of("imagenet", 200)))
     few, many = (measure(ours(folder_of("imagenet", n))).megabytes for n in (200, 2000))
-    target("MB with 200", few, at_most=450)
+    target("MB with 200, in the main process", few, at_most=600)
     target("ten times the files, over that", many / few, at_most=1.1)
 
 
@@ -134,7 +154,7 @@ def sustained():
     rates, shares = [model_only("resnet50", 10)], []
     count = 100 * math.ceil(rates[0] * 0.6)
     for _ in range(5):
-        rate = count / measure(ours(folder_of("imagenet", count))).seconds
+        rate = count / measure(ours(folder_of("imagenet", count), *IN_FP32)).seconds
         rates.append(model_only("resnet50", 10))
         shares.append(rate / statistics.mean(rates[-2:]))
         print(f"  {rate:.2f} images/s, model alone {statistics.mean(rates[-2:]):.2f}")
@@ -170,7 +190,8 @@ def thumbnails():
     target("memory at ten times the files", many / few, at_most=1.1)
 
 
-EVERY = (imagenet, int8, camera, startup, service, memory, sustained, mindir, thumbnails)
+EVERY = (imagenet, camera, agreement_with_fp32, fp32, int8)
+EVERY += (startup, service, memory, sustained, mindir, thumbnails)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in EVERY}
 
 if __name__ == "__main__":

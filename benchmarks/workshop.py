@@ -40,6 +40,12 @@ def peer(name, images, model=None):
     return [python_of(name), HERE / f"peers/with_{name}.py", model, images]
 
 
+def script(name, images, model=None):
+    """`tuned` is a practised user's OpenVINO script, and `best` is that script improved."""
+    model = model or resnet50("onnx")
+    return [python_of("openvino"), HERE / f"peers/openvino_{name}.py", model, images]
+
+
 def ours(*arguments):
     return [INFER_CLI, "classify", *arguments]
 

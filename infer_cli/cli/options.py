@@ -134,13 +134,18 @@ device_settings = together(
         "How much power to trade for speed, on a device that can.",
         type=click.Choice(PERFORMANCE_MODES),
     ),
-    option("--precision", "By default the device's own.", type=click.Choice(PRECISIONS)),
+    option(
+        "--precision",
+        "By default the device's own; a long job on a CPU takes guarded bf16 if it can.",
+        type=click.Choice(PRECISIONS),
+    ),
 )
 
 device = together(
     option(
         "--device NAME",
-        "Where to run: auto (the default), cpu, cuda[:N], opencl[:N], ascend[:N], "
+        "Where to run: auto (the default), cpu, openvino[:CPU|GPU|NPU], cuda[:N], "
+        "opencl[:N], ascend[:N], "
         "ort:PROVIDER, service[:SOCKET], a plugin, or a comma list in order of preference.",
         envvar="INFER_CLI_DEVICE",
     ),

@@ -30,7 +30,11 @@ def choose_route(spec: Spec, context: Context, work: Workload) -> Route | None:
         if work.fast:
             note(f"--fast has no effect on {device}")
         return None
-    if work.may_approximate and _gains_from_guard(spec, context, work):
+    if (
+        work.may_approximate
+        and context.precision != "fp16"
+        and _gains_from_guard(spec, context, work)
+    ):
         return "guarded"
     return "processes" if len(work.first) >= _IMAGES_WORTH_PROCESSES else None
 
