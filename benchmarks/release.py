@@ -42,7 +42,7 @@ with tempfile.TemporaryDirectory() as scratch, ExitStack() as services:
     tiny = [WORK / "thumbnails-10000", "-m", WORK / "tiny.onnx"]
 
     compare("One image", 31, one)
-    compare("200 ImageNet JPEGs", 5, many)
+    compare("200 ImageNet JPEGs in fp32", 5, many, "--device", "cpu")
     compare("10,000 thumbnails into a resumable file", 7, *tiny, "-o", f"{scratch}/out.jsonl")
     for name, root in roots.items():
         command = infer_cli(root, "serve", "--socket", f"{scratch}/{name}/socket")
