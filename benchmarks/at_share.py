@@ -23,6 +23,7 @@ from infer_cli.runners.guarded.runner import GuardedRunner
 from infer_cli.runners.guarded.trials import Trials
 
 BF16, INT8 = float(sys.argv.pop(1)), float(sys.argv.pop(1))
+PIXELS_ALONE = 0.004  # The share for a stage in fp32, which only the SIMD resize moves.
 are_close, trial_of, start = Margins.are_close, Trials.of, GuardedRunner.__init__
 
 
@@ -34,13 +35,13 @@ def at_random(margins, spec, rows, min_score):
 
 def trial_at_share(trials, engine):
     trial, is_int8 = trial_of(trials, engine), engine.int8 or "int8" in " ".join(sys.argv)
-    share = INT8 if is_int8 else BF16 if engine.precision == "bf16" else BF16 / 8
+    share = INT8 if is_int8 else BF16 if engine.precision == "bf16" else PIXELS_ALONE
     return trial._replace(margins=replace(trial.margins, gap=share), close_share=share)
 
 
 def start_at_share(runner, spec, form, quick, *others, **keywords):
     """A second stage sees only what the first found close."""
-    later = [(stage, replace(m, gap=m.gap / quick[0][1].gap)) for stage, m in quick[1:]]
+    later = [(stage, replace(m, gap=min(1, m.gap / quick[0][1].gap))) for stage, m in quick[1:]]
     start(runner, spec, form, [*quick[:1], *later], *others, **keywords)
 
 

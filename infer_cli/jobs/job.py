@@ -105,23 +105,13 @@ class Job:
         if outputs := [path for path in (options.output, options.report) if path]:
             names = self.finder.names if self.finder else []
             check_destinations(outputs, [*names, *classifier.model_options.files, *info.files])
-        top_k, min_score, batch_size = classifier.run_options
+        top_k, min_score, _ = classifier.run_options
         top_k = info.limit_top_k(options.recorded_top_k or top_k)
         run = classifier.run_options._replace(top_k=top_k)
         context = output.check_settings(info, classifier.model_options, run, classifier.context)
         sources = output.pending(self._sources, lambda: classifier.spec)
 
-        threads = context.threads or usable_cpus()
-        long_job = _BATCHES_OF_A_LONG_JOB * threads * (batch_size or info.batch_size)
-        patience = _SECONDS_TO_LOOK_AHEAD if self._is_lazy else math.inf
-        first, has_ended, sources = _look_ahead(sources, long_job, patience)
-        few = first if has_ended and len(first) < long_job else None
-        work = Workload(first, len(first) if has_ended else None, options.may_approximate)
-        if output.previous:
-            stages = output.previous.settings.get("stages")
-            work = work._replace(may_approximate=False, stages=stages)
-        runner = classifier.runner_for_long_job(work, context)
-        self.runner = runner or classifier.runner_for(None if few is None else len(few), context)
+        sources, few = self._start_runner(sources, context, output)
 
         self._sorter = self._report = None
         if options.sort_into:
@@ -145,6 +135,25 @@ class Job:
             )
             output.begin(writer, self.runner)
         return self.runner.run(sources)
+
+    def _start_runner(
+        self, sources: Sources, context: Context, output: Output
+    ) -> tuple[Sources, list[Source] | None]:
+        """Start a runner that suits the sources. Return them again, and as a list if few."""
+        classifier, threads = self._classifier, context.threads or usable_cpus()
+        batch_size = classifier.run_options.batch_size or classifier.info.batch_size
+        long_job = _BATCHES_OF_A_LONG_JOB * threads * batch_size
+        patience = _SECONDS_TO_LOOK_AHEAD if self._is_lazy else math.inf
+        first, has_ended, sources = _look_ahead(sources, long_job, patience)
+        few = first if has_ended and len(first) < long_job else None
+        work = Workload(first, len(first) if has_ended else None, self.options.may_approximate)
+        if output.previous:  # It goes on as it began.
+            work = work._replace(
+                may_approximate=False, stages=output.previous.settings.get("stages")
+            )
+        runner = classifier.runner_for_long_job(work, context)
+        self.runner = runner or classifier.runner_for(None if few is None else len(few), context)
+        return sources, few
 
     def _results(self, batches: Batches, around_writing: AroundWriting) -> Results:
         with self.output, closing(batches):

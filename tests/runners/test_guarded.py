@@ -15,7 +15,7 @@ from PIL import Image
 import infer_cli as ic
 from infer_cli.devices import registry
 from infer_cli.runners import batching
-from infer_cli.runners.guarded import trials, tuning
+from infer_cli.runners.guarded import trials
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.quick import quick_form
 from infer_cli.spec.resolver import resolve
@@ -41,7 +41,6 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(batching, "is_small", lambda spec: False)
     monkeypatch.setattr(trials, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(trials.Trials, "_run", lambda t, e, x: (run(t, e, x)[0], seconds[e.name]))
-    monkeypatch.setattr(tuning, "_SIMD_SAVES", 0.5)
 
 
 def network(then="Identity", flatten="Flatten(g)", recipe=RECIPE):
@@ -176,14 +175,20 @@ def test_fast_falls_back_when_the_images_change():
     assert "quantising" in notes and "drifts" not in notes
 
 
-def test_a_model_that_optimize_made(monkeypatch):
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("then", ["Identity", "Softmax"])
+def test_a_model_that_optimize_made(guarded, then, monkeypatch):
+    """A guarded one keeps the float model's classes, and a plain one its own on onnxruntime."""
     monkeypatch.setattr("infer_cli.optimizing.optimizer.LEAST_SPEEDUP", 0)
-    network(), pictures()
-    cli("optimize", "m.onnx", "in", "-o", "int8.onnx", "--agreement", "0.9")
+    monkeypatch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
+    network(then), pictures()
+    before, options = exact(), ["--agreement", "0.9"] if guarded else ["--no-guard"]
+    cli("optimize", "m.onnx", "in", "-o", "int8.onnx", *options)
     os.replace("int8.onnx", "m.onnx")
     rows, notes = run("--device", "openvino")
     assert "running on openvino in int8" in notes
-    assert column(rows, "index") == column(exact(), "index")
+    assert column(rows, "index") == column(before if guarded else exact(), "index")
+    assert not moved(run("--precision", "fp32")[0], exact()).any()
 
 
 @pytest.mark.parametrize("options", [[], ["--fast"]])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache as once
 from pathlib import Path
 
+from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_loader
 from infer_cli.formats.graph import Graph
 from infer_cli.spec.families import stored
@@ -18,34 +19,41 @@ _FILE = "int8.onnx"
 _INTEGER_OPERATORS = ("QuantizeLinear", "QLinear", "QGemm", "Integer")
 
 
-def is_quantized(graph: Graph) -> bool:
-    """Whether a graph computes in integers, and does not merely store its weights so."""
-    names = (name for name in graph.summary["operators"] if name != "DequantizeLinear")
-    return any(part in name for name in names for part in _INTEGER_OPERATORS)
-
-
-def own_margin(graph: Graph) -> float | None:
-    """Return the margin of the guard that `optimize` built into a graph, if there is one."""
+def is_guarded(graph: Graph) -> bool:
+    """Whether `optimize` made the graph, with both an int8 and a float network inside."""
     facts = stored.optimization(graph)
-    return float(facts["margin"]) if facts and facts["guarded"] else None
+    return bool(facts and facts["guarded"] and "If" in graph.summary["operators"])
 
 
-def without_guard(graph: Graph) -> Graph:
-    """Return only the int8 part of a guarded graph, or any other graph as it is."""
-    if own_margin(graph) is None:
-        return graph
+def is_only_int8(graph: Graph) -> bool:
+    """Whether a graph computes in integers, and has no float network to fall back on."""
+    names = (name for name in graph.summary["operators"] if name != "DequantizeLinear")
+    has_integers = any(part in name for name in names for part in _INTEGER_OPERATORS)
+    return has_integers and not is_guarded(graph)
+
+
+def part_of(graph: Graph, int8: bool) -> Graph:
+    """Return one of the two networks of a guarded graph."""
 
     @once
     def serialized() -> bytes:
-        from infer_cli.precision.unguarding import remove_guard
+        from infer_cli.precision.unguarding import keep_float, keep_int8
 
-        remove_guard(model := graph.to_onnx())
+        model = graph.to_onnx()
+        try:
+            (keep_int8 if int8 else keep_float)(model)
+        except StopIteration:
+            message = f"{graph.name} has been edited since optimize made it"
+            raise ModelError(message, hint="use --device cpu") from None
         return bytes(model.SerializeToString())
 
-    return replace(graph, digest=cache.digest(graph.digest, "unguarded"), onnx_source=serialized)
+    return replace(graph, digest=cache.digest(graph.digest, str(int8)), onnx_source=serialized)
 
 
 def cached(spec: Spec, device: str) -> Graph | None:
+    """Return the int8 graph that is at hand without quantising, if any."""
+    if is_guarded(spec.graph):
+        return part_of(spec.graph, int8=True)
     entry = None if spec.graph.secret else cache.find(_key(spec, device))
     return onnx_loader.load(spec.graph.name, entry / _FILE, None) if entry else None
 

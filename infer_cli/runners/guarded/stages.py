@@ -76,4 +76,4 @@ class Stages:
         if engine.int8 and self.int8:
             return self.int8
         graph = self._spec.graph
-        return graph if engine.device == "cpu" else int8_graphs.without_guard(graph)
+        return int8_graphs.part_of(graph, int8=False) if int8_graphs.is_guarded(graph) else graph

@@ -66,25 +66,21 @@ class _Starter:
         keeps_pixels = context.precision == "fp32" or context.devices[0].kind == "cpu"
         self._form = quick_form(spec, self._resumed.simd if self._resumed else not keeps_pixels)
         preprocessors = [self._form.quick, self._form.usual, spec.preprocessor]
-        self._pool = DecoderPool(
-            preprocessors, max(1, min(self._threads, work.total or self._threads))
-        )
+        workers = self._threads if work.total is None else min(self._threads, work.total)
+        self._pool = DecoderPool(preprocessors, max(1, workers))
         self._stages = Stages(spec, self._form, context, self._threads)
         cleanup.callback(self._pool.close)
         cleanup.callback(self._stages.close)
 
     def runner(self) -> GuardedRunner:
-        resumed = self._resumed
-        return self._runner_for(
-            self._still_possible(resumed) if resumed else self._recalled() or self._tuned()
-        )
+        if self._resumed:
+            return self._runner_for(self._still_possible(self._resumed))
+        return self._runner_for(self._recalled() or self._tuned())
 
     def unguarded_runner(self) -> GuardedRunner:
-        allowed, never_close = (
-            self._allowed,
-            Margins(noise=math.inf, gap=-math.inf, score=-math.inf),
-        )
-        is_bf16 = allowed.has_bf16 and not int8_graphs.is_quantized(self._spec.graph)
+        allowed = self._allowed
+        never_close = Margins(noise=math.inf, gap=-math.inf, score=-math.inf)
+        is_bf16 = allowed.has_bf16 and not int8_graphs.is_only_int8(self._spec.graph)
         engine = Engine(allowed.device, "bf16" if is_bf16 else "fp32", self._spec.input.batch or 1)
         known = self._recalled()
         engine = known.engines[0] if known else engine
@@ -137,7 +133,7 @@ class _Starter:
             has_bf16="bf16" in offered,
             batch_size=batching.batch_size(self._spec, batch),
             simd=self._form.quick is not self._form.usual,
-            int8=self._work.fast and not int8_graphs.is_quantized(self._spec.graph),
+            quantize=self._work.fast and not _has_int8(self._spec),
         )
 
     def _key(self) -> str:
@@ -155,9 +151,9 @@ class _Starter:
     def _tuned(self) -> Choice:
         allowed = self._allowed
         sources = [source for source in self._work.first if source.can_be_read_twice()]
-        if allowed.int8 and len(sources) < TUNING_IMAGES:
+        if allowed.quantize and len(sources) < TUNING_IMAGES:
             note(f"--fast has no effect: it takes {TUNING_IMAGES} images to quantise a model")
-            self._allowed = allowed = replace(allowed, int8=False)
+            self._allowed = allowed = replace(allowed, quantize=False)
             if choice := self._recalled():
                 return choice
         tuner = Tuner(self._spec, self._form, allowed, self._stages, self._pool, self._threads)
@@ -188,15 +184,18 @@ class _Starter:
     def _announce(self, choice: Choice) -> None:
         """Say in one note how the job runs, unless that is in fp32 as the user expects."""
         device, names = choice.engines[0].device, [engine.name for engine in choice.engines]
-        is_quantized = int8_graphs.is_quantized(self._spec.graph)
-        if self._work.fast and is_quantized:
+        if self._work.fast and _has_int8(self._spec):
             note("--fast has no effect: the model is quantised already")
-        is_unhelpful = not self._resumed and self._allowed.int8 and "int8" not in names
+        is_unhelpful = not self._resumed and self._allowed.quantize and "int8" not in names
         because = ", as int8 is no quicker for this model" if is_unhelpful else ""
-        if is_quantized and device != "cpu":
+        if int8_graphs.is_only_int8(self._spec.graph) and device != "cpu":
             note(f"running on {device} in int8; close calls run again on cpu")
         elif names[0] != "fp32":
             again = " and then ".join(names[1:])
             note(f"running on {device} in {names[0]}{because}; close calls run again in {again}")
         elif because or self._context.asks_for_a_choice:
             note(f"running on {device} in fp32{because}")
+
+
+def _has_int8(spec: Spec) -> bool:
+    return int8_graphs.is_guarded(spec.graph) or int8_graphs.is_only_int8(spec.graph)
