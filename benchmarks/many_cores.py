@@ -25,13 +25,12 @@ class Case(NamedTuple):
     fast_goal: float | None = None
 
 
-# No real weights were at hand for MobileNet and EfficientNet, so they take ResNet-50's shares.
 CASES = {
-    "resnet50": Case("resnet50", 3000, (0.018, 0.06), 1.3, 2.5),
-    "resnet50-int8": Case("resnet50", 3000, (0.018, 0.06), 1.3),
-    "mobilenet": Case("mobilenetv3_small_100", 8000, (0.018, 0.06), 2),
-    "efficientnet": Case("efficientnet_b0", 3000, (0.018, 0.06), 1.4, 1.8),
-    "vit": Case("vit_base_patch16_224", 600, (0.02, 0.1), 1.3, 1.8),
+    "resnet50": Case("resnet50", 3000, (0.018, 0.03), 1.3, 2.5),
+    "mobilenet": Case("mobilenetv3_small_100", 8000, (0.27, 0.15), 2),
+    "efficientnet": Case("efficientnet_b0", 3000, (0.04, 0.22), 1.4, 1.8),
+    "vit": Case("vit_base_patch16_224", 600, (0.02, 0.05), 1.3, 1.8),
+    "resnet50-int8": Case("resnet50", 3000, (0.018, 0.03), 1.3),
 }
 _QUANTIZE = """
 import sys, onnx, pathlib
@@ -77,11 +76,9 @@ def contenders(name, model, folder):
 
 
 def warm_up(name, photos):
-    commands = contenders(
-        name, model_of(name, photos), links(photos, 200 if name == "vit" else 600)
-    )
-    for key in commands.keys() - {"tuned"}:
-        measure(commands[key])
+    commands = contenders(name, model_of(name, photos), links(photos, CASES[name].images // 6))
+    for key in sorted(commands.keys() - {"tuned"}, reverse=True):
+        print(f"{name}, first run of {key}: {measure(commands[key]).seconds:.1f} s", flush=True)
 
 
 def contest(name, photos, rounds):
@@ -102,10 +99,10 @@ if __name__ == "__main__":
     photos, names = sorted(Path(folder).resolve().iterdir()), names or CASES
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages come with bytecode.
     os.environ |= {"INFER_CLI_CACHE": str(WORK / "cache"), "CUDA_VISIBLE_DEVICES": ""}
-    for count in (16, 200, 600):
-        links(photos, count)
+    links(photos, 16)
     with ThreadPoolExecutor(len(names)) as pool:
-        list(pool.map(lambda name: warm_up(name, photos), names))
+        list(pool.map(lambda name: model_of(name, photos), names))
     for name in names:
+        warm_up(name, photos)
         contest(name, photos, int(rounds))
     sys.exit(bool(measuring.missed))

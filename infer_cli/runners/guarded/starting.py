@@ -191,7 +191,7 @@ class _Starter:
         if int8_graphs.is_only_int8(self._spec.graph) and device != "cpu":
             note(f"running on {device} in int8; close calls run again on cpu")
         elif names[0] != "fp32":
-            again = " and then ".join(names[1:])
+            again = " and then ".join(dict.fromkeys(names[1:]))
             note(f"running on {device} in {names[0]}{because}; close calls run again in {again}")
         elif because or self._context.asks_for_a_choice:
             note(f"running on {device} in fp32{because}")

@@ -48,7 +48,7 @@ class Trials:
 
     def seconds_if_exact(self, engine: Engine) -> float:
         """Time an fp32 engine. Raise if it does not give onnxruntime's outputs."""
-        rows, seconds = self._run(engine, self._usual[: max(6, 2 * self._threads)])
+        rows, seconds = self._run(engine, self._usual[: max(8, 2 * self._threads)])
         truth = self._truth[: len(rows)]
         tolerance = 1e-3 * np.abs(truth[np.isfinite(truth)]).max(initial=0)
         if rows.shape != truth.shape or not np.allclose(rows, truth, 0, tolerance, equal_nan=True):

@@ -85,17 +85,22 @@ class Tuner:
 
     def _reference(self, trials: Trials) -> tuple[Engine, float]:
         """Return the quicker engine in fp32, and its seconds for an image."""
-        engine = trials.onnxruntime._replace(device=self._allowed.device)
+        allowed, usual = self._allowed, trials.onnxruntime
+        engine = usual._replace(device=allowed.device)
         # Engines round integers differently, so for a quantised model only onnxruntime is exact.
-        if engine != trials.onnxruntime and not self._is_only_int8:
-            seconds = self._unless_unsupported(lambda: trials.seconds_if_exact(engine))
-            # Behind bfloat16 it runs few images, and loading a second engine would cost more.
-            is_behind = self._allowed.has_bf16 and self._allowed.precision != "fp32"
-            handicap = _CLEAR_LOSS if is_behind else 1 / _LEAST_GAIN
-            is_quicker = seconds and seconds < handicap * trials.onnxruntime_seconds
-            if seconds and (is_quicker or self._allowed.is_named):
-                return engine, seconds
-        return trials.onnxruntime, trials.onnxruntime_seconds
+        is_possible = engine != usual and not self._is_only_int8
+        seconds = is_possible and self._unless_unsupported(lambda: trials.seconds_if_exact(engine))
+        if not seconds:
+            return usual, trials.onnxruntime_seconds
+        # Behind bfloat16 it runs few images, and loading a second engine would cost more.
+        is_behind = allowed.has_bf16 and allowed.precision != "fp32"
+        handicap = _CLEAR_LOSS if is_behind else 1 / _LEAST_GAIN
+        if allowed.is_named or seconds < handicap * trials.onnxruntime_seconds:
+            return engine, seconds
+        # That is unusual, and the choice is cached, so time both again in turn.
+        rounds = [[trials.seconds_if_exact(one) for one in (engine, usual)] for _ in range(3)]
+        seconds, usual_seconds = map(min, zip(*rounds))
+        return (engine, seconds) if seconds < handicap * usual_seconds else (usual, usual_seconds)
 
     def _float_stage(
         self, trials: Trials, reference: Engine, seconds: float, again: float
