@@ -18,7 +18,7 @@ from infer_cli.spec.preprocessor import Preprocessor
 from infer_cli.spec.spec import Spec
 
 _SECONDS_PER_TASK = 0.2  # Longer tasks cost fewer hand-overs, but end a job less evenly.
-_MOST_IMAGES_PER_TASK = 8
+_MOST_IMAGES_PER_TASK, _MOST_BYTES_PER_TASK = 16, 2_500_000
 
 
 class DecodedSource(Source):
@@ -48,9 +48,11 @@ def decode_ahead(
     return [DecodedSource(*pair, preprocessor, pool) for pair in zip(kept, samples)]
 
 
-def task_size(spec: Spec, batch_size: int) -> int:
+def task_size(spec: Spec, preprocessor: Preprocessor, batch_size: int) -> int:
     """Return how many images go to a worker process at a time, which is whole batches."""
-    images = min(_MOST_IMAGES_PER_TASK, _SECONDS_PER_TASK / batching.seconds_per_image(spec))
+    sample_bytes = math.prod(preprocessor.sample_shape) * preprocessor.input.tensor.dtype.itemsize
+    by_time = _SECONDS_PER_TASK / batching.seconds_per_image(spec)
+    images = min(_MOST_IMAGES_PER_TASK, by_time, _MOST_BYTES_PER_TASK / sample_bytes)
     return batch_size * max(1, math.floor(images / batch_size))
 
 
@@ -62,7 +64,7 @@ class ProcessRunner(ThreadRunner):
     ) -> None:
         super().__init__(spec, model, options, threads, streams=threads, trial=True)
         self._pool, self.readers = pool, threads
-        self.task_size = task_size(spec, self.plan.batch_size)
+        self.task_size = task_size(spec, spec.preprocessor, self.plan.batch_size)
 
     def prefetch(self, batch: Sequence[Source]) -> list[Source]:
         return decode_ahead(batch, self.spec.preprocessor, self._pool)

@@ -63,7 +63,7 @@ class GuardedRunner(LoopRunner):
         self._quick = [GuardedStage(*pair, DriftWatch(spec)) for pair in quick]
         self._stages = [*(stage for stage, _ in quick), reference]
         self._on_drift, self._lock, self._spot_checks = on_drift, threading.Lock(), SpotChecks()
-        self.readers, self.task_size = plan.workers, task_size(spec, plan.batch_size)
+        self.readers, self.task_size = plan.workers, task_size(spec, form.quick, plan.batch_size)
         self.tasks_ahead = max(self.tasks_ahead, _IMAGES_AHEAD_PER_WORKER // self.task_size)
 
     def prefetch(self, batch: Sequence[Source]) -> list[Source]:

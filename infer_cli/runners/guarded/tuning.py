@@ -88,9 +88,10 @@ class Tuner:
         allowed, usual = self._allowed, trials.onnxruntime
         engine = usual._replace(device=allowed.device)
         # Engines round integers differently, so for a quantised model only onnxruntime is exact.
-        is_possible = engine != usual and not self._is_only_int8
-        seconds = is_possible and self._unless_unsupported(lambda: trials.seconds_if_exact(engine))
-        if not seconds:
+        seconds = None
+        if engine != usual and not self._is_only_int8:
+            seconds = self._unless_unsupported(lambda: trials.seconds_if_exact(engine))
+        if seconds is None:
             return usual, trials.onnxruntime_seconds
         # Behind bfloat16 it runs few images, and loading a second engine would cost more.
         is_behind = allowed.has_bf16 and allowed.precision != "fp32"
