@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 _BATCHES_OF_A_LONG_JOB = 8
 """For each thread. A job with fewer gets a runner that is sized for just its images."""
-_MOST_LOOKED_AT = 2000  # A guard is tuned on a sample of this many first sources.
-_SECONDS_TO_LOOK_AHEAD = 0.2  # For a program's own iterator, which may be a camera.
+_MOST_LOOKED_AT = 1500  # A guard is tuned on a sample of this many first sources.
+_MOST_LAZY, _LAZY_SECONDS = 256, 0.2  # The same for a program's iterator, which may be a camera.
 
 Results = Generator[tuple[Source, Result], None, None]
 AroundWriting = Callable[[FinishedBatch], AbstractContextManager[object]]
@@ -143,8 +143,7 @@ class Job:
         classifier, threads = self._classifier, context.threads or usable_cpus()
         batch_size = classifier.run_options.batch_size or classifier.info.batch_size
         long_job = _BATCHES_OF_A_LONG_JOB * threads * batch_size
-        patience = _SECONDS_TO_LOOK_AHEAD if self._is_lazy else math.inf
-        first, has_ended, sources = _look_ahead(sources, long_job, patience)
+        first, has_ended, sources = _look_ahead(sources, long_job, self._is_lazy)
         few = first if has_ended and len(first) < long_job else None
         work = Workload(first, len(first) if has_ended else None, self.options.may_approximate)
         if output.previous:  # It goes on as it began.
@@ -197,20 +196,19 @@ class Job:
 
 
 def _look_ahead(
-    sources: Sources, at_least: int, patience: float
+    sources: Sources, at_least: int, is_lazy: bool
 ) -> tuple[list[Source], bool, Sources]:
     """Return the first sources, whether they are all, and all the sources again.
 
-    This stops at a pause. Once it has `at_least` sources, it also stops after `patience` seconds.
+    This stops at a pause, or once it has `at_least` sources and has looked far or long enough.
     """
-    rest, first, deadline = iter(sources), list[Source](), time.monotonic() + patience
+    most, seconds = (_MOST_LAZY, _LAZY_SECONDS) if is_lazy else (_MOST_LOOKED_AT, math.inf)
+    rest, first, deadline = iter(sources), list[Source](), time.monotonic() + seconds
     for source in rest:
         if source is None:
             return first, False, itertools.chain(first, [None], rest)
         first.append(source)
-        if len(first) >= at_least and (
-            len(first) >= _MOST_LOOKED_AT or time.monotonic() > deadline
-        ):
+        if len(first) >= at_least and (len(first) >= most or time.monotonic() > deadline):
             return first, False, itertools.chain(first, rest)
     return first, True, first
 

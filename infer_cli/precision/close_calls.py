@@ -11,7 +11,6 @@ from infer_cli.support.arrays import Array
 
 GOAL = 0.998  # The share of images that keep fp32's top class.
 _ENOUGH_IMAGES = 32
-_LEAST_GAP = 3.5  # In units of the noise. A few images may happen to include no close call.
 LEAST_MARGIN = 1e-3  # Even fp32 differs a little between engines.
 
 
@@ -28,8 +27,7 @@ class Margins:
         """Both arguments are rows of outputs, for the same images."""
         comparison = Comparison(logits_of(spec, reference), logits_of(spec, quick))
         caution = max(1.0, _ENOUGH_IMAGES / len(quick)) ** 0.5
-        gap = max(comparison.threshold(GOAL), _LEAST_GAP * comparison.noise)
-        gap = max(LEAST_MARGIN, caution * gap)
+        gap = max(LEAST_MARGIN, caution * comparison.threshold(GOAL))
         moved = np.abs(_best_scores(spec, quick) - _best_scores(spec, reference))
         score = max(2 * gap, 1.5 * caution * float(np.nan_to_num(moved).max()))
         return cls(comparison.noise, gap, score)

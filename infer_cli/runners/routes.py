@@ -55,11 +55,13 @@ def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
     count, threads = len(work.first), context.threads or usable_cpus()
     if context.precision == "bf16":
         return count > 0
-    if context.precision == "fp32" and "QuantizeLinear" in spec.graph.summary["operators"]:
+    wants_fp32 = context.precision == "fp32" or spec.recipe.decode.exact
+    if wants_fp32 and "QuantizeLinear" in spec.graph.summary["operators"]:
         return False  # Only onnxruntime gives such a model's usual scores.
     seconds = batching.DECODING_SECONDS / min(threads, _DECODING_THREADS)
     seconds += batching.seconds_per_image(spec) / threads
-    return count * seconds >= _LEAST_SECONDS_TO_GUARD and not batching.is_small(spec)
+    goes_on = work.total is None and count >= _IMAGES_WORTH_PROCESSES
+    return (goes_on or count * seconds >= _LEAST_SECONDS_TO_GUARD) and not batching.is_small(spec)
 
 
 def start_route(

@@ -224,22 +224,33 @@ def test_an_unplugged_drive_stops_the_run_resumably():
 def test_a_file_that_crashes_the_decoder_stops_only_one_run(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(CRASHING_DECODER)
     env = {"PYTHONPATH": str(tmp_path)}
-    for number in range(400):
-        save_color(f"in/{number:03}.png", size=(13, 13) if number in (300, 302) else (8, 8))
-    for number in range(200):
+    for number in range(190):  # A longer job would decode in worker processes.
+        save_color(f"in/{number:03}.png", size=(13, 13) if number in (170, 172) else (8, 8))
+    for number in range(100):
         Path(f"in/{number:03}.png").write_bytes(b"")
-    cli("classify", "in", "-o", "out.jsonl", "--threads", "2", env=env, code=-signal.SIGSEGV)
+    cli(
+        "classify",
+        "in",
+        "-o",
+        "out.jsonl",
+        "--threads",
+        "1",
+        "--batch-size",
+        "4",
+        env=env,
+        code=-signal.SIGSEGV,
+    )
     for _ in range(2):
         cli("classify", "in", "-o", "out.jsonl", "--resume", env=env, code=1)
         found = parse_jsonl(Path("out.jsonl").read_text())
-        assert len(found) == 400
+        assert len(found) == 190
         assert [r["path"] for r in found if r.get("error_kind") == "crashed"] == [
-            "in/300.png",
-            "in/302.png",
+            "in/170.png",
+            "in/172.png",
         ]
-    save_color("in/300.png", GREEN)
+    save_color("in/170.png", GREEN)
     cli("classify", "in", "-o", "out.jsonl", "--resume", env=env, code=1)
-    assert results()[300] == ("in/300.png", 1)
+    assert results()[170] == ("in/170.png", 1)
 
 
 def test_files_stored_in_format_1_still_open(here):

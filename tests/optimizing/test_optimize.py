@@ -253,10 +253,9 @@ def test_resnet18_keeps_its_answers_on_photographs_that_it_did_not_see(tmp_path)
     images = Images(spec, Finder([*map(str, paths[:80])]).start(), 80, 2, no_progress, pytest.fail)
     model, summary = optimizer.Optimizer(spec, 2).run(images, 0.998, True, no_progress)
     (tmp_path / "fast.onnx").write_bytes(model)
-    old, new = (
-        [r.index for r in ic.classify(paths[80:330], m)]
-        for m in ("resnet18", tmp_path / "fast.onnx")
-    )
+    old = [r.index for r in ic.classify(paths[80:330], "resnet18", context=ic.Context("cpu"))]
+    context = ic.Context(summary["engine"], precision="fp32")  # This leaves its own guard to it.
+    new = [r.index for r in ic.classify(paths[80:330], tmp_path / "fast.onnx", context=context)]
     assert np.not_equal(old, new).sum() <= 1
     assert summary["int8_layers"] > 15
     assert summary["run_again"] < 0.35

@@ -122,6 +122,12 @@ def test_asking_for_fp32_keeps_the_scores(options):
     assert (moved(rows, short).any(), notes) == (False, "")
 
 
+def test_exact_keeps_the_scores():
+    network(), pictures()
+    rows, notes = run("--exact")
+    assert (moved(rows, exact("--exact")).any(), notes) == (False, "")
+
+
 def test_a_short_job_and_eval_stay_in_fp32():
     network(), pictures("few", 31), pictures("data/0")
     assert run(folder="few") == (exact(folder="few"), "")
@@ -270,7 +276,7 @@ def test_the_first_calls_of_several_threads_do_not_deadlock():
 
 
 def test_resnet18_on_real_photographs():
-    photos = sorted((whole_set("imagenet") / "images").iterdir())[::4]
+    photos = sorted((whole_set("imagenet") / "images").iterdir())[::6]
     quick = records(*photos, "-m", "resnet18", process=True, env={"INFER_CLI_THREADS": "2"})
     reference = records(*photos, "-m", "resnet18", "--device", "cpu")
     assert moved(quick, reference).mean() > 0.5

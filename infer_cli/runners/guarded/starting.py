@@ -123,6 +123,8 @@ class _Starter:
         if (precision := self._context.precision) not in (None, *offered):
             message = f"{device} does not compute in {precision} on this processor"
             raise DeviceError(message, "invalid_config", hint="use --precision fp32")
+        if self._spec.recipe.decode.exact and not self._work.fast:
+            precision = precision or "fp32"  # People compare such scores with their framework's.
         is_light = batching.seconds_per_image(self._spec) < _MOST_SECONDS_FOR_BATCHES
         has_amx = "amx_bf16" in cpu_flags() and precision != "fp32"
         batch = self._options.batch_size or (_BATCH if is_light or has_amx else 1)
