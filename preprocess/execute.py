@@ -1,6 +1,7 @@
 """Running a chain of transforms, fused where that leaves the values the same."""
 
 from collections.abc import Callable, Iterable, Sequence
+from importlib.util import find_spec
 from typing import Any, cast
 
 import numpy as np
@@ -43,7 +44,9 @@ class Execute:
         self._decode = chain[0] if at == 1 and isinstance(chain[0], Decode) else None
         may_move_pixels = shortcuts and self._decode and not self._decode.exact
         has_filter = self._resize and self._resize.filter in pillow_filters.WITH_SIMD
-        self.uses_simd = bool(simd and may_move_pixels and has_filter)
+        self.uses_simd = bool(
+            simd and may_move_pixels and has_filter and find_spec("cykooz_resizer")
+        )
         # A crop can be fused with the resize if only per-pixel steps come between them.
         spatial = (s for s in self._after if not isinstance(s, (*_PER_VALUE, ConvertColor)))
         self._crop = crop if isinstance(crop := next(spatial, None), CenterCrop) else None

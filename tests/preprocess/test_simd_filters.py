@@ -1,6 +1,7 @@
 """The SIMD resize, against Pillow."""
 
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -35,3 +36,11 @@ def test_exact_turns_it_off():
     steps = [Decode(exact=True), Resize((99, 99), "pillow-bicubic")]
     got = Execute(steps, shortcuts=True, simd=True)(encoded(cat()))
     np.testing.assert_array_equal(got, cat().resize((99, 99), Image.Resampling.BICUBIC))
+
+
+def test_without_the_library_pillow_resizes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cykooz_resizer", None)
+    chain = Execute([Decode(), Resize((299, 299), "pillow-bicubic")], shortcuts=True, simd=True)
+    assert not chain.uses_simd
+    expected = cat().resize((299, 299), Image.Resampling.BICUBIC)
+    np.testing.assert_array_equal(chain(encoded(cat())), expected)
