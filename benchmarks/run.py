@@ -20,6 +20,10 @@ def classes(run):
     return [line.split("\t")[1] for line in run.output.splitlines()]
 
 
+def changes(exact, other):
+    return sum(a != b for a, b in zip(exact, other, strict=True))
+
+
 def model_only(model, seconds):
     return float(measure([sys.executable, HERE / "model_only.py", model, seconds]).output)
 
@@ -73,8 +77,11 @@ def agreement_with_fp32():
         exact = classes(measure(ours(folder, "-m", model, *IN_FP32)))
         for options in ([], ["--fast"]):
             quick = classes(measure(ours(folder, "-m", model, *options)))
-            differing = sum(a != b for a, b in zip(exact, quick, strict=True))
-            target(" ".join([model, *options, "changes"]), differing, at_most=1)
+            target(" ".join([model, *options, "changes"]), changes(exact, quick), at_most=1)
+        for name in SCRIPTS if model == "resnet50" else ():
+            print(
+                f"  {name} script changes: {changes(exact, classes(measure(script(name, folder))))}"
+            )
 
 
 def fp32():
