@@ -1,14 +1,16 @@
 """PyTorch's layers, as ONNX nodes over a checkpoint's weights."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.tape import Tape, Value
+from infer_cli.models.activations import ACTIVATIONS
 from infer_cli.models.weights import read_weights
 from infer_cli.support.arrays import Array
 
@@ -17,6 +19,26 @@ ModelConfig = Mapping[str, Any]  # The content of a checkpoint's config.json.
 
 class UnsupportedArchitecture(Exception):
     """The checkpoint is of an architecture, or has a part, that no builder knows."""
+
+
+class Linear(NamedTuple):
+    """The weights of a linear layer, which can be split or scaled before they become nodes."""
+
+    layer: str
+    weight: Array  # Shaped (outputs, inputs).
+    bias: Array | None
+
+    def split(self, count: int) -> list["Linear"]:
+        """Return the layers that each give one of `count` equal parts of this one's outputs."""
+        biases = [None] * count if self.bias is None else np.split(self.bias, count)
+        return [Linear(self.layer, *part) for part in zip(np.split(self.weight, count), biases)]
+
+    def scaled(self, scale: Array | None) -> "Linear":
+        """Return the layer with a layer scale, one factor for each output, folded in."""
+        if scale is None:
+            return self
+        bias = None if self.bias is None else self.bias * scale
+        return Linear(self.layer, self.weight * scale[:, None], bias)
 
 
 class Layers(Tape):
@@ -41,6 +63,18 @@ class Layers(Tape):
     def has(self, layer: str) -> bool:
         return f"{layer}.weight" in self._unused or f"{layer}.weight" in self._taken
 
+    def find(self, *layers: str) -> str:
+        """Return the first of these names for one layer that the checkpoint uses."""
+        for layer in filter(self.has, layers):
+            return layer
+        raise UnsupportedArchitecture(f"it has no {layers[0]}.weight")
+
+    def numbered(self, prefix: str) -> list[str]:
+        """List the modules `prefix.0`, `prefix.1` and so on, for as long as they have weights."""
+        names = [name for name in (*self._unused, *self._taken) if name.startswith(prefix)]
+        modules = (f"{prefix}.{number}" for number in itertools.count())
+        return [*itertools.takewhile(lambda m: any(n.startswith(f"{m}.") for n in names), modules)]
+
     def shape(self, layer: str) -> tuple[int, ...]:
         if not self.has(layer):
             raise UnsupportedArchitecture(f"it has no {layer}.weight")
@@ -55,15 +89,28 @@ class Layers(Tape):
         self._taken[name] = self._unused[name].shape
         return self._unused.pop(name)
 
+    def take_optional(self, *names: str) -> Array | None:
+        """Take the first of these weights that the checkpoint has, if it has any."""
+        return next((self.take(name) for name in names if name in self._unused), None)
+
+    def take_linear(self, layer: str) -> Linear:
+        """Take the weights of a linear layer, or of a 1x1 convolution that stands for one."""
+        weight = self.take(f"{layer}.weight")
+        return Linear(layer, weight.reshape(weight.shape[:2]), self.take_optional(f"{layer}.bias"))
+
     def bias(self, layer: str) -> list[Array]:
         return [self.take(f"{layer}.bias")] if f"{layer}.bias" in self._unused else []
 
-    def require_head(self) -> None:
-        """Refuse a checkpoint that has no classification layer under any of the usual names."""
-        if not any(map(self.has, ("fc", "fc.1", "classifier", "classifier.1"))):
-            problem = "has no classification head that we know: it may be a feature extractor"
-            hint = "use a checkpoint fine-tuned for classification, or export this one to ONNX"
-            raise ModelError(f"{self._model_name} {problem}", hint=hint)
+    def require_head(self, *names: str) -> str:
+        """Return the classification layer, which has one of these names or of the usual ones."""
+        for layer in filter(self.has, names or ("fc", "fc.1", "classifier", "classifier.1")):
+            return layer
+        raise self.no_head_error()
+
+    def no_head_error(self) -> ModelError:
+        problem = "has no classification head that we know: it may be a feature extractor"
+        hint = "use a checkpoint fine-tuned for classification, or export this one to ONNX"
+        return ModelError(f"{self._model_name} {problem}", hint=hint)
 
     def check_all_used(self) -> None:
         """Refuse leftover weights: their layers were not built, so the answers would be wrong."""
@@ -75,18 +122,36 @@ class Layers(Tape):
         """Return an NCHW input with as many channels as the convolution `stem` takes."""
         return self.value(np.float32, (None, self.shape(stem)[1], height, width))
 
-    def conv(self, x: Value, layer: str, stride: int = 1, dilation: int = 1) -> Value:
-        """Add a convolution padded by half its kernel, in as many groups as the shapes imply."""
+    def conv(
+        self, x: Value, layer: str, stride: int = 1, dilation: int = 1, tf_padding: bool = False
+    ) -> Value:
+        """Add a convolution padded by half its kernel, in as many groups as the shapes imply.
+
+        With `tf_padding` it is padded as TensorFlow's SAME is, which differs only with a stride.
+        """
         kernel = self.take(f"{layer}.weight")
-        padding = dilation * (kernel.shape[-1] // 2)
-        window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [padding] * 4}
+        window: dict[str, Any] = {"strides": [stride] * 2, "dilations": [dilation] * 2}
+        if tf_padding and stride > 1:
+            window["auto_pad"] = "SAME_UPPER"
+        else:
+            window["pads"] = [dilation * (kernel.shape[-1] // 2)] * 4
         groups = (x.dims[1] or 1) // kernel.shape[1]
         return self.op("Conv", x, kernel, *self.bias(layer), **window, group=groups)
 
-    def batch_norm(self, x: Value, layer: str) -> Value:
+    def patch_conv(self, x: Value, layer: str) -> Value:
+        """Add a convolution whose windows lie side by side, with no padding."""
+        kernel = self.take(f"{layer}.weight")
+        return self.op("Conv", x, kernel, *self.bias(layer), strides=list(kernel.shape[2:]))
+
+    def batch_norm(
+        self, x: Value, layer: str, epsilon: float = 1e-5, scale: Array | None = None
+    ) -> Value:
+        """Add a batch norm, with any layer scale that follows it folded in."""
         parts = ("weight", "bias", "running_mean", "running_var")
-        weights = [self.take(f"{layer}.{part}") for part in parts]
-        return self.op("BatchNormalization", x, *weights, epsilon=1e-5)
+        gain, shift, *statistics = (self.take(f"{layer}.{part}") for part in parts)
+        if scale is not None:
+            gain, shift = gain * scale, shift * scale
+        return self.op("BatchNormalization", x, gain, shift, *statistics, epsilon=float(epsilon))
 
     def group_norm(self, x: Value, layer: str, groups: int) -> Value:
         scale, shift = self.take(f"{layer}.weight"), self.take(f"{layer}.bias")
@@ -100,12 +165,16 @@ class Layers(Tape):
         weights = self.take(f"{layer}.weight"), self.take(f"{layer}.bias")
         return self.op("LayerNormalization", x, *weights, epsilon=float(epsilon))
 
-    def linear(self, x: Value, layer: str) -> Value:
-        weight, bias = self.take(f"{layer}.weight"), self.bias(layer)
+    def linear(self, x: Value, layer: str | Linear) -> Value:
+        self.layer, weight, bias = self.take_linear(layer) if isinstance(layer, str) else layer
+        biases = [] if bias is None else [bias]
         if x.rank == 2:
-            return self.op("Gemm", x, weight, *bias, transB=1)
+            return self.op("Gemm", x, weight, *biases, transB=1)
         y = self.op("MatMul", x, weight.T)
-        return self.op("Add", y, *bias) if bias else y
+        return self.op("Add", y, *biases) if biases else y
+
+    def transpose(self, x: Value, *order: int) -> Value:
+        return self.op("Transpose", x, perm=order)
 
     def max_pool(self, x: Value, stride: int = 2) -> Value:
         return self.op("MaxPool", x, kernel_shape=[3, 3], strides=[stride] * 2, pads=[1] * 4)
@@ -122,21 +191,11 @@ class Layers(Tape):
         raise UnsupportedArchitecture(f"its pooling is {kind!r}")
 
     def activation(self, x: Value, name: str) -> Value:
-        match name:
-            case "relu" | "tanh" | "mish" | "elu" | "sigmoid":
-                return self.op(name.capitalize(), x)
-            case "gelu" | "gelu_python":
-                return self.op("Gelu", x)
-            case "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "gelu_tanh":
-                return self.op("Gelu", x, approximate="tanh")
-            case "silu" | "swish":
-                return self.op("Mul", x, self.op("Sigmoid", x))
-            case "quick_gelu":
-                return self.op("Mul", x, self.op("Sigmoid", self.op("Mul", x, 1.702)))
-            case "leaky_relu":
-                return self.op("LeakyRelu", x, alpha=0.01)
-            case "relu6":
-                return self.op("Clip", x, 0, 6)
-            case "hard_swish" | "hardswish":
-                return self.op("HardSwish", x)
+        return ACTIVATIONS[known_activation(name)](self, x)
+
+
+def known_activation(name: object) -> str:
+    """Return the name of an activation, or refuse it. This needs no weights."""
+    if not isinstance(name, str) or name not in ACTIVATIONS:
         raise UnsupportedArchitecture(f"its activation is {name!r}")
+    return name

@@ -34,10 +34,10 @@ def test_a_fine_tuned_model_brings_its_labels(tmp_path):
 @pytest.mark.parametrize(
     "name, change, words",
     [
-        ("timm_resnet18d", {"architecture": "convnext_tiny"}, ["convnext_tiny", "models.export"]),
+        ("timm_resnet18d", {"architecture": "regnety_002"}, ["regnety_002", "models.export"]),
         ("timm_resnet18d", {"architecture": "resnet51q"}, ["resnet51q", "models.export"]),
         ("timm_resnet18d", {"model_args": {"aa_layer": "blur"}}, ["aa_layer", "models.export"]),
-        ("transformers_vit", {"model_type": "swin"}, ["swin", "models.export"]),
+        ("transformers_vit", {"model_type": "beit"}, ["beit", "models.export"]),
         ("transformers_vit", {"num_hidden_layers": 1}, ["layers of an unknown kind"]),
         ("transformers_vit", {"image_size": 60}, ["do not fit its config.json"]),
     ],
@@ -66,8 +66,8 @@ def test_a_checkpoint_without_a_head_is_called_a_feature_extractor(tmp_path):
 
 
 def test_an_unknown_architecture_is_told_which_are_built_in(tmp_path):
-    message = refusal(edited("transformers_vit", tmp_path, model_type="swin"))
-    assert "only timm and transformers ResNets and transformers ViT are built in" in message
+    message = refusal(edited("transformers_vit", tmp_path, model_type="beit"))
+    assert "only timm's ResNet, MobileNet" in message and "SigLIP are built in" in message
 
 
 def save_as(path, weights, dtype_name):

@@ -145,7 +145,7 @@ def test_a_refusal_gives_the_hubs_reason(token, status, code, hint, hub, publish
 
 
 @pytest.mark.parametrize(
-    "change", [{"architecture": "convnext_tiny"}, {"model_args": {"aa_layer": "blur"}}]
+    "change", [{"architecture": "regnety_002"}, {"model_args": {"aa_layer": "blur"}}]
 )
 def test_an_architecture_is_refused_before_its_weights_are_downloaded(change, hub, publish):
     publish({"model.safetensors": WEIGHTS, "config.json": timm_config("a", **change)})

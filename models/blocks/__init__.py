@@ -1,0 +1,1 @@
+"""The parts that several architectures share, and the reading of their configs."""
