@@ -73,9 +73,9 @@ def recipe(model: ModelBundle) -> Recipe | None:
     kind = kind or _BY_MODEL_TYPE.get(model_type, model_type)
     guessed = kind not in _PROCESSORS or not processor
     if not processor:
-        if config.get("model_type") != "vit":
+        if not (usual := _usual_processor(model, config.get("model_type"))):
             return None
-        origin = f"ViT's defaults, as there is only {config_origin}"
+        origin, processor = f"{usual[0]}'s defaults, as there is only {config_origin}", usual[1]
     settings = _settings(kind, processor, origin)
     steps = _geometry_steps(kind, settings) if processor else []
     steps = steps or [Resize(model.input.size, "pillow-bilinear")]
@@ -85,6 +85,16 @@ def recipe(model: ModelBundle) -> Recipe | None:
     if settings.get("do_pad") and settings.get("pad_size"):
         steps.append(PadTo(_size(settings["pad_size"], square=True)))
     return Recipe(PILLOW_DECODE, tuple(steps), origin, guessed)
+
+
+def _usual_processor(model: ModelBundle, model_type: object) -> tuple[str, dict[str, Any]] | None:
+    """For a model type that does not use ImageNet's mean, return its name and likely settings."""
+    size, is_checkpoint = list(model.input.size), model.graph.format == "checkpoint"
+    if model_type == "clip" and is_checkpoint:
+        return "CLIP", {"size": max(size), "crop_size": size}
+    if model_type == "siglip" and is_checkpoint:
+        return "SigLIP", {"size": size}
+    return ("ViT", {}) if model_type == "vit" else None
 
 
 def _settings(kind: str, processor: dict[str, Any], origin: str) -> dict[str, Any]:
