@@ -35,7 +35,7 @@ def _windows(timm: TimmConfig) -> list[int]:
     named = re.search(r"window(\d+)", timm.name)
     window = timm.arguments.get("window_size", int(named[1]) if named else None)
     if window is None:  # S3 has a size for each stage.
-        return [7, 7, 14, 7] if "tiny" in timm.name else [14, 14, 14, 7]
+        return [14, 14, 14, 7] if "small" in timm.name else [7, 7, 14, 7]
     if not isinstance(window, int):
         raise UnsupportedArchitecture(f"its window_size is {window}")
     return [window] * (len(timm.arguments.get("depths", ())) or 4)
