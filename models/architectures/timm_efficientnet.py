@@ -8,12 +8,12 @@ from infer_cli.models.blocks.mobile import MobileDesign, MobileNetwork
 from infer_cli.models.layers import Layers, ModelConfig
 
 _SIX_STAGES, _SEVEN_STAGES = (1, 2, 2, 2, 1, 2), (1, 2, 2, 2, 1, 2, 1)
-_PLAIN = MobileDesign(_SEVEN_STAGES, "silu")
+_PLAIN = MobileDesign(_SEVEN_STAGES, "silu", se_gate="sigmoid")
 _V2 = replace(_PLAIN, plain_convolutions_skip=True)
 _DESIGNS = {  # The first pattern that is found in the name decides.
     "v2_(m|l|xl)$": _V2,
     "v2_": replace(_V2, strides=_SIX_STAGES),
-    "_lite": replace(_PLAIN, activation="relu6"),
+    "_lite": MobileDesign(_SEVEN_STAGES, "relu6"),
     "_e[sml]": MobileDesign(_SIX_STAGES, "relu", first_stage_skips=False),
     "_blur_": replace(_PLAIN, antialiasing="blur"),
     "_pruned": replace(_PLAIN, epsilon=1e-3, tf_padding=True),

@@ -21,5 +21,5 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     words = config["architecture"].split("_")
     design = _SMALL if "small" in words else _RW if "rw" in words else _LARGE
     if "minimal" in words:
-        design = replace(design, activation="relu", relu_stages=0)
+        design = replace(design, activation="relu", relu_stages=0, se_gate=None)
     return MobileNetwork(net, config, design).with_mobilenet_v3_head()

@@ -27,18 +27,24 @@ _ARGUMENTS = (
     *("class_token", "reg_tokens", "no_embed_class", "pre_norm", "final_norm", "fc_norm"),
     "fix_init",
 )
-_HEADS = {  # The first pattern that is found in the name decides. All larger sizes have 16.
-    "vit_base_patch16_gap": 16,
-    "giant_.*dinov2": 24,
-    "_plus_|_so150m_": 14,
-    "_so150m2_": 13,
-    "_base": 12,
-    "_betwixt": 10,
-    "_medium": 8,
-    "_small": 6,
-    "_little": 5,
-    "_xsmall|_wee": 4,
-    "_tiny": 3,
+_SIZES = {  # The width and the number of heads. The first pattern found in the name decides.
+    "vit_base_patch16_gap": (768, 16),
+    "_giant_.*dinov2": (1536, 24),
+    "_plus_|_so150m_": (896, 14),
+    "_tiny": (192, 3),
+    "_xsmall|_wee": (256, 4),
+    "_little": (320, 5),
+    "_small": (384, 6),
+    "_medium": (512, 8),
+    "_betwixt": (640, 10),
+    "_base": (768, 12),
+    "_so150m2": (832, 13),
+    "_large": (1024, 16),
+    "_so400m": (1152, 16),
+    "_huge": (1280, 16),
+    "_giant_": (1408, 16),
+    "_giantopt": (1536, 16),
+    "_gigantic": (1664, 16),
 }
 # The SigLIP sizes that came with its second version. timm gives the others the exact GELU.
 _TANH_GELU = r"(base_patch32|so400m_patch16|giantopt_patch16)_siglip|large_patch16_siglip_\w*512"
@@ -47,17 +53,18 @@ _POOLINGS = ("token", "avg", "max", "avgmax", "map")
 
 def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     timm = TimmConfig(net, config, _ARGUMENTS)
-    transformer, size = (
-        _transformer(net, timm),
-        timm.image_size(518 if "dino" in timm.name else 240),
-    )
+    width, heads = next(size for pattern, size in _SIZES.items() if re.search(pattern, timm.name))
+    transformer = _transformer(net, timm, timm.arguments.get("num_heads", heads))
+    size = timm.image_size(518 if "dinov2" in timm.name else 240)  # Or FlexiViT: neither names it.
     pooling = timm.pooling(_POOLINGS, _usual_pooling(timm.name))
     head = net.require_head("head", "head.1")
+    if net.shape("patch_embed.proj")[0] != timm.arguments.get("embed_dim", width):
+        raise UnsupportedArchitecture("its weights have the width of another size of ViT")
     if pooling == "token" and net.has("fc_norm") and not timm.stated_pooling:
         raise UnsupportedArchitecture("it has an fc_norm, and does not say which pooling it uses")
 
     image = net.image_input("patch_embed.proj", *size)
-    x, leading = _embed(net, image)
+    x, leading = _embed(net, image, pooling == "token")
     if net.has("norm_pre"):
         x = transformer.norm(x, "norm_pre")
     is_distilled = net.has("head_dist")
@@ -79,16 +86,14 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     return image, net.linear(x, head)
 
 
-def _transformer(net: Layers, timm: TimmConfig) -> Transformer:
+def _transformer(net: Layers, timm: TimmConfig, heads: int) -> Transformer:
     name = timm.name
-    heads = next((count for pattern, count in _HEADS.items() if re.search(pattern, name)), 16)
     gated = bool(re.search("giant_.*dinov2", name))
     if "quickgelu" in name:
         activation = "quick_gelu"
     else:
         activation = "silu" if gated else "gelu_tanh" if re.search(_TANH_GELU, name) else "gelu"
     epsilon = 1e-5 if "_clip_" in name else 1e-6
-    heads = timm.arguments.get("num_heads", heads)
     return Transformer(net, heads, epsilon, timm.activation(activation), gated)
 
 
@@ -96,10 +101,11 @@ def _usual_pooling(name: str) -> str:
     return "avg" if "_gap_" in name else "map" if re.search("_map_|_siglip_", name) else "token"
 
 
-def _embed(net: Layers, image: Value) -> tuple[Value, int]:
+def _embed(net: Layers, image: Value, needs_class_token: bool) -> tuple[Value, int]:
     """Return the tokens with their positions added, and how many come before the patches."""
     patches = flatten_map(net, net.patch_conv(image, "patch_embed.proj"))
-    tokens = map(net.take_optional, ("cls_token", "dist_token", "reg_token"))
+    class_token = net.take("cls_token") if needs_class_token else net.take_optional("cls_token")
+    tokens = class_token, net.take_optional("dist_token"), net.take_optional("reg_token")
     leading = [token for token in tokens if token is not None]
     count, positions = sum(token.shape[1] for token in leading), net.take("pos_embed")
     if positions.shape[1] == patches.dims[1]:  # As in DeiT III, only the patches have positions.

@@ -2,7 +2,7 @@
 
 from infer_cli.formats.tape import Value
 from infer_cli.models.blocks.configs import refuse_backbone
-from infer_cli.models.blocks.convnext import BlockNames, ConvNext, channels_first, channels_last
+from infer_cli.models.blocks.convnext import BlockNames, ConvNext
 from infer_cli.models.layers import Layers, ModelConfig, known_activation
 
 _NAMES = BlockNames("dwconv", "layernorm", "pwconv1", "grn", "pwconv2", "layer_scale_parameter")
@@ -15,10 +15,10 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     head, model = net.require_head("classifier"), config["model_type"]
 
     image = net.image_input(f"{model}.embeddings.patch_embeddings")
-    x = channels_last(net, net.patch_conv(image, f"{model}.embeddings.patch_embeddings"))
+    x = net.patch_conv(image, f"{model}.embeddings.patch_embeddings")
     x = convnext.norm(x, f"{model}.embeddings.layernorm")
     for stage in net.numbered(f"{model}.encoder.stages"):
         x = convnext.stage(x, f"{stage}.downsampling_layer", f"{stage}.layers")
-    x = net.global_pool(channels_first(net, x))
+    x = net.global_pool(x)
     x = net.layer_norm(x, f"{model}.layernorm", config.get("layer_norm_eps", 1e-12))
     return image, net.linear(x, head)

@@ -5,7 +5,8 @@ from infer_cli.models.blocks import towers
 from infer_cli.models.blocks.configs import refuse_backbone
 from infer_cli.models.blocks.tokens import add_positions, pool_tokens, slice_tokens
 from infer_cli.models.blocks.transformer import Transformer, encoder_blocks
-from infer_cli.models.layers import Layers, Linear, ModelConfig
+from infer_cli.models.layers import Layers, ModelConfig
+from infer_cli.models.weight_tape import Linear
 
 _DEFAULTS = 1e-6, "gelu_pytorch_tanh"  # The norms' epsilon, and the activation.
 

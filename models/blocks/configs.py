@@ -29,6 +29,14 @@ def as_size(size: Any) -> Size:
     return height, width
 
 
+def table_in(config: ModelConfig, key: str) -> ModelConfig:
+    """Return a table of settings inside a config, which is empty if it is absent or null."""
+    table = config.get(key) or {}
+    if not isinstance(table, dict):
+        raise ValueError(f"{key} is not a table of settings")
+    return table
+
+
 def refuse_backbone(net: Layers, config: ModelConfig) -> None:
     """Refuse a checkpoint that transformers saved from a class that has no classifier."""
     if any(_BACKBONE_CLASS.fullmatch(str(name)) for name in config.get("architectures") or ()):
@@ -44,7 +52,7 @@ class TimmConfig:
 
     def __init__(self, net: Layers, config: ModelConfig, known: Collection[str]) -> None:
         self.name: str = config["architecture"]
-        given = dict(config.get("model_args") or {})
+        given = table_in(config, "model_args")
         self.arguments = {key: value for key, value in given.items() if value is not None}
         self._config = config
         unread = set(self.arguments) - {"global_pool", *known}
@@ -69,7 +77,7 @@ class TimmConfig:
 
     def image_size(self, default: int) -> Size:
         """Return the input size of a network that takes only one, or else the one in its name."""
-        described = (self._config.get("pretrained_cfg") or self._config).get("input_size")
+        described = (table_in(self._config, "pretrained_cfg") or self._config).get("input_size")
         named = re.search(r"_(\d{3})(?:_|$)", self.name)
         usual = as_size(described[-2:] if described else int(named[1]) if named else default)
         size = as_size(self.arguments.get("img_size", usual))

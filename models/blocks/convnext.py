@@ -1,13 +1,11 @@
-"""The blocks of ConvNeXt and ConvNeXt V2.
-
-Feature maps are channels-last between the blocks, as their norms and linear layers need them.
-"""
+"""The blocks of ConvNeXt and ConvNeXt V2."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from infer_cli.formats.tape import Value, ints
-from infer_cli.models.layers import Layers, Linear
+from infer_cli.models.layers import Layers
+from infer_cli.models.weight_tape import Linear
 
 _GRN_EPSILON = 1e-6
 
@@ -23,14 +21,6 @@ class BlockNames(NamedTuple):
     scale: str
 
 
-def channels_last(net: Layers, x: Value) -> Value:
-    return net.transpose(x, 0, 2, 3, 1)
-
-
-def channels_first(net: Layers, x: Value) -> Value:
-    return net.transpose(x, 0, 3, 1, 2)
-
-
 @dataclass(frozen=True)
 class ConvNext:
     """The settings that hold throughout one network, and a method to add each of its parts."""
@@ -41,26 +31,28 @@ class ConvNext:
     activation: str
 
     def norm(self, x: Value, layer: str) -> Value:
-        return self.net.layer_norm(x, layer, self.epsilon)
+        """Add a layer norm over the channels of an NCHW feature map."""
+        net = self.net
+        y = net.layer_norm(net.transpose(x, 0, 2, 3, 1), layer, self.epsilon)
+        return net.transpose(y, 0, 3, 1, 2)
 
     def stage(self, x: Value, downsample: str, blocks: str) -> Value:
         """Add a stage's norm and strided convolution, if it has them, and then its blocks."""
         net = self.net
         if net.has(f"{downsample}.1"):
-            x = channels_first(net, self.norm(x, f"{downsample}.0"))
-            x = channels_last(net, net.patch_conv(x, f"{downsample}.1"))
+            x = net.patch_conv(self.norm(x, f"{downsample}.0"), f"{downsample}.1")
         for block in net.numbered(blocks):
             x = self._block(x, BlockNames(*(f"{block}.{part}" for part in self.names)))
         return x
 
     def _block(self, x: Value, names: BlockNames) -> Value:
         net = self.net
-        y = channels_last(net, net.conv(channels_first(net, x), names.depthwise))
-        y = net.activation(net.linear(self.norm(y, names.norm), names.expand), self.activation)
+        y = self.norm(net.conv(x, names.depthwise), names.norm)
+        y = net.activation(net.pointwise(y, net.take_linear(names.expand)), self.activation)
         contract = net.take_linear(names.contract)
         if net.has(names.grn):
             y, contract = self._global_response_norm(y, names.grn, contract)
-        return net.op("Add", x, net.linear(y, contract.scaled(net.take_optional(names.scale))))
+        return net.op("Add", net.pointwise(y, contract.scaled(net.take_optional(names.scale))), x)
 
     def _global_response_norm(self, x: Value, layer: str, after: Linear) -> tuple[Value, Linear]:
         """Add V2's norm, and return the next layer with the norm's bias folded in.
@@ -69,8 +61,8 @@ class ConvNext:
         """
         net = self.net
         weight, bias = (net.take(f"{layer}.{part}").ravel() for part in ("weight", "bias"))
-        norms = net.op("ReduceL2", x, ints(1, 2))
-        mean = net.op("Add", net.op("ReduceMean", norms, ints(3)), _GRN_EPSILON)
-        gain = net.op("Add", net.op("Mul", net.op("Div", norms, mean), weight), 1)
+        norms = net.op("ReduceL2", x, ints(2, 3))
+        mean = net.op("Add", net.op("ReduceMean", norms, ints(1)), _GRN_EPSILON)
+        gain = net.op("Add", net.op("Mul", net.op("Div", norms, mean), weight[:, None, None]), 1)
         shift = after.weight @ bias + (0 if after.bias is None else after.bias)
         return net.op("Mul", x, gain), after._replace(bias=shift)

@@ -28,7 +28,7 @@ class MobileDesign:
     activation: str
     relu_stages: int = 0  # This many stages at the start use ReLU instead.
     se_activation: str | None = None  # Inside squeeze-and-excitation. None means the block's own.
-    se_gate: str = "sigmoid"
+    se_gate: str | None = None  # What ends squeeze-and-excitation. None means that no block has it.
     first_stage_skips: bool = True  # Whether the first stage has skip connections.
     plain_convolutions_skip: bool = False  # Whether a block of one convolution has one.
     antialiasing: str | None = None  # `average` or `blur`, to downsample after a convolution.
@@ -64,16 +64,22 @@ class MobileNetwork:
         net = self._net
         classifier = net.require_head()
         image, x = self._features()
-        x = net.linear(net.global_pool(x, self._pooling), "conv_head")
+        pooled = net.global_pool(x, self._pooling)
+        # As a convolution of one place this layer is quicker than as a matrix product.
+        x = net.conv(net.reshape(pooled, 0, pooled.dims[1] or -1, 1, 1), "conv_head")
         if net.has("norm_head"):
             x = net.batch_norm(x, "norm_head", self._epsilon)
-        return image, net.linear(net.activation(x, self._activation), classifier)
+        x = net.op("Flatten", net.activation(x, self._activation))
+        return image, net.linear(x, classifier)
 
     def _features(self) -> tuple[Value, Value]:
         net, design = self._net, self._design
         stages = net.numbered("blocks")
         if len(stages) != len(design.strides):
             raise UnsupportedArchitecture(f"it has {len(stages)} stages, not {len(design.strides)}")
+        has_se = any(net.has(f"{stage}.0.se.conv_reduce") for stage in stages)
+        if has_se != bool(design.se_gate):
+            raise UnsupportedArchitecture("its squeeze-and-excitation is that of another variant")
         image = net.image_input("conv_stem")
         x = net.conv(image, "conv_stem", 2, tf_padding=self._tf_padding)
         x = net.activation(net.batch_norm(x, "bn1", self._epsilon), self._activation)
@@ -134,7 +140,7 @@ class MobileNetwork:
 
     def _squeeze_excite(self, x: Value, name: str, activation: str) -> Value:
         net, design = self._net, self._design
-        if not net.has(f"{name}.conv_reduce"):
+        if not (design.se_gate and net.has(f"{name}.conv_reduce")):
             return x
         squeezed = net.conv(net.op("GlobalAveragePool", x), f"{name}.conv_reduce")
         squeezed = net.activation(squeezed, design.se_activation or activation)
@@ -171,11 +177,11 @@ class MobileNetwork:
         query_map = net.conv(x, f"{name}.attn.query.proj")
         heads = net.shape(f"{name}.attn.query.proj")[0] // head_size
         queries = net.transpose(net.reshape(query_map, 0, heads, head_size, -1), 0, 1, 3, 2)
+        queries = net.reshape(queries, 0, 1, -1, head_size)  # All heads as one longer head.
         keys = shared_head(f"{name}.attn.key")
         values = net.transpose(shared_head(f"{name}.attn.value"), 0, 1, 3, 2)
-        mixed = net.transpose(attend(net, queries, keys, values, head_size), 0, 1, 3, 2)
-        mixed = net.op("Reshape", mixed, net.op("Shape", query_map))
+        mixed = net.reshape(attend(net, queries, keys, values, head_size), 0, heads, -1, head_size)
+        mixed = net.op("Reshape", net.transpose(mixed, 0, 1, 3, 2), net.op("Shape", query_map))
         mixed.shape = query_map.shape
         output = net.take_linear(f"{name}.attn.output.proj")
-        output = output.scaled(net.take_optional(f"{name}.layer_scale.gamma"))
-        return net.op("Conv", mixed, output.weight[:, :, None, None], output.bias)
+        return net.pointwise(mixed, output.scaled(net.take_optional(f"{name}.layer_scale.gamma")))

@@ -63,6 +63,8 @@ class Swin:
         # A merging belongs to the stage before it, or in today's timm to the one after.
         first_merging = 0 if net.has(f"{prefix}.0.downsample.norm") else 1
         self._order = _places(stages[0].grid).ravel()
+        if x.dims[1] != len(self._order):
+            raise UnsupportedArchitecture("its patches are not of the size that its config gives")
         for number, stage in enumerate(stages):
             if number:
                 merging = f"{prefix}.{number - 1 + first_merging}.downsample"

@@ -3,7 +3,8 @@
 import numpy as np
 
 from infer_cli.formats.tape import Value, ints
-from infer_cli.models.layers import Layers, Linear
+from infer_cli.models.layers import Layers
+from infer_cli.models.weight_tape import Linear
 from infer_cli.support.arrays import Array
 
 _END = np.iinfo(np.int32).max

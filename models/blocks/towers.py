@@ -3,7 +3,7 @@
 import numpy as np
 
 from infer_cli.formats.tape import Value, ints
-from infer_cli.models.blocks.configs import as_size
+from infer_cli.models.blocks.configs import as_size, table_in
 from infer_cli.models.blocks.tokens import flatten_map
 from infer_cli.models.layers import Layers, ModelConfig
 
@@ -17,10 +17,7 @@ def tower_config(config: ModelConfig, tower: str) -> ModelConfig:
     if config.get("model_type", "").endswith(f"_{tower}_model"):
         return config
     # Early CLIP configs have a second table, which overrides the first.
-    settings: ModelConfig = (
-        config.get(f"{tower}_config_dict") or config.get(f"{tower}_config") or {}
-    )
-    return settings
+    return table_in(config, f"{tower}_config_dict") or table_in(config, f"{tower}_config")
 
 
 def tower_prefix(net: Layers, tower: str) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 
 from infer_cli.formats.tape import Value
 from infer_cli.models.blocks.tokens import slice_tokens
-from infer_cli.models.layers import Layers, Linear, ModelConfig, known_activation
+from infer_cli.models.layers import Layers, ModelConfig, known_activation
+from infer_cli.models.weight_tape import Linear
 from infer_cli.support.arrays import Array
 
 # What the parts of a block are called, in timm and in the models and releases of transformers.
@@ -100,7 +101,9 @@ class Transformer:
         """Add multi-head attention from `queried` to `tokens`, without the output projection."""
         net, (query, key, value) = self.net, query_key_value
         features = len(query.weight)
-        size = features // self.heads
+        size, rest = divmod(features, self.heads)
+        if rest:
+            raise ValueError(f"{features} features cannot be shared among {self.heads} heads")
 
         def to_heads(x: Value, layer: Linear, *order: int) -> Value:
             return net.transpose(net.reshape(net.linear(x, layer), 0, 0, self.heads, size), *order)

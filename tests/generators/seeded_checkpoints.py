@@ -56,9 +56,10 @@ TIMM = [
     ("vit_wee_patch16_reg1_gap_256", VIT | {"embed_dim": 24}, None),
     ("vit_giant_patch14_reg4_dinov2", VIT | {"embed_dim": 96, "img_size": 42}, None),
     ("deit_tiny_distilled_patch16_224", VIT | {"embed_dim": 24}, None),
-    ("deit3_small_patch16_224", {"embed_dim": 24, "depth": 2}, None),
+    ("deit3_small_patch16_224", {"depth": 2, "mlp_ratio": 0.5}, None),
     ("swin_tiny_patch4_window7_224", SWIN, None),
-    ("swin_s3_tiny_224", SWIN | {"global_pool": "max"}, None),
+    ("swin_s3_base_224", SWIN, None),
+    ("swin_s3_small_224", SWIN | {"global_pool": "max"}, None),
 ]
 
 ENCODER = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3}

@@ -59,9 +59,12 @@ def test_a_variant_is_refused_from_its_config_alone(config, reason):
 @pytest.mark.parametrize(
     "name, config, reason",
     [
-        ("vit_tiny_patch16_224", timm("vit_tiny_patch16_224"), "not for an image of 224 x 224"),
-        ("vit_small_patch16_224", timm("vit_small_patch16_224", img_size=48), "which pooling"),
-        ("swin_s3_tiny_224", timm("swin_tiny_patch4_window7_224"), "for its size of window"),
+        ("vit_tiny_patch16_224", timm("vit_tiny_patch16_224"), "width of another size"),
+        ("vit_tiny_patch16_224", timm("vit_tiny_patch16_224", embed_dim=24), "image of 224 x 224"),
+        ("vit_small_patch16_224", timm("vit_small_patch16_224", embed_dim=24), "which pooling"),
+        ("swin_s3_base_224", timm("swin_s3_base_224", patch_size=2), "its patches are not"),
+        ("mobilenetv2_035", timm("efficientnet_b0"), "squeeze-and-excitation"),
+        ("swin_s3_base_224", timm("swin_tiny_patch4_window7_224"), "for its size of window"),
         ("mobilenetv3_small_050", timm("mobilenetv3_large_100"), "6 stages, not 7"),
     ],
 )
@@ -69,6 +72,21 @@ def test_weights_that_belie_the_config_are_refused(name, config, reason, tmp_pat
     weights = save_checkpoint(tmp_path, CASES[f"timm_{name}"]) / "model.safetensors"
     with pytest.raises(UnsupportedArchitecture, match=reason):
         builder_of(config).build(Layers("model", lambda: [weights]), config)
+
+
+@pytest.mark.parametrize(
+    "change, reason",
+    [
+        ({"vision_config": [1]}, "vision_config is not a table of settings"),
+        ({"vision_config": {"image_size": 48, "num_attention_heads": 5}}, "among 5 heads"),
+    ],
+)
+def test_a_broken_config_gets_a_clear_error(change, reason, tmp_path):
+    case = CASES["transformers_clip"]
+    save_checkpoint(
+        tmp_path, case | {"files": {"config.json": case["files"]["config.json"] | change}}
+    )
+    assert reason in cli("inspect", tmp_path, code=2).stderr
 
 
 @pytest.mark.parametrize(
