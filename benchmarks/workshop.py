@@ -14,7 +14,7 @@ INFER_CLI = Path(sys.executable).with_name("infer-cli")
 PACKAGES = {
     "onnxruntime": [["onnxruntime", "pillow"]],
     "openvino": [["numpy", "pillow", "simplejpeg", "cykooz.resizer"], ["--no-deps", "openvino"]],
-    "timm": [["torch", "torchvision", "timm", "onnx"]],
+    "timm": [["torch", "torchvision", "timm", "transformers", "onnx"]],
     "mindspore": [["mindspore", "numpy<2", "huggingface_hub", "safetensors"]],
 }
 
