@@ -55,7 +55,8 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     timm = TimmConfig(net, config, _ARGUMENTS)
     width, heads = next(size for pattern, size in _SIZES.items() if re.search(pattern, timm.name))
     transformer = _transformer(net, timm, timm.arguments.get("num_heads", heads))
-    size = timm.image_size(518 if "dinov2" in timm.name else 240)  # Or FlexiViT: neither names it.
+    # Only DINOv2 (518) and FlexiViT (240) have no image size in their names.
+    size = timm.image_size(default=518 if "dinov2" in timm.name else 240)
     pooling = timm.pooling(_POOLINGS, _usual_pooling(timm.name))
     head = net.require_head("head", "head.1")
     if net.shape("patch_embed.proj")[0] != timm.arguments.get("embed_dim", width):
@@ -76,11 +77,8 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
         return image, distilled_logits(net, x, head, "head_dist")
     if pooling == "map":
         x = _attention_pool(transformer, slice_tokens(net, x, leading) if leading else x)
-    x = (
-        net.op("Flatten", x)
-        if pooling in ("token", "map")
-        else pool_tokens(net, x, pooling, leading)
-    )
+    is_one_token = pooling in ("token", "map")
+    x = net.op("Flatten", x) if is_one_token else pool_tokens(net, x, pooling, leading)
     if net.has("fc_norm"):
         x = transformer.norm(x, "fc_norm")
     return image, net.linear(x, head)
