@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.graph import Graph
 from infer_cli.support import cache
 from infer_cli.support.stamps import stamp_of
 
-if TYPE_CHECKING:
-    from infer_cli.formats.draft import Draft
+
+class Conversion(Protocol):
+    """A model that can be written out as ONNX, such as a `Draft`."""
+
+    def save(self, path: Path) -> None:
+        """Write the graph to `path`, and any other files beside it."""
+
+    def serialized(self) -> bytes:
+        """Return the whole model as one protobuf message."""
 
 
 class ModelFiles:
@@ -41,7 +48,7 @@ def converted_graph(
     format: str,
     files: ModelFiles,
     digest: str,
-    convert: Callable[[], "Draft"],
+    convert: Callable[[], Conversion],
     read_documents: Callable[[], dict[str, str]] = dict,
 ) -> Graph:
     """Build the Graph of a model that `convert` turns into ONNX, caching it under `digest`.
@@ -50,7 +57,7 @@ def converted_graph(
     """
     converted: Path | bytes | None = None
 
-    def draft() -> "Draft":
+    def draft() -> Conversion:
         files.check_unchanged()
         return convert()
 
