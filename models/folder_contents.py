@@ -7,13 +7,15 @@ from pathlib import PurePosixPath
 from infer_cli.errors import ModelError
 from infer_cli.formats.folders import MODEL_CONFIG, Folder, ModelPlace
 from infer_cli.formats.table import SUFFIXES, refuse_by_name
+from infer_cli.models.torch_files import HUB_PICKLES, PICKLE_SUFFIXES
 from infer_cli.support.notes import note
 
-CONFIG_FILES = (MODEL_CONFIG, "preprocessor_config.json")
-MODEL_SUFFIXES = (*SUFFIXES, ".safetensors")
+PROCESSOR_CONFIG = "preprocessor_config.json"
+CONFIG_FILES = (MODEL_CONFIG, PROCESSOR_CONFIG)
+MODEL_SUFFIXES = (*SUFFIXES, ".safetensors", "pytorch_model.bin", *PICKLE_SUFFIXES)
 
 _USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
-_SHARD_NUMBER = re.compile(r"-\d+(?=-of-\d+\.safetensors$)")
+_SHARD_NUMBER = re.compile(r"-\d+(?=-of-\d+\.(?:safetensors|bin)$)")
 _SIDECAR_WORDS = re.compile("config|label|class|synset|infer|deploy|tags|metadata", re.IGNORECASE)
 _SIDECAR_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".names", ".labels")
 
@@ -40,7 +42,7 @@ def model_in(name: str, folder: Folder) -> ModelPlace:
         hint = f"name one, as in {folder.address(graphs[0])}"
         raise ModelError(f"{name} holds several models: {', '.join(graphs)}", hint=hint)
     else:
-        raise _no_model(name, folder, files)
+        chosen = weights = _other_weights(name, folder, files, weights)
     _announce(name, folder, chosen, [n for n in (*weights, *graphs) if n not in chosen])
     inner = chosen[0].startswith("onnx/")
     names = [PurePosixPath(n).name for n in chosen]
@@ -77,11 +79,16 @@ def _announce(name: str, folder: Folder, chosen: Sequence[str], others: Sequence
         note(f"using {chosen[0]} from {name}, not {listed}; {remedy}")
 
 
-def _no_model(name: str, folder: Folder, files: Sequence[str]) -> ModelError:
-    if any(n.endswith((".bin", ".pth", ".pt")) for n in files) and MODEL_CONFIG in files:
-        message = f"{name} has only pickled weights, which are unsafe to load and need PyTorch"
-        return ModelError(message, hint="save it again as model.safetensors, or export it to ONNX")
+def _other_weights(name: str, folder: Folder, files: list[str], bare: list[str]) -> list[str]:
+    """Choose among safetensors that have no config, or else among pickles."""
+    pickles = [n for n in files if n.lower().endswith(PICKLE_SUFFIXES)]
+    weights = bare or [*filter(HUB_PICKLES.fullmatch, files)] or pickles
+    if len({*map(_whole, weights)}) > 1:
+        hint = f"name one, as in {folder.address(weights[0])}"
+        raise ModelError(f"{name} holds several checkpoints: {', '.join(weights)}", hint=hint)
+    if weights:
+        return weights
     for file in files:
         refuse_by_name(file, folder.address(file))
     hint = f"it needs an {' or '.join(SUFFIXES)} file, or config.json with model.safetensors"
-    return ModelError(f"there is no model in {name}", hint=hint)
+    raise ModelError(f"there is no model in {name}", hint=hint)

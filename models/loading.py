@@ -1,44 +1,73 @@
 """`load`: from what a user names to a Graph."""
 
 import os
+import re
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from infer_cli.errors import ModelError
-from infer_cli.formats.caching import ModelFiles, converted_graph
+from infer_cli.formats.caching import Conversion, ModelFiles, converted_graph
 from infer_cli.formats.external_data import MissingWeights
-from infer_cli.formats.folders import MODEL_CONFIG, ModelPlace
+from infer_cli.formats.folders import MODEL_CONFIG, LocalFolder, ModelPlace
 from infer_cli.formats.graph import Graph
 from infer_cli.formats.mindir.split import variables_folder
-from infer_cli.formats.table import load_file
+from infer_cli.formats.table import SUFFIXES, detect, load_file
 from infer_cli.models import DEFAULT_MODEL
+from infer_cli.models.configs import ARCH_HINT, architecture_of, read_config
 from infer_cli.models.folder_contents import CONFIG_FILES
 from infer_cli.models.locating import open_model
+from infer_cli.models.torch_files import HUB_PICKLES, PICKLE_SUFFIXES, is_pickled
 from infer_cli.support import cache
 
-if TYPE_CHECKING:
-    from infer_cli.formats.draft import Draft
+_SAVED_WITH_CONFIG = re.compile(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
 
 
-def load(model: str | os.PathLike[str] = DEFAULT_MODEL, *, key: bytes | None = None) -> Graph:
-    """Load an ONNX or MindIR file, a model folder, a named model, or `hf:ORG/REPO[/FILE]`.
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    key: bytes | None = None,
+    arch: str | None = None,
+) -> Graph:
+    """Load a model file, a model folder, a named model, or `hf:ORG/REPO[/FILE]`.
 
-    `key` opens an encrypted MindIR export.
+    `key` opens an encrypted MindIR export. `arch` names the architecture of weights that have no
+    config, as timm or torchvision does.
     """
     if not isinstance(model, str | os.PathLike):
         raise ModelError(f"a model is given by its name or path, not as {type(model).__name__}")
+    if arch is not None and not (isinstance(arch, str) and arch):
+        raise ModelError(f"an architecture is given by a name such as resnet18, not as {arch!r}")
     name = os.fspath(model)
     try:
-        return open_model(name, partial(_load_from, name, key))
+        return open_model(name, partial(_load_from, name, key, arch))
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or name}: {error.strerror}") from error
 
 
-def _load_from(name: str, key: bytes | None, place: ModelPlace) -> Graph:
-    graph = _load_checkpoint(name, place) if place.is_checkpoint else _load_graph(name, place, key)
+def _load_from(name: str, key: bytes | None, arch: str | None, place: ModelPlace) -> Graph:
+    if place.is_checkpoint or _holds_pickles(place, arch):
+        graph = _load_bare_weights(name, place, arch) if arch else _load_checkpoint(name, place)
+    elif arch:
+        if not place.names[0].lower().endswith(SUFFIXES):
+            detect(place.folder.fetch(place.names)[0])  # What cannot be run has a better error.
+        raise needs_no_arch(name, "it holds its own graph")
+    else:
+        graph = _load_graph(name, place, key)
     return replace(graph, place=place)
+
+
+def _holds_pickles(place: ModelPlace, arch: str | None) -> bool:
+    """Judge a file on disk by its content, and one on the hub by its name where that can tell."""
+    folder, (main, *_) = place
+    if HUB_PICKLES.fullmatch(main):
+        return True
+    if not isinstance(folder, LocalFolder):
+        if main.lower().endswith(SUFFIXES):
+            return False
+        # MindSpore's checkpoints end in .ckpt too.
+        if main.lower().endswith(PICKLE_SUFFIXES) and (arch or not main.lower().endswith(".ckpt")):
+            return True
+    return is_pickled(folder.fetch([main])[0])
 
 
 def _load_graph(name: str, place: ModelPlace, key: bytes | None) -> Graph:
@@ -59,16 +88,12 @@ def _load_checkpoint(name: str, place: ModelPlace) -> Graph:
     # those beside the weights, so they are not among the graph's own documents.
     own_configs = [*filter(folder.has, CONFIG_FILES)]
     if not (described := folder.nearest_with_config()):
-        hint = "put its config.json beside it"
-        raise ModelError(f"{name} holds weights without their network", hint=hint)
+        raise ModelError(f"{name} holds weights without their network", hint=ARCH_HINT)
 
-    def config() -> Path:
-        return described.fetch([MODEL_CONFIG])[0]
+    def convert() -> Conversion:
+        from infer_cli.models.converting import from_config
 
-    def to_draft() -> "Draft":
-        from infer_cli.models.build import build
-
-        return build(name, config(), lambda: folder.fetch(weights))
+        return from_config(name, place, described)
 
     def read_configs() -> dict[str, str]:
         paths = folder.fetch(own_configs)
@@ -77,9 +102,35 @@ def _load_checkpoint(name: str, place: ModelPlace) -> Graph:
     files = ModelFiles()
     content = folder.content_id(weights)
     if content is None:
-        inherited = [] if described == folder else [config()]
+        inherited = [] if described == folder else described.fetch([MODEL_CONFIG])
         content = files.add([*folder.fetch([*weights, *own_configs]), *inherited])
     # What a cache holds of a commit can grow, and the conversion is then made again.
     key = cache.digest(content, *own_configs)
-    graph = converted_graph(name, "checkpoint", files, key, to_draft, read_configs)
+    graph = converted_graph(name, "checkpoint", files, key, convert, read_configs)
     return replace(graph, digest=cache.digest(content))
+
+
+def _load_bare_weights(name: str, place: ModelPlace, arch: str) -> Graph:
+    folder, weights = place
+    # Weights of any other name may have been fine-tuned from the checkpoint that lies beside them.
+    if _SAVED_WITH_CONFIG.fullmatch(weights[0]) and folder.has(MODEL_CONFIG):
+        config = read_config(folder.fetch([MODEL_CONFIG])[0])
+        if "model_type" in config or "pretrained_cfg" in config:
+            raise needs_no_arch(name, f"its config.json names {architecture_of(config)}")
+
+    def convert() -> Conversion:
+        from infer_cli.models.converting import from_arch
+
+        return from_arch(name, place, arch)
+
+    files = ModelFiles()
+    content = folder.content_id(weights) or files.add(folder.fetch(weights))
+    key = cache.digest(content, "arch", arch)
+    # An empty document hides any config.json nearby, which is not about these weights.
+    graph = converted_graph(name, "checkpoint", files, key, convert, lambda: {MODEL_CONFIG: "{}"})
+    return replace(graph, arch=arch)
+
+
+def needs_no_arch(name: str, reason: str) -> ModelError:
+    message = f"--arch is for weights without a config, and {name} needs none: {reason}"
+    return ModelError(message, hint="leave out --arch, or name the file of weights with -m")

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.update(RAY_worker_niceness="0")  # Or the other tests starve the workers.
-pytest.register_assert_rewrite("common", "decode_support", "opencl_support")
+pytest.register_assert_rewrite("common", "decode_support", "opencl_support", "torch_support")
 
 settings.register_profile(
     "seeded",
@@ -67,6 +67,25 @@ def hub(tmp_path, monkeypatch, cache_folder):
 
     with local_hub.serving(tmp_path / "hub", monkeypatch) as server:
         yield server
+
+
+@pytest.fixture
+def without_export(monkeypatch):
+    """To this process, the libraries of the extra `export` seem not to be installed."""
+    from infer_cli.models.exporting import launching
+
+    monkeypatch.setattr(launching, "find_spec", lambda name: None)
+
+
+@pytest.fixture
+def export_in_process(monkeypatch):
+    """Do the export subprocess's tasks here, which saves importing PyTorch for each of them."""
+    import torch_support
+
+    from infer_cli.models.exporting import launching
+
+    torch_support.import_libraries()
+    monkeypatch.setattr(launching, "_run", torch_support.run_in_process)
 
 
 @pytest.fixture(params=["stand-in", pytest.param("card", marks=pytest.mark.gpu)])

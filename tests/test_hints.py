@@ -10,15 +10,15 @@ import subprocess
 import sys
 import time
 import tomllib
+import warnings
 import zipfile
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
-from common import PHOTOS, ROOT, assert_matches, cli, color_model, on_path, save_color, save_model
-from model_folders import RESNET, VIT, classify, lay_out, timm_config
-from safetensors.numpy import load_file, save_file
+from common import PHOTOS, ROOT, cli, color_model, on_path, save_color, save_model
+from model_folders import classify, lay_out
+from torch_support import assert_same_logits, seeded, timm_network
 
 import infer_cli as ic
 from infer_cli.errors import install_hint
@@ -31,16 +31,10 @@ COMMAND = re.compile(
 )
 TESTED = {
     *(f"infer-cli {name}" for name in "classify convert devices inspect run serve".split()),
-    *("pip install", "pip uninstall", "git lfs pull", "python -m infer_cli.models.export"),
-    *("numpy.savez", "mindspore.export"),
+    *("pip install", "pip uninstall", "git lfs pull"),
+    *("numpy.savez", "mindspore.export", "torch.save", "torch.zeros", "torch.onnx.export"),
+    *("torch.jit.load", "torch.jit.trace", "torch.export.load"),
 }
-# torchvision's usual build cannot load its operators beside PyTorch's build for the CPU, and then
-# fails to import. timm imports it, and calls none of them.
-DECLARE_OPERATORS = """
-import torch
-for name in ("nms", "qnms"):
-    torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -88,34 +82,31 @@ def test_every_option_in_a_message_exists(messages):
     assert "--resume" in options and options - documented == set()
 
 
-def export_as_hinted(name, tmp_path, env):
-    if version("torch").endswith("+cpu") and not version("torchvision").endswith("+cpu"):
-        env |= on_path(lay_out(tmp_path / "site", {"sitecustomize.py": DECLARE_OPERATORS}))
-    shell(hinted("`(.+)`", "inspect", name), env)
-    return ic.Model.build(ic.load("exported"))
+@pytest.mark.parametrize("name", ["my script.pt", "program.pt2"])
+def test_exporting_a_program_of_pytorchs(name):
+    import torch
+
+    layers = torch.nn.Conv2d(3, 4, 8, 8), torch.nn.BatchNorm2d(4), torch.nn.AdaptiveAvgPool2d(1)
+    network = seeded(torch.nn.Sequential(*layers, torch.nn.Flatten()))
+    example = (torch.ones(1, 3, 224, 224),)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch is retiring TorchScript.
+        if name.endswith(".pt2"):
+            torch.export.save(torch.export.export(network, example), name)
+        else:
+            torch.jit.script(network).save(name)
+        assert "never run" in cli("inspect", name, "--arch", "resnet18", code=2).stderr
+        exec(hinted("`(.+)`", "inspect", name), {"torch": torch})
+    assert_same_logits(ic.load("model.onnx"), network, batch=1)
 
 
-def test_exporting_a_timm_checkpoint_from_the_hub(hub, tmp_path):
-    expected, config = np.load(f"{RESNET}.npz"), timm_config("bird")
-    config["model_args"]["block_args"] = {}  # This changes nothing, but we do not know it.
-    config["pretrained_cfg"]["input_size"] = expected["input_0"].shape[1:]
-    files = {"birds/config.json": config, "birds/best.safetensors": RESNET / "model.safetensors"}
-    hub.publish(lay_out(tmp_path / "files", files))
-    model = export_as_hinted("hf:org/repo/birds/best.safetensors@main", tmp_path, hub.environment)
-    assert_matches(model.predict([expected["input_0"]]), expected)
-    record, notes = classify("exported")
-    assert (record["label"], notes) == ("bird", "")
+def test_saving_only_the_weights(export_in_process):
+    import torch
 
-
-def test_exporting_a_transformers_checkpoint_from_a_folder(tmp_path):
-    weights = shutil.copytree(VIT, "my model") + "/model.safetensors"
-    save_file(load_file(weights) | {"unknown.weight": np.ones(1, np.float32)}, weights)
-    processor = {"image_processor_type": "ViTImageProcessor", "size": 45}
-    lay_out("my model", {"preprocessor_config.json": processor, "labels.txt": "bird\n" * 5})
-    model, expected = export_as_hinted("my model", tmp_path, {}), np.load(f"{VIT}.npz")
-    assert_matches(model.predict([expected["input_0"]]), expected)
-    record, notes = classify("exported")
-    assert (record["label"], notes) == ("bird", "")
+    model = timm_network("test_resnet")
+    torch.save(model, "whole.pth")
+    code = hinted("`(.+)`", "inspect", "whole.pth", "--arch", "test_resnet")
+    exec(code, {"torch": torch, "model": model})
+    assert_same_logits(ic.load("weights.pth", arch="test_resnet"), model)
 
 
 def test_exporting_a_mindspore_checkpoint():

@@ -10,7 +10,7 @@ from infer_cli.spec.options import ModelOptions
 @click.command()
 @click.argument("model")
 @options.output_file("OUT.onnx")
-@options.key_file
+@options.loading
 @options.recipe
 @options.classes
 @typed_options

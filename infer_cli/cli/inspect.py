@@ -9,7 +9,7 @@ from infer_cli.spec.options import ModelOptions
 @click.command()
 @click.argument("model", default=DEFAULT_MODEL, envvar="INFER_CLI_MODEL")
 @options.as_json
-@options.key_file
+@options.loading
 @options.recipe
 @options.classes
 @typed_options

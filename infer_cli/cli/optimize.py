@@ -28,7 +28,7 @@ from infer_cli.spec.options import ModelOptions
 )
 @options.as_json
 @options.globs
-@options.key_file
+@options.loading
 @options.recipe
 @options.limits
 @options.classes

@@ -63,7 +63,13 @@ def _key_values(ctx: click.Context, param: click.Parameter, values: tuple[str, .
     return dict(value.split("=", 1) for value in values)
 
 
-key_file = option("--key-file", "The key of an encrypted MindIR export.", type=FILE)
+loading = together(
+    option(
+        "--arch NAME",
+        "The architecture of weights that come without a config, as timm or torchvision names it.",
+    ),
+    option("--key-file", "The key of an encrypted MindIR export.", type=FILE),
+)
 
 model = together(
     option(
@@ -72,7 +78,7 @@ model = together(
         default=DEFAULT_MODEL,
         envvar="INFER_CLI_MODEL",
     ),
-    key_file,
+    loading,
 )
 
 recipe = together(

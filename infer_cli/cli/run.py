@@ -12,7 +12,7 @@ from infer_cli.spec.options import ModelOptions
 @click.argument("model")
 @click.argument("inputs", type=options.FILE, metavar="INPUTS.npz")
 @options.output_file("OUT.npz")
-@options.key_file
+@options.loading
 @options.device
 @options.priority
 @typed_options

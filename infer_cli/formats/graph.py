@@ -52,6 +52,7 @@ class Graph:
     """The text of a checkpoint's configuration files, by file name."""
     secret: bool = False  # Whether the model must stay off the disk, as a decrypted one must.
     place: ModelPlace | None = None  # Where it was found, and so where its sidecar files are.
+    arch: str | None = None  # The architecture that the user named, for weights without a config.
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} ({self.format})>"

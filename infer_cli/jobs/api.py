@@ -34,6 +34,7 @@ def classify(
     output_name: str | None = None,
     encoding: str | None = None,
     fast: bool = False,
+    arch: str | None = None,
 ) -> Iterator[Result]:
     """Classify files and folders, yielding one `Result` per image, in order, as they finish.
 

@@ -60,6 +60,7 @@ class Classifier:
         output_name: str | None = None,
         encoding: str | None = None,
         fast: bool = False,
+        arch: str | None = None,
     ) -> None:
         self._configure(*options_from_keywords(locals()))
         self.runner_for(1, self.context)

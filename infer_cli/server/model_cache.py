@@ -45,10 +45,10 @@ class ModelCache:
 
         def load_graph() -> tuple[Graph, Files]:
             with self._loading:
-                return (graph := load(name, key=key)), graph.files
+                return (graph := load(name, key=key, arch=options.arch)), graph.files
 
         def resolve_spec() -> tuple[ResolvedModel, Files]:
-            graph = self._graphs.get(None if key else name, [name], load_graph)
+            graph = self._graphs.get(None if key else (name, options.arch), [name], load_graph)
             info = spec_info(spec := resolve(replace(options, model=graph)))
             digest = cache.digest(json.dumps([info._replace(files=[]), options.max_pixels]))
             # A new file beside the model can bring labels or a recipe, and changes its folder.

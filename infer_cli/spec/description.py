@@ -11,7 +11,7 @@ from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import Resolver
 from infer_cli.support.text import printable
 
-_FORMATS = TITLES | {"checkpoint": "safetensors checkpoint"}
+_FORMATS = TITLES | {"checkpoint": "checkpoint"}
 _LABELS_SHOWN = 5
 
 

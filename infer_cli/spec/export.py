@@ -1,6 +1,7 @@
 """Saving a graph as plain ONNX that carries its own recipe and labels."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -27,7 +28,8 @@ def export(options: ModelOptions, path: Path) -> None:
     try:
         metadata = stored.to_metadata(resolve(options))
     except ModelError as error:
-        if options != ModelOptions(options.model, options.key_file, scores=options.scores):
+        plain = ModelOptions(options.model, options.key_file, arch=options.arch)
+        if options != replace(plain, scores=options.scores):
             raise
         note(f"no recipe or labels are stored: {error}")
         metadata = {}

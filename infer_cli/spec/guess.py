@@ -6,11 +6,13 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from infer_cli.formats.folders import MODEL_CONFIG
+from infer_cli.models.configs import USUAL_PREPROCESSING
 from infer_cli.preprocess.builtin import USUAL_SIZES, builtin
 from infer_cli.preprocess.conventions import Convention
 from infer_cli.preprocess.recipe import Recipe, Transform
 from infer_cli.preprocess.values import ConvertColor, Normalize, Rescale
-from infer_cli.spec.families import teachable_machine
+from infer_cli.spec.families import teachable_machine, timm
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.image_input import ImageInput
 
@@ -34,8 +36,18 @@ def builtin_for(name: str, image: ImageInput) -> Recipe:
 
 def guess_recipe(model: ModelBundle) -> tuple[Recipe, str | None]:
     """Return the likeliest recipe, and the clue that led to it if there was one."""
-    recipe, clue = _likeliest(model)
+    usual = _usual_for_architecture(model)
+    recipe, clue = (usual, None) if usual else _likeliest(model)
     return replace(recipe, guessed=True), clue
+
+
+def _usual_for_architecture(model: ModelBundle) -> Recipe | None:
+    """For weights that came with `--arch`, return the recipe of that network's pretrained ones."""
+    if not (model.graph.arch and (config := model.metadata.get(USUAL_PREPROCESSING))):
+        return None
+    with_config = replace(model, graph=replace(model.graph, documents={MODEL_CONFIG: config}))
+    recipe = timm.recipe(with_config)
+    return recipe and replace(recipe, origin=f"the usual one for {model.graph.arch}")
 
 
 def _likeliest(model: ModelBundle) -> tuple[Recipe, str | None]:

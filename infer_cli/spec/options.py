@@ -31,6 +31,7 @@ class ModelOptions:
     scores: str = "auto"
     output_name: str | None = None
     encoding: str | None = None
+    arch: str | None = None
     first_run: Mapping[str, Any] | None = None
     """The settings of a job that an earlier release began. Its guesses win over today's."""
 
@@ -49,10 +50,14 @@ class ModelOptions:
     def graph(self) -> "Graph":
         """The model, which is loaded on first use."""
         from infer_cli.formats.graph import Graph
-        from infer_cli.models.loading import load
+        from infer_cli.models.loading import load, needs_no_arch
 
         set_up_logging()  # The libraries that come with a model may log.
-        return self.model if isinstance(self.model, Graph) else load(self.model, key=self.key)
+        if not isinstance(self.model, Graph):
+            return load(self.model, key=self.key, arch=self.arch)
+        if self.arch not in (None, self.model.arch):
+            raise needs_no_arch(self.model.name, "it is loaded already")
+        return self.model
 
     @property
     def files(self) -> list[Path]:

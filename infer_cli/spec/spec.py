@@ -24,6 +24,7 @@ class ModelReference:
         is_local = graph.files and os.path.exists(graph.name)
         self._name = os.path.abspath(graph.name) if is_local else graph.name
         self.digest, self._key = graph.digest, key  # The digest is that of the model's files.
+        self._arch = graph.arch
         self._graph: Graph | None = in_inference_mode(graph)
 
     def __getstate__(self) -> dict[str, object]:
@@ -31,7 +32,7 @@ class ModelReference:
 
     def load(self) -> Graph:
         if self._graph is None:
-            graph = load(self._name, key=self._key)
+            graph = load(self._name, key=self._key, arch=self._arch)
             if graph.digest != self.digest:
                 raise ModelError(f"{self._name} is another model there")
             self._graph = in_inference_mode(graph)

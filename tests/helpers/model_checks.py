@@ -17,7 +17,7 @@ def check_export(path, tolerance=2e-5, key=None):
     onnx.checker.check_model(graph.to_onnx(), full_check=True)
 
 
-def refusal(path):
+def refusal(path, **keywords):
     with pytest.raises(ic.ModelError) as caught:
-        ic.load(path)
+        ic.load(path, **keywords)
     return f"{caught.value} ({caught.value.hint})"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import ml_dtypes
@@ -12,6 +13,8 @@ from model_checks import refusal
 from safetensors.numpy import load_file, save_file
 
 import infer_cli as ic
+
+pytestmark = pytest.mark.usefixtures("without_export")
 
 
 def edited(name, tmp_path, **changes):
@@ -34,15 +37,15 @@ def test_a_fine_tuned_model_brings_its_labels(tmp_path):
 @pytest.mark.parametrize(
     "name, change, words",
     [
-        ("timm_resnet18d", {"architecture": "convnext_tiny"}, ["convnext_tiny", "models.export"]),
-        ("timm_resnet18d", {"architecture": "resnet51q"}, ["resnet51q", "models.export"]),
-        ("timm_resnet18d", {"model_args": {"aa_layer": "blur"}}, ["aa_layer", "models.export"]),
-        ("transformers_vit", {"model_type": "swin"}, ["swin", "models.export"]),
+        ("timm_resnet18d", {"architecture": "densenet121"}, ["densenet121", "[export]"]),
+        ("timm_resnet18d", {"architecture": "resnet51q"}, ["resnet51q", "[export]"]),
+        ("timm_resnet18d", {"model_args": {"aa_layer": "blur"}}, ["aa_layer", "[export]"]),
+        ("transformers_vit", {"model_type": "beit"}, ["beit", "[export]"]),
         ("transformers_vit", {"num_hidden_layers": 1}, ["layers of an unknown kind"]),
         ("transformers_vit", {"image_size": 60}, ["do not fit its config.json"]),
     ],
 )
-def test_what_cannot_be_built_says_how_to_export_it(name, change, words, tmp_path):
+def test_what_cannot_be_built_says_what_to_install(name, change, words, tmp_path):
     message = cli("inspect", edited(name, tmp_path, **change), code=2).stderr
     assert [word for word in words if word not in message] == []
 
@@ -66,8 +69,8 @@ def test_a_checkpoint_without_a_head_is_called_a_feature_extractor(tmp_path):
 
 
 def test_an_unknown_architecture_is_told_which_are_built_in(tmp_path):
-    message = refusal(edited("transformers_vit", tmp_path, model_type="swin"))
-    assert "only timm and transformers ResNets and transformers ViT are built in" in message
+    message = refusal(edited("transformers_vit", tmp_path, model_type="beit"))
+    assert re.search("only these are built in: .*ResNet.*ViT", message)
 
 
 def save_as(path, weights, dtype_name):

@@ -145,8 +145,9 @@ def test_a_refusal_gives_the_hubs_reason(token, status, code, hint, hub, publish
 
 
 @pytest.mark.parametrize(
-    "change", [{"architecture": "convnext_tiny"}, {"model_args": {"aa_layer": "blur"}}]
+    "change", [{"architecture": "densenet121"}, {"model_args": {"aa_layer": "blur"}}]
 )
+@pytest.mark.usefixtures("without_export")
 def test_an_architecture_is_refused_before_its_weights_are_downloaded(change, hub, publish):
     publish({"model.safetensors": WEIGHTS, "config.json": timm_config("a", **change)})
     assert "cannot build" in classify("hf:org/repo", code=2)[1]
