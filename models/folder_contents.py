@@ -15,7 +15,9 @@ CONFIG_FILES = (MODEL_CONFIG, PROCESSOR_CONFIG)
 MODEL_SUFFIXES = (*SUFFIXES, ".safetensors", "pytorch_model.bin", *PICKLE_SUFFIXES)
 
 _USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
-_SHARD_NUMBER = re.compile(r"-\d+(?=-of-\d+\.(?:safetensors|bin)$)")
+_SHARD_NUMBER = re.compile(
+    r"-\d+(?=-of-\d+\.safetensors$)|(?<=^pytorch_model)-\d+(?=-of-\d+\.bin$)"
+)
 _SIDECAR_WORDS = re.compile("config|label|class|synset|infer|deploy|tags|metadata", re.IGNORECASE)
 _SIDECAR_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".names", ".labels")
 

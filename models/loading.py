@@ -13,7 +13,7 @@ from infer_cli.formats.graph import Graph
 from infer_cli.formats.mindir.split import variables_folder
 from infer_cli.formats.table import SUFFIXES, detect, load_file
 from infer_cli.models import DEFAULT_MODEL
-from infer_cli.models.configs import ARCH_HINT, architecture_of, read_config
+from infer_cli.models.configs import ARCH_HINT, TIMM_DEFAULTS, is_a_librarys_config
 from infer_cli.models.folder_contents import CONFIG_FILES
 from infer_cli.models.locating import open_model
 from infer_cli.models.torch_files import HUB_PICKLES, PICKLE_SUFFIXES, is_pickled
@@ -113,10 +113,9 @@ def _load_checkpoint(name: str, place: ModelPlace) -> Graph:
 def _load_bare_weights(name: str, place: ModelPlace, arch: str) -> Graph:
     folder, weights = place
     # Weights of any other name may have been fine-tuned from the checkpoint that lies beside them.
-    if _SAVED_WITH_CONFIG.fullmatch(weights[0]) and folder.has(MODEL_CONFIG):
-        config = read_config(folder.fetch([MODEL_CONFIG])[0])
-        if "model_type" in config or "pretrained_cfg" in config:
-            raise needs_no_arch(name, f"its config.json names {architecture_of(config)}")
+    has_config = _SAVED_WITH_CONFIG.fullmatch(weights[0]) and folder.has(MODEL_CONFIG)
+    if has_config and is_a_librarys_config(folder.fetch([MODEL_CONFIG])[0]):
+        raise needs_no_arch(name, "its config.json names its network")
 
     def convert() -> Conversion:
         from infer_cli.models.converting import from_arch
@@ -125,10 +124,11 @@ def _load_bare_weights(name: str, place: ModelPlace, arch: str) -> Graph:
 
     files = ModelFiles()
     content = folder.content_id(weights) or files.add(folder.fetch(weights))
-    key = cache.digest(content, "arch", arch)
+    digest = cache.digest(content, "arch", arch)
+    key = cache.digest(digest, cache.file_digest(TIMM_DEFAULTS))
     # An empty document hides any config.json nearby, which is not about these weights.
     graph = converted_graph(name, "checkpoint", files, key, convert, lambda: {MODEL_CONFIG: "{}"})
-    return replace(graph, arch=arch)
+    return replace(graph, digest=digest, arch=arch)
 
 
 def needs_no_arch(name: str, reason: str) -> ModelError:

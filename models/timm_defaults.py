@@ -10,11 +10,10 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from infer_cli.errors import ModelError
-from infer_cli.models.configs import USUAL_PREPROCESSING
+from infer_cli.models.configs import TIMM_DEFAULTS, USUAL_PREPROCESSING
 from infer_cli.models.state_dicts import Ends, Misfit, T, renamed
 
 _PREPROCESSING = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
@@ -72,7 +71,7 @@ def architectures_fitting(weights: Mapping[str, T]) -> list[str]:
 
 @cache
 def table() -> list[Defaults]:
-    with open(Path(__file__).with_name("timm_defaults.csv"), newline="") as file:
+    with open(TIMM_DEFAULTS, newline="") as file:
         return [_parse(row) for row in csv.DictReader(file)]
 
 

@@ -38,13 +38,15 @@ def export(name: str, config_file: str, weights: list[str], target: str) -> None
     if not knows(architecture := str(config["architecture"])):
         message = f"timm {timm.__version__} has no {architecture}, which {name} needs"
         raise ModelError(message, hint="check the name in its config.json, or upgrade timm")
+    pooling = (config.get("model_args") or {}).get("global_pool", config.get("global_pool"))
     with tempfile.TemporaryDirectory(dir=Path(target).parent) as folder:
         # timm reads a config only from a folder, and takes a bare one for its oldest layout.
-        if "input_size" not in config:
-            config.setdefault("pretrained_cfg", timm.get_pretrained_cfg(architecture).to_dict())
+        if not config.keys() & {"pretrained_cfg", "input_size"}:
+            usual = timm.get_pretrained_cfg(architecture)
+            config["pretrained_cfg"] = usual.to_dict() if usual else {}
         Path(folder, MODEL_CONFIG).write_text(json.dumps(config))
         try:
-            network = load(name, f"local-dir:{folder}", read_tensors(weights))
+            network = load(name, f"local-dir:{folder}", read_tensors(weights), pooling)
         except Misfit as misfit:
             message = f"the weights of {name} do not fit its config.json: {misfit}"
             raise ModelError(message, hint=misfit.hint) from None
@@ -64,9 +66,12 @@ def check_tag(arch: str) -> None:
         raise ModelError(f"timm has no {arch}", hint=suggest(arch, tagged or [architecture]))
 
 
-def load(name: str, source: str, weights: Weights) -> Network:
+def load(name: str, source: str, weights: Weights, pooling: str | None = None) -> Network:
     """Create the network that `source` names to timm, or raise `Misfit`."""
     create = partial(timm.create_model, source, exportable=True)
+    # timm writes the pooling into a config, but does not read it back. Our builders do.
+    if pooling and pooling != getattr(_template(create), "global_pool", None):
+        create = partial(create, global_pool=pooling)
     try:
         return _load(name, create, weights)
     except Misfit:

@@ -33,6 +33,7 @@ def save_checked(name: str, network: Network, target: Path, metadata: Mapping[st
     Weights over 2 GB go into files beside `target`, whose folder has to be the graph's alone.
     """
     module = network.module.float().eval().requires_grad_(False)
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no operator for that fused attention.
     traced, checked = torch.split(_images(network.image_shape, 5), [2, 3])
     logits = module(checked)
     if not torch.is_tensor(logits) or logits.ndim != 2:

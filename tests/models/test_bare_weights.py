@@ -175,6 +175,19 @@ def test_torchvisions_network_with_one_channel_and_a_convolution_for_a_head(expo
     assert_same_logits(ic.load(save(weights), arch="squeezenet1_1"), network)
 
 
+def test_torchvisions_vit_at_another_size(export_in_process, monkeypatch):
+    from torchvision import models
+
+    def tiny(name, image_size=224, **arguments):
+        return models.VisionTransformer(image_size, 32, 1, 2, 8, 8, **arguments)
+
+    monkeypatch.setattr(models, "get_model", tiny)  # The real one has 88 million weights.
+    network = seeded(tiny("vit_b_32", 96, num_classes=3))
+    graph = ic.load(save(with_head(network.state_dict(), "heads.", "heads.head.")), arch="vit_b_32")
+    assert graph.inputs[0].shape == (None, 3, 96, 96)
+    assert_same_logits(graph, network)
+
+
 def test_safetensors_need_no_pytorch(network, without_export):
     weights = under("module.", with_head(network.state_dict(), "fc.1."))
     Path("run").mkdir()
@@ -210,6 +223,12 @@ def test_labels_beside_the_weights_count_and_another_models_config_does_not(best
     lay_out(".", {"config.json": timm_config("wrong"), "labels.txt": "right\n" * 5})
     done = cli("classify", PHOTOS / "cat.jpg", "-m", *best)
     assert "right" in done.stdout and "the recipe is a guess" in done.stderr
+
+
+@pytest.mark.parametrize("config", ['{"model_type": "cnn"}', "{,"])
+def test_a_training_scripts_config_is_ignored(config, network, without_export):
+    save_safetensors(network.state_dict(), "model.safetensors")
+    assert_same_logits(ic.load(lay_out(".", {"config.json": config}), arch=BUILT_IN), network)
 
 
 def test_a_pickle_beside_its_config_needs_no_arch(export_in_process):

@@ -102,6 +102,13 @@ def test_a_repository_with_only_pickled_weights(variant, export_in_process, hub)
     assert hub.downloaded == {"config.json", "pytorch_model.bin"}
 
 
+def test_a_config_with_only_the_architecture_and_its_pooling(export_in_process):
+    network = timm_network("test_nfnet", global_pool="max")
+    config = {"architecture": "test_nfnet", "global_pool": "max"}
+    lay_out(save_timm("m", network), {"config.json": config})
+    assert_same_logits(ic.load("m"), network)
+
+
 def test_pickled_shards(export_in_process):
     import torch
 
