@@ -30,7 +30,8 @@ TIMM = """beit_base_patch16_224 cait_xxs24_224 coatnet_nano_rw_224 convmixer_102
     efficientvit_b0 eva02_tiny_patch14_224 fastvit_t8 focalnet_tiny_srf ghostnet_050
     hrnet_w18_small inception_v3 levit_128s maxvit_rmlp_pico_rw_256 mixer_s32_224 mobilevit_xxs
     nf_regnet_b0 poolformer_s12 pvt_v2_b0 regnety_002 repvgg_a0 resnetv2_18
-    swinv2_tiny_window8_256 tiny_vit_5m_224 xcit_nano_12_p16_224"""
+    swinv2_tiny_window8_256 tiny_vit_5m_224 xcit_nano_12_p16_224
+    convit_tiny gcvit_xxtiny halonet26t hiera_tiny_224 mambaout_femto"""
 TRANSFORMERS = "beit bit cvt levit mobilenet_v2 mobilevit poolformer regnet segformer swinv2"
 TORCHVISION = """convnext_tiny densenet121 efficientnet_b0 googlenet mobilenet_v2
     mobilenet_v3_small regnet_y_400mf shufflenet_v2_x0_5 squeezenet1_1 swin_t vgg11 vit_b_32"""

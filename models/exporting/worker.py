@@ -50,7 +50,8 @@ def answer(
 
 def reason_of(error: BaseException) -> str:
     """Shorten a library's exception, which may hold a whole graph, to one line."""
-    return printable(str(error).strip().partition("\n")[0][:400]) or type(error).__name__
+    reason = re.split(r"\n| Please feel free| +\[Caused by", str(error).strip())[0]
+    return printable(reason[:400]) or type(error).__name__
 
 
 def is_out_of_memory(error: BaseException) -> bool:
