@@ -3,8 +3,9 @@
 import math
 import re
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from infer_cli.formats.folders import MODEL_CONFIG
 from infer_cli.models.configs import USUAL_PREPROCESSING
@@ -98,7 +99,7 @@ def _range_before_scaling(scaling: dict[str, Any] | None) -> str | None:
     """Return the range that the graph's own arithmetic turns into one that networks take."""
     if not scaling:
         return None
-    gain, offset = fmean(scaling["gain"]), fmean(scaling["offset"])
+    gain, offset = np.mean(scaling["gain"]), np.mean(scaling["offset"])
     if math.isclose(gain, 1, rel_tol=0.01) and abs(offset) < 0.01:
         return None
     for name in ("0..255", "0..1", "-1..1"):

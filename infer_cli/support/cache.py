@@ -7,6 +7,7 @@ use, so a torn or damaged entry is only a miss, and nothing needs to be synced t
 import json
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,12 +18,14 @@ from typing import Any
 
 import xxhash
 
+from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.version import __version__
 
 GRAPH_BUILDERS = ("infer_cli.formats", "infer_cli.models")
 """The packages whose source code is part of every cache key."""
 SIZE_LIMIT = 8 << 30
 _MANIFEST = "manifest.json"
+_BYTES_PER_PART = 8 << 20
 _SPARED_SECONDS = 3600  # An entry used this recently may be open in another process.
 
 
@@ -35,11 +38,15 @@ def digest(*parts: str | bytes) -> str:
     return hasher.hexdigest()
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Path, start: int = 0, size: int = sys.maxsize) -> str:
+    """Hash a file, or at most `size` of its bytes from `start` on."""
     hasher, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
     with open(path, "rb", buffering=0) as file:
-        while count := file.readinto(buffer):
+        if start:  # A pipe cannot seek, even to where it is.
+            file.seek(start)
+        while count := file.readinto(buffer[:size]):
             hasher.update(buffer[:count])
+            size -= count
     return hasher.hexdigest()
 
 
@@ -108,7 +115,7 @@ def store(key: str, fill: Callable[[Path], object], replace: bool = False) -> Pa
                 with tempfile.TemporaryDirectory(dir=entry.parent, suffix=".part") as scratch:
                     (draft := Path(scratch, "entry")).mkdir()
                     fill(draft)
-                    checksums = {path.name: file_digest(path) for path in draft.iterdir()}
+                    checksums = {path.name: _checksum(path) for path in draft.iterdir()}
                     (draft / _MANIFEST).write_text(json.dumps(checksums))
                     shutil.rmtree(entry, ignore_errors=True)
                     entry.unlink(missing_ok=True)
@@ -142,9 +149,20 @@ def _is_intact(entry: Path) -> bool:
     try:
         checksums = json.loads((entry / _MANIFEST).read_bytes())
         names = set(os.listdir(entry)) - {_MANIFEST}
-        return bool(names) and checksums == {name: file_digest(entry / name) for name in names}
+        return bool(names) and checksums == {name: _checksum(entry / name) for name in names}
     except (OSError, ValueError):
         return False
+
+
+def _checksum(path: Path) -> str:
+    """Hash a large file in parts on all processors, since every run waits for this."""
+    starts = range(0, path.stat().st_size, _BYTES_PER_PART)
+    if len(starts) <= 2:
+        return file_digest(path)
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        return digest(*pool.map(lambda start: file_digest(path, start, _BYTES_PER_PART), starts))
 
 
 def _size(folder: Path) -> int:

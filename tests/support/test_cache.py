@@ -58,6 +58,16 @@ def test_a_damaged_entry_is_rebuilt(damage, cache_folder, monkeypatch):
     assert answers() == expected
 
 
+@pytest.mark.parametrize("position", [0, (8 << 20) - 1, 8 << 20, -1])
+def test_damage_is_found_in_any_part_of_a_large_file(position):
+    data = bytearray(17 << 20)
+    entry = cache.store("large", lambda folder: (folder / "weights").write_bytes(data))
+    assert cache.find("large") == entry
+    data[position] = 1
+    (entry / "weights").write_bytes(data)
+    assert cache.find("large") is None
+
+
 def test_several_processes_fill_it_at_once(cache_folder):
     command = [*COMMAND, "classify", PHOTOS, "-m", "resnet18"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
