@@ -11,13 +11,20 @@ from infer_cli.preprocess.checks import Size, Step, as_hwc, as_size
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Resize
 from infer_cli.preprocess.picture import Picture, Region
-from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+from infer_cli.preprocess.values import (
+    HWC2CHW,
+    ConvertColor,
+    Normalize,
+    Quantize,
+    Rescale,
+    TypeCast,
+)
 from infer_cli.support.arrays import Array
 
 OnStage = Callable[[str], object]
 """Called with the name of each stage of the work as that stage ends, for timing."""
 
-_PER_VALUE = (Normalize, Rescale, TypeCast)
+_PER_VALUE = (Normalize, Quantize, Rescale, TypeCast)
 _LONGEST_SIMD_SIDE = 8192  # Thin strips need the care that the usual resize takes with them.
 
 

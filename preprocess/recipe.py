@@ -14,7 +14,14 @@ from infer_cli.errors import Error, suggest
 from infer_cli.preprocess.checks import as_size
 from infer_cli.preprocess.decode import Decode
 from infer_cli.preprocess.geometry import CenterCrop, Crop, Pad, PadTo, Resize
-from infer_cli.preprocess.values import HWC2CHW, ConvertColor, Normalize, Rescale, TypeCast
+from infer_cli.preprocess.values import (
+    HWC2CHW,
+    ConvertColor,
+    Normalize,
+    Quantize,
+    Rescale,
+    TypeCast,
+)
 from infer_cli.support import notes
 from infer_cli.support.arrays import Array
 from infer_cli.support.text import decode as decode_text
@@ -23,7 +30,8 @@ from infer_cli.support.text import read_file, tidied
 FORMAT_VERSION = 1
 
 GeometricTransform = Resize | CenterCrop | Crop | Pad | PadTo
-Transform = Decode | GeometricTransform | ConvertColor | Rescale | Normalize | TypeCast | HWC2CHW
+ValueTransform = Rescale | Normalize | Quantize | TypeCast
+Transform = Decode | GeometricTransform | ConvertColor | ValueTransform | HWC2CHW
 
 STEPS: dict[str, type[Transform]] = {
     "decode": Decode,
@@ -35,6 +43,7 @@ STEPS: dict[str, type[Transform]] = {
     "convert_color": ConvertColor,
     "rescale": Rescale,
     "normalize": Normalize,
+    "quantize": Quantize,
     "type_cast": TypeCast,
     "hwc2chw": HWC2CHW,
 }
@@ -95,6 +104,8 @@ class Recipe:
                     values = values * np.array(std) + np.array(mean)
                 case Rescale(rescale, shift):
                     values = (values - shift) / (rescale or 1)
+                case Quantize(scale, zero_point):
+                    values = (values - zero_point) * scale
                 case ConvertColor(to) if to != "gray":
                     values = values[:, :, 2::-1] if to.startswith("bgr") else values[:, :, :3]
         pixels = np.rint(values).clip(0, 255).astype(np.uint8)

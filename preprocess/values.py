@@ -67,6 +67,29 @@ class TypeCast:
 
 
 @dataclass(frozen=True)
+class Quantize:
+    """Compute x / scale + zero_point, as the nearest value of an integer type."""
+
+    scale: float
+    zero_point: float
+    dtype: str
+
+    def __post_init__(self) -> None:
+        scale, zero_point = (
+            finite_number(key, getattr(self, key)) for key in ("scale", "zero_point")
+        )
+        set_fields(self, scale=scale, zero_point=zero_point)
+        one_of("dtype", self.dtype, ("uint8", "int8", "int16", "int32"))
+        if scale <= 0:
+            raise Error(f"cannot quantize with the scale {scale}", hint="give a positive one")
+
+    def __call__(self, image: Array) -> Array:
+        steps = np.rint(as_hwc(self, image).astype(np.float64) / self.scale + self.zero_point)
+        limits = np.iinfo(self.dtype)
+        return np.asarray(steps.clip(limits.min, limits.max), self.dtype)
+
+
+@dataclass(frozen=True)
 class ConvertColor:
     """Convert RGB to `bgr`, `gray` (one channel, as Pillow's "L"), or opaque `rgba` or `bgra`."""
 
