@@ -76,7 +76,7 @@ class RecipeSearch:
         """
         image = self._base.spec.input
         orders = ORDERS if image.channels > 1 else ORDERS[:1]
-        ranges = RANGES if image.tensor.dtype.kind == "f" else ("0..255",)
+        ranges = RANGES if image.tensor.dtype.kind == "f" or image.quantization else ("0..255",)
         values = [{"order": order, "range": range} for order, range in product(orders, ranges)]
         fits = [{"fit": fit} for fit in FITS]
         sizes = [] if image.fixed_size else [*_SIZES, *self._typical_size()]

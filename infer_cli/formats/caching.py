@@ -43,10 +43,12 @@ def converted_graph(
     digest: str,
     convert: Callable[[], "Draft"],
     read_documents: Callable[[], dict[str, str]] = dict,
+    variant: str = "",
 ) -> Graph:
     """Build the Graph of a model that `convert` turns into ONNX, caching it under `digest`.
 
     Once the summary is cached, even the cached conversion is left unread until a device needs it.
+    `variant` tells apart the conversions of one model that differ from machine to machine.
     """
     converted: Path | bytes | None = None
 
@@ -57,12 +59,13 @@ def converted_graph(
     def onnx_source() -> Path | bytes:
         nonlocal converted
         if converted is None or (isinstance(converted, Path) and not converted.exists()):
-            entry = cache.fetch(cache.key(digest), lambda new: draft().save(new / "model.onnx"))
+            key = cache.key(digest + variant)
+            entry = cache.fetch(key, lambda new: draft().save(new / "model.onnx"))
             converted = entry / "model.onnx" if entry else draft().serialized()
         return converted
 
     summary = cache.memo(
-        cache.key(digest, "summary"),
+        cache.key(digest + variant, "summary"),
         lambda: {"documents": read_documents(), **read_summary(onnx_source(), name)},
     )
     return Graph(name, format, digest, summary, onnx_source, (*files.stamps,), summary["documents"])

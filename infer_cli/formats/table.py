@@ -18,6 +18,7 @@ class FileFormat(NamedTuple):
     module: str  # The module of this package that has the format's `load(name, path, key)`.
     signature: bytes | None = None  # A regular expression for the first bytes of a file.
     lookalikes: tuple[str, ...] = ()  # The suffixes of other files that have this signature.
+    last: bool = False  # Whether a folder's file of this format is taken only if it has no other.
 
 
 _MINDIR, _ENCRYPTED = rb"\n.[0-9.]+\x12\tMindSpore", rb"[\xd8-\xda]\x5e\x3a\x7f"
@@ -25,8 +26,11 @@ FORMATS = (
     ONNX := FileFormat("onnx", "ONNX", (".onnx",), "onnx_loader"),
     FileFormat("mindir", "MindIR", (".mindir",), "mindir.loader", _MINDIR),
     FileFormat("mindir", "MindIR", (), "mindir.encrypted", _ENCRYPTED, lookalikes=(".ckpt",)),
+    FileFormat("tflite", "TFLite", (".tflite",), "lite.tflite.loader", rb"....TFL3", last=True),
+    FileFormat("mslite", "MindSpore Lite", (".ms",), "lite.ms.loader", rb"....MSL[12]", last=True),
 )
 SUFFIXES = tuple(suffix for format in FORMATS for suffix in format.suffixes)
+LAST_SUFFIXES = tuple(suffix for format in FORMATS if format.last for suffix in format.suffixes)
 TITLES = {format.name: format.title for format in FORMATS}
 
 
@@ -53,9 +57,6 @@ _REFUSED = {
     "an image, not a model": _Refused(
         "name the model with -m, and the images after it", rb"\xff\xd8\xff|\x89PNG"
     ),
-    "a MindSpore Lite model": _Refused(
-        "use the .mindir or .onnx file that it was converted from", rb"....MSL[12]", (".ms",)
-    ),
     "an Ascend offline model, compiled for one chip": _Refused(
         "use the .mindir or .onnx file that it was compiled from", rb"IMOD", (".om",)
     ),
@@ -65,7 +66,6 @@ _REFUSED = {
     "an Ascend AIR graph": _Refused(
         f"export the network with {_EXPORT_MINDIR}", suffixes=(".air",)
     ),
-    "a TensorFlow Lite model": _Refused(_USE_TF2ONNX, rb"....TFL3", (".tflite",)),
     "a TensorFlow or Keras model": _Refused(_USE_TF2ONNX, rb"\x89HDF", (".h5", ".hdf5")),
     "a Keras model": _Refused(
         "export it from Keras in the ONNX format",

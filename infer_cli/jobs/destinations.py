@@ -10,7 +10,18 @@ from infer_cli.sources.file import is_same_file
 from infer_cli.sources.folder import IMAGE_SUFFIXES
 from infer_cli.support import files
 
-_MODELS_AND_TENSORS = (".onnx", ".mindir", ".safetensors", ".ckpt", ".pt", ".pth", ".npy", ".npz")
+_MODELS_AND_TENSORS = (
+    ".onnx",
+    ".mindir",
+    ".tflite",
+    ".ms",
+    ".safetensors",
+    ".ckpt",
+    ".pt",
+    ".pth",
+    ".npy",
+    ".npz",
+)
 
 
 def check_ending(path: Path, wanted: str) -> None:

@@ -7,11 +7,10 @@ quantiser in the same pass. Either layout is standard ONNX, and is right on both
 
 from typing import NamedTuple
 
-from infer_cli.support.cpus import cpu_flags
+from infer_cli.support.cpus import VNNI_FLAGS, cpu_flags
 
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits: 2 * 255 * 64 still fits.
 _PORTABLE_WEIGHT = 64
-_WIDE_SUMS = {"avx512_vnni", "avx_vnni", "amx_int8"}
 
 
 class Layout(NamedTuple):
@@ -26,7 +25,7 @@ class Layout(NamedTuple):
 
     def for_this_processor(self) -> "Layout":
         """Use the weights' whole range if that is safe here. The model must then stay here."""
-        return self._replace(largest_weight=127) if _WIDE_SUMS & set(cpu_flags().split()) else self
+        return self._replace(largest_weight=127) if VNNI_FLAGS & set(cpu_flags().split()) else self
 
 
 ONNXRUNTIME, OPENVINO = Layout("cpu"), Layout("openvino")

@@ -9,6 +9,7 @@ import numpy as np
 
 from infer_cli.errors import ModelError, suggest
 from infer_cli.formats.graph import Graph, TensorInfo, shape_text
+from infer_cli.formats.lite.facts import quantization_of
 from infer_cli.spec.image_input import ImageInput, not_a_classifier
 from infer_cli.spec.labels import IMAGENET_CLASSES
 from infer_cli.support.arrays import Array
@@ -84,8 +85,8 @@ def find_output(
     meaning = _MEANINGS.get(summary["ending"])
     if tensor.dtype.kind not in "iu":
         return ClassOutput(tensor, position, classes, meaning or _meaning_of(noise()), keys)
-    if summary["quantization"]:
-        scale, zero_point = summary["quantization"]
+    if known := summary["quantization"] or quantization_of(graph, tensor):
+        scale, zero_point = known
         meaning = meaning or _meaning_of((noise() * 1.0 - zero_point) * scale, scale)
         return ClassOutput(tensor, position, classes, meaning, keys, (scale, zero_point))
     if tensor.dtype.itemsize > 1:

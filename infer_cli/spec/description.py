@@ -5,6 +5,7 @@ from typing import Any
 
 from infer_cli.errors import Error, ModelError
 from infer_cli.formats.graph import TensorInfo, shape_text
+from infer_cli.formats.lite.facts import OPERATORS, PRODUCER
 from infer_cli.formats.table import TITLES
 from infer_cli.spec.families import stored
 from infer_cli.spec.options import ModelOptions
@@ -13,18 +14,22 @@ from infer_cli.support.text import printable
 
 _FORMATS = TITLES | {"checkpoint": "safetensors checkpoint"}
 _LABELS_SHOWN = 5
+# For a converted format, the metadata keys of the original's producer and operators.
+_OWN_FACTS = {"mindir": ("mindspore.producer", "mindspore.operators")}
+_OWN_FACTS |= dict.fromkeys(("tflite", "mslite"), (PRODUCER, OPERATORS))
 
 
 def describe(options: ModelOptions) -> dict[str, Any]:
     """Describe any graph. What stops it from classifying is listed under `problems`."""
     graph = options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
-    is_mindir = graph.format == "mindir"
-    operators = json.loads(metadata["mindspore.operators"]) if is_mindir else summary["operators"]
+    producer, operators = summary["producer"], summary["operators"]
+    if keys := _OWN_FACTS.get(graph.format):
+        producer, operators = metadata[keys[0]], json.loads(metadata[keys[1]])
     description = {
         "model": graph.name,
         "format": graph.format,
-        "producer": metadata["mindspore.producer"] if is_mindir else summary["producer"],
+        "producer": producer,
         "encrypted": graph.secret,
         "ir_version": summary["ir_version"],
         "opset": summary["opset"],

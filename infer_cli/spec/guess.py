@@ -6,6 +6,10 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from infer_cli.formats.graph import Graph
+from infer_cli.formats.lite.facts import SOURCE
 from infer_cli.preprocess.builtin import USUAL_SIZES, builtin
 from infer_cli.preprocess.conventions import Convention
 from infer_cli.preprocess.recipe import Recipe, Transform
@@ -22,6 +26,7 @@ _ENDS = {
     "imagenet": (-2.118, 2.64),
     "minus-mean": (-123.68, 151.06),
 }
+_TENSORFLOW = "stretch,rgb,-1..1"  # What MobileNet, Inception and NASNet take.
 _CAFFE_INPUT = re.compile(r"(gpu_0/)?data(_0)?")
 _CAFFE_OUTPUT = re.compile(r"prob(_\d)?")
 
@@ -41,7 +46,12 @@ def guess_recipe(model: ModelBundle) -> tuple[Recipe, str | None]:
 def _likeliest(model: ModelBundle) -> tuple[Recipe, str | None]:
     image, facts = model.input, model.graph.summary["inputs"][0]
     name, clue = _lineage(model)
-    recipe = builtin_for(name, image)
+    if name == _TENSORFLOW:
+        recipe = Convention.parse(name).recipe(image.size, image.channels)
+    else:
+        recipe = builtin_for(name, image)
+    if image.quantization:
+        return _for_quantized_input(recipe, image, *image.quantization, clue)
     if image.tensor.dtype.kind != "f":
         return recipe, clue
     if value_range := _range_before_scaling(facts["scaling"]):
@@ -61,12 +71,29 @@ def _likeliest(model: ModelBundle) -> tuple[Recipe, str | None]:
     return _with_values_of(convention, recipe, image), found
 
 
+def _for_quantized_input(
+    recipe: Recipe, image: ImageInput, scale: float, zero_point: int, clue: str | None
+) -> tuple[Recipe, str | None]:
+    """Give a recipe the range that an integer input stands for."""
+    limits = np.iinfo(image.tensor.dtype)
+    black, white = ((end - zero_point) * scale for end in (limits.min, limits.max))
+    if value_range := _range_of_quantizer([black, white]):
+        order = "bgr" if value_range == "minus-mean" else "rgb"
+        recipe = _with_values_of(Convention("crop", order, value_range), recipe, image)
+        return recipe, clue or "that is the range which the graph quantises"
+    if limits.bits > 8:  # These are symmetric about 0, whatever the range of the pixels.
+        return recipe, clue
+    steps = [step for step in recipe.steps if not isinstance(step, Normalize | Rescale)]
+    origin = f"{recipe.origin}, but over the input's whole range"
+    return replace(recipe, steps=(*steps, Rescale(scale, black)), origin=origin), clue
+
+
 def _lineage(model: ModelBundle) -> tuple[str, str | None]:
-    """Name the built-in recipe of the framework that the model seems to come from, and say why."""
+    """Name the recipe of the framework that the model seems to come from, and say why."""
     graph, image = model.graph, model.input
-    if graph.format == "mindir":
-        return "mindspore", None
-    producer = graph.summary["producer"].lower()
+    if comes_from_mindspore(graph):
+        return "mindspore", None if graph.format == "mindir" else "it comes from MindSpore"
+    producer = _source(graph) or graph.summary["producer"].lower()
     has_caffe_names = _CAFFE_INPUT.fullmatch(image.tensor.name) and any(
         _CAFFE_OUTPUT.fullmatch(output.name) for output in graph.outputs
     )
@@ -79,7 +106,19 @@ def _lineage(model: ModelBundle) -> tuple[str, str | None]:
         return "paddleocr", "the model seems to be PaddleOCR's, for the direction of a line of text"
     if teachable_machine.looks_like_one(model):
         return "teachable-machine", "its input and its labels.txt look like Teachable Machine's"
-    return "torchvision", None
+    if _source(graph) == "tensorflow" and image.channels_last:
+        return _TENSORFLOW, None
+    return "torchvision", "it was converted from ONNX" if _source(graph) == "onnx" else None
+
+
+def comes_from_mindspore(graph: Graph) -> bool:
+    return graph.format == "mindir" or _source(graph) == "mindspore"
+
+
+def _source(graph: Graph) -> str | None:
+    """Name the framework that a TFLite or MindSpore Lite file was converted from."""
+    source: str | None = graph.summary["metadata"].get(SOURCE)
+    return source
 
 
 def _range_before_scaling(scaling: dict[str, Any] | None) -> str | None:
@@ -129,5 +168,7 @@ def _with_values_of(convention: Convention, recipe: Recipe, image: ImageInput) -
     steps: list[Transform] = [step for step in recipe.steps if not isinstance(step, values)]
     others = convention.recipe(image.size, image.channels).steps
     steps += [step for step in others if isinstance(step, values)]
+    if recipe.origin == f"built-in {_TENSORFLOW}":
+        return convention._replace(fit="stretch").recipe(image.size, image.channels)
     origin = f"{recipe.origin}, but {convention.order} and {convention.range}"
     return replace(recipe, steps=tuple(steps), origin=origin)

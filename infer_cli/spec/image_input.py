@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.graph import Graph, Shape, TensorInfo
+from infer_cli.formats.lite.facts import quantization_of
 from infer_cli.preprocess.builtin import USUAL_SIZE
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -20,6 +21,8 @@ class ImageInput:
     height: int | None
     width: int | None
     channels_last: bool
+    quantization: tuple[float, int] | None = None
+    """The scale and zero point of an integer input, if it came from a TFLite or .ms file."""
 
     @property
     def fixed_size(self) -> tuple[int, int] | None:
@@ -73,7 +76,8 @@ def find_input(graph: Graph) -> ImageInput:
     channels = channels or summary["channels"] or 3
     if channels not in _CHANNEL_COUNTS:
         raise not_a_classifier(graph, f"a model of {channels}-channel data")
-    return ImageInput(tensor, batch, channels, height, width, channels_last)
+    quantization = quantization_of(graph, tensor)
+    return ImageInput(tensor, batch, channels, height, width, channels_last, quantization)
 
 
 def _is_one_image(shape: Shape) -> bool:

@@ -10,10 +10,11 @@ from infer_cli.devices.context import Context
 from infer_cli.devices.model import Model
 from infer_cli.errors import Error, suggest
 from infer_cli.preprocess.recipe import Recipe
-from infer_cli.spec import labels
+from infer_cli.spec import embedded, labels
 from infer_cli.spec.class_output import ClassOutput, find_output
 from infer_cli.spec.families import discovery, stored
 from infer_cli.spec.families.bundle import ModelBundle
+from infer_cli.spec.guess import comes_from_mindspore
 from infer_cli.spec.heads import HEADS
 from infer_cli.spec.heads.head import ClassIndex, Head
 from infer_cli.spec.image_input import find_input
@@ -94,7 +95,7 @@ class Resolver:
             return labels.INDICES
         if names.guessed:
             note("the labels are a guess (ImageNet's, from the class count); choose with --labels")
-        spare_last = self._graph.format == "mindir"
+        spare_last = comes_from_mindspore(self._graph)
         return labels.aligned(names, self.output.classes, self._options.label_offset, spare_last)
 
     @cached_property
@@ -121,6 +122,10 @@ class Resolver:
         keys = self.output.keys
         if self._options.labels is None and keys and keys != tuple(range(len(keys))):
             return labels_from(keys, "the model's ZipMap")
+        if self._options.labels is None and (
+            own := embedded.labels(self._graph, self.output.position)
+        ):
+            return own
         if self._given_labels:
             return self._given_labels
         if self.output.classes in (labels.IMAGENET_CLASSES, labels.IMAGENET_CLASSES + 1):

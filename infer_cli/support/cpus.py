@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+VNNI_FLAGS = frozenset({"avx512_vnni", "avx_vnni", "amx_int8"})
+
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """Count the processors in the affinity mask, capped by the tightest cgroup quota."""
@@ -23,6 +25,14 @@ def cpu_flags() -> str:
         import platform
 
         return f"{platform.processor()} {platform.node()}"
+
+
+def int8_sums_may_overflow() -> bool:
+    """Whether runtimes may add two products of a uint8 and an int8 in only 16 bits here."""
+    import platform
+
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return is_x86 and VNNI_FLAGS.isdisjoint(cpu_flags().split())
 
 
 def _quotas(root: Path) -> Iterator[float]:

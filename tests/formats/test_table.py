@@ -71,8 +71,8 @@ def test_a_changed_file_is_not_converted_under_its_old_digest(conversions, tmp_p
 @pytest.mark.parametrize(
     "name, content, words",
     [
-        ("a.bin", b"\x20\0\0\0MSL2" + bytes(40), ["MindSpore Lite", "converted from"]),
-        ("a.ms", b"\x14\0\0\0" + bytes(40), ["MindSpore Lite"]),
+        ("a.bin", b"\x20\0\0\0MSL1" + bytes(40), ["MindSpore Lite 1.0", "convert it again"]),
+        ("a.ms", b"\x14\0\0\0" + bytes(40), ["damaged", "MindSpore Lite"]),
         ("a.ckpt", b"\n\x10\n\x06weight", ["checkpoint", "mindspore.export"]),
         ("a.om", b"IMOD" + bytes(40), ["Ascend offline", "compiled from"]),
         ("a.mindir", b"version https://git-lfs.github.com/spec/v1\n", ["git lfs pull"]),
@@ -86,7 +86,7 @@ def test_a_changed_file_is_not_converted_under_its_old_digest(conversions, tmp_p
         ("a.zip", zipped("metadata.json"), ["a Keras model"]),
         ("a.keras", b"version https://git-lfs.github.com/spec/v1\n", ["git lfs pull"]),
         ("a.h5", b"\x89HDF\r\n\x1a\n", ["TensorFlow or Keras", "tf2onnx"]),
-        ("a.tflite", b"\x1c\0\0\0TFL3", ["TensorFlow Lite", "tf2onnx"]),
+        ("a.tflite", b"\x1c\0\0\0TFL3", ["cut off"]),
         ("saved_model.pb", SAVED_MODEL, ["a TensorFlow SavedModel", "tf2onnx"]),
         ("renamed.pb", SAVED_MODEL, ["a TensorFlow SavedModel"]),
         ("frozen.pb", b"\n\x14\n\x05input\x12\x0bPlaceholder", ["frozen TensorFlow graph"]),

@@ -48,14 +48,14 @@ def _without_depth(x: Value, window: Sliding) -> Sliding | None:
     return Sliding(kernel[1:], strides[1:], (*pads[1:3], *pads[4:]), dilation[1:], ceil)
 
 
-def _max_pool(tape: Builder, x: Value, window: Sliding) -> Value:
+def max_pool_over(tape: Builder, x: Value, window: Sliding) -> Value:
     kernel, strides, pads, dilation, ceil = window
     pool = partial(tape.op, "MaxPool", kernel_shape=kernel, strides=strides)
     if pads == windows.SAME:
         x, padding = pad_same(tape, x, window, -math.inf)
         return pool(x, **padding)
     if flat := _without_depth(x, window):
-        return tape.unsqueeze(_max_pool(tape, tape.squeeze(x, 2), flat), 2)
+        return tape.unsqueeze(max_pool_over(tape, tape.squeeze(x, 2), flat), 2)
     if ceil and None not in x.dims[2:]:
         pads, ceil = _pads_with_overhang(x, window), False
     if not _pads_fit(kernel, pads):
@@ -64,7 +64,7 @@ def _max_pool(tape: Builder, x: Value, window: Sliding) -> Value:
     return pool(x, pads=pads, dilations=dilations, ceil_mode=1 if ceil else None)
 
 
-def _average_pool(
+def average_pool_over(
     tape: Builder, x: Value, window: Sliding, count_pads: bool = False, divisor: int | None = None
 ) -> Value:
     kernel, strides, pads, _, ceil = window
@@ -76,7 +76,9 @@ def _average_pool(
         ones = tape.broadcast(tape.constant(1, x.dtype), tape.sizes(x))
         return tape.op("Div", pool(padded), pool(pad_same(tape, ones, window, 0)[0]))
     if flat := _without_depth(x, window):
-        return tape.unsqueeze(_average_pool(tape, tape.squeeze(x, 2), flat, count_pads, divisor), 2)
+        return tape.unsqueeze(
+            average_pool_over(tape, tape.squeeze(x, 2), flat, count_pads, divisor), 2
+        )
     if ceil and None in x.dims[2:] and not divisor and not (count_pads and any(pads)):
         return pool(x, pads=pads, ceil_mode=1)
     full_pads = _pads_with_overhang(x, window) if ceil else pads
@@ -108,8 +110,8 @@ class PoolOptions(NamedTuple):
     format: Layout = "nchw"
 
 
-@converts("MaxPool", pool=_max_pool)
-@converts("AvgPool", pool=_average_pool)
+@converts("MaxPool", pool=max_pool_over)
+@converts("AvgPool", pool=average_pool_over)
 def pool_2d(tape: Builder, pool: Callable[..., Value], x: Value, options: PoolOptions) -> Value:
     kernel_size, strides, pad_mode, format = options
     require("pad_mode", pad_mode, "same", "valid")
@@ -126,7 +128,7 @@ def max_pool_with_argmax(
     require("format", options.format, "nchw")
     # This operator alone lists its sizes as (1, height, width, 1).
     options = PoolOptions(options.kernel_size[1:3], options.strides[1:3], options.pad_mode)
-    return pool_2d(tape, _max_pool, x, options), _INDICES
+    return pool_2d(tape, max_pool_over, x, options), _INDICES
 
 
 def _batched(tape: Builder, x: Value, count: int, pool: Callable[[Value], Value]) -> Value:
@@ -149,7 +151,7 @@ def max_pool_padded(
     strides = spatial("strides", strides or kernel_size, 2)
     pads = spatial("pads", pads[-2:], 2, least=0) * 2
     window = Sliding(kernel, strides, pads, spatial("dilation", dilation, 2), ceil_mode)
-    return _batched(tape, x, 2, lambda x: _max_pool(tape, x, window)), _INDICES
+    return _batched(tape, x, 2, lambda x: max_pool_over(tape, x, window)), _INDICES
 
 
 @converts("MaxPool3DWithArgmax")
@@ -166,7 +168,7 @@ def max_pool_3d_with_argmax(
 ) -> tuple[Value, Unconverted]:
     kernel, strides = spatial("ksize", ksize, 3), spatial("strides", strides, 3)
     pads, dilation = spatial("pads", pads, 3, least=0) * 2, spatial("dilation", dilation, 3)
-    return _max_pool(tape, x, Sliding(kernel, strides, pads, dilation, ceil_mode)), _INDICES
+    return max_pool_over(tape, x, Sliding(kernel, strides, pads, dilation, ceil_mode)), _INDICES
 
 
 def _window_3d(kernel_size: Ints, strides: Ints, pad_mode: str, pads: Ints, ceil: bool) -> Sliding:
@@ -187,7 +189,7 @@ def max_pool_3d(
 ) -> Value:
     mode = "pad" if pad_mode == "CALCULATED" else str(pad_mode).lower()
     require("pad_mode", mode, "pad", "same", "valid")
-    return _max_pool(tape, x, _window_3d(kernel_size, strides, mode, pad_list, bool(ceil_mode)))
+    return max_pool_over(tape, x, _window_3d(kernel_size, strides, mode, pad_list, bool(ceil_mode)))
 
 
 @converts("AvgPool3D", redundant=("pad",))
@@ -205,7 +207,7 @@ def avg_pool_3d(
 ) -> Value:
     mode = "pad" if pad_mode == "same" else pad_mode  # `pad_list` has the amounts for `same` too.
     window = _window_3d(kernel_size, strides, mode, pad_list, ceil_mode)
-    return _average_pool(tape, x, window, count_include_pad, divisor_override)
+    return average_pool_over(tape, x, window, count_include_pad, divisor_override)
 
 
 @converts("AvgPool1D", count=1)
@@ -226,7 +228,7 @@ def avg_pool_padded(
     stride = spatial("stride", stride or kernel_size, count)
     pads = spatial("padding", padding, count, least=0) * 2
     window = Sliding(kernel, stride, pads, ceil=ceil_mode)
-    pool = partial(_average_pool, count_pads=count_include_pad, divisor=divisor_override)
+    pool = partial(average_pool_over, count_pads=count_include_pad, divisor=divisor_override)
     return _batched(tape, x, count, lambda x: pool(tape, x, window))
 
 
@@ -245,7 +247,7 @@ def adaptive_avg_pool(tape: Builder, count: int, x: Value, output_size: Any) -> 
         return tape.op("GlobalAveragePool", x)
     kernel = tuple(n // m for n, m in zip(sizes, bins) if n and m and n % m == 0)
     if x.rank == count + 2 and len(kernel) == count:
-        return _average_pool(tape, x, Sliding(kernel, kernel, (0,) * 2 * count))
+        return average_pool_over(tape, x, Sliding(kernel, kernel, (0,) * 2 * count))
     for axis, wanted in enumerate(bins, x.rank - count):
         if wanted:
             x = tape.swap(_average_bins(tape, tape.swap(x, axis, -1), wanted), axis, -1)

@@ -1,0 +1,1 @@
+"""The layers that both formats have. Axes and shapes are in the file's own layout."""
