@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.folders import MODEL_CONFIG, Folder, ModelPlace
-from infer_cli.formats.table import SUFFIXES, refuse_by_name
+from infer_cli.formats.table import LAST_SUFFIXES, SUFFIXES, refuse_by_name
 from infer_cli.support.notes import note
 
 CONFIG_FILES = (MODEL_CONFIG, "preprocessor_config.json")
@@ -30,6 +30,9 @@ def model_in(name: str, folder: Folder) -> ModelPlace:
     files = _visible(folder) + [f"onnx/{file}" for file in _visible(folder.child("onnx"))]
     graphs = sorted(n for n in files if n.lower().endswith(SUFFIXES))
     weights = [n for n in files if re.fullmatch(r"[^/]*\.safetensors", n)]
+    others = [n for n in graphs if not n.lower().endswith(LAST_SUFFIXES)]
+    if others or (weights and folder.nearest_with_config()):
+        graphs = others
     usual_graphs = [n for n in _USUAL_GRAPHS if n in graphs]
     # A graph runs whatever its architecture, so it is the safer choice beside a checkpoint.
     if usual_graphs or len(graphs) == 1:
