@@ -1,17 +1,20 @@
 """Converted TFLite and MindSpore Lite files give the outputs of their makers' runtimes."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from common import whole_set
+from common import ROOT, whole_set
 from lite_support import LITE, RUNNABLE, check_outputs, golden
 from model_checks import refusal
 
 import infer_cli as ic
+from infer_cli.formats.lite.ms import operators as ms
 from infer_cli.formats.lite.ms.reader import MsFile
+from infer_cli.formats.lite.tflite import operators as tflite
 from infer_cli.support import cpus
 
 ON_EVERY_DEVICE = "mobile_float mobile_int8 branches_int8 vit_float vit_core arithmetic_float"
@@ -131,3 +134,9 @@ def test_unknown_operators_are_all_named():
 
 def test_entropy_coded_weights_are_refused_by_name():
     assert "is entropy-coded (FSE)" in refusal(LITE / "ms_resnet_entropy.ms")
+
+
+@pytest.mark.parametrize("title, module", [("TFLite", tflite), ("MindSpore Lite", ms)])
+def test_the_docs_list_the_operators(title, module):
+    listed = re.search(rf"\*\*{title}:\*\*([^.]*)", (ROOT / "docs/lite.md").read_text())[1]
+    assert set(re.findall(r"\w+", listed)) == set(module.OPERATORS)
