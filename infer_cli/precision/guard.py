@@ -71,7 +71,8 @@ def guarded(
     if not any_batch:
         float_rows = op(again, "Gather", "picked", float_rows, indices, axis=0)
     skip: list[NodeProto] = []
-    nothing = op(skip, "Gather", "nothing", rows, indices, axis=0)
+    # Not from `rows`: onnxruntime aborts if a branch reads a reshaped result of DequantizeLinear.
+    nothing = op(skip, "Gather", "nothing", np.zeros((1, classes), np.float32), indices, axis=0)
 
     def branch(name: str, inner: list[NodeProto], result: str) -> onnx.GraphProto:
         output = helper.make_tensor_value_info(result, TensorProto.FLOAT, [None, classes])
