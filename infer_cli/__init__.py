@@ -1,4 +1,4 @@
-"""Classify images with a MindIR, ONNX or hub model."""
+"""Classify images with an ONNX, MindSpore, TFLite or hub model."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -74,7 +74,7 @@ def load_command(name: str) -> Any:
 )
 @click.version_option(__version__, prog_name="infer-cli")
 def cli() -> None:
-    """Classify images with a MindIR, ONNX or hub model.
+    """Classify images with an ONNX, MindSpore, TFLite or hub model.
 
     Start with: infer-cli classify photo.jpg
     """
