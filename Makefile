@@ -18,7 +18,9 @@ OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/te
 	$(patsubst %,tests/models/test_%.py,build folder_contents revisions) \
 	tests/cli/test_commands.py tests/spec/test_labels.py tests/support/test_text.py \
 	tests/jobs/test_report.py tests/runners/test_ray.py
-OLDEST_SKIPPED := resnet or wrong_driver or whole or 100_000 or a_damaged_file or crashes_the_decoder
+# The slow ones are left out, and the packed TIFFs, which the oldest imagecodecs cannot write.
+OLDEST_SKIPPED := resnet or wrong_driver or whole or 100_000 or a_damaged_file \
+	or crashes_the_decoder or packed
 test-oldest: $(VENV)/installed-dev $(VENV)/oldest
 	PYTHONPATH=$(abspath $(VENV))/oldest PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
 		--disable-plugin-autoload -p xdist --numprocesses 2 --dist worksteal \

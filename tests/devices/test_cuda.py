@@ -167,6 +167,6 @@ def test_auto_takes_the_card_if_it_can_run_the_model_and_says_so(gpu, tmp_path, 
 def test_without_a_card_it_says_what_is_missing_and_imports_nothing():
     command = ["classify", PHOTOS, "-m", DATA / "mindir/ms2.10_lenet.mindir", "--device"]
     assert "cuda is unavailable" in cli(*command, "cuda", code=2).stderr
-    assert "torch" not in cli(
-        *command, "cuda,auto", env={"PYTHONPROFILEIMPORTTIME": "1"}
-    ).stderr.replace("PyTorch", "")
+    report = cli(*command, "cuda,auto", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "numpy" in imported and "torch" not in imported

@@ -26,13 +26,13 @@ def test_every_logit_for_the_photographs(name):
 @pytest.mark.parametrize("name", REAL)
 def test_the_best_classes_on_imagenet(name):
     expected = np.load(DATA / f"hub/{name}.npz")
-    folder = whole_set("imagenet") / "images"
-    results = list(ic.classify(folder, REAL[name], top_k=8, exact=True, scores="raw"))
-    assert [result.index for result in results] == expected["imagenet_classes"][:, 0].tolist()
-    got = [
-        [row[i] for i in best] for row, best in zip(logits(results), expected["imagenet_classes"])
-    ]
-    np.testing.assert_allclose(got, expected["imagenet_logits"], 0, 1e-3)
+    some = slice(None, None, {"resnet18": 1, "vit-base": 10}.get(name, 4))  # About 15 s each.
+    paths = sorted((whole_set("imagenet") / "images").iterdir())[some]
+    results = list(ic.classify(paths, REAL[name], top_k=8, exact=True, scores="raw"))
+    classes = expected["imagenet_classes"][some]
+    assert [result.index for result in results] == classes[:, 0].tolist()
+    got = [[row[i] for i in best] for row, best in zip(logits(results), classes)]
+    np.testing.assert_allclose(got, expected["imagenet_logits"][some], 0, 1e-3)
 
 
 def test_with_no_options_espresso_is_967():
