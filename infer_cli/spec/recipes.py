@@ -20,7 +20,6 @@ from infer_cli.preprocess.values import (
     Rescale,
     TypeCast,
 )
-from infer_cli.spec import embedded
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.families.discovery import RECIPE_READERS, discover
 from infer_cli.spec.guess import builtin_for, guess_recipe
@@ -36,7 +35,7 @@ _KERAS_ADVICE = (
 def resolve_recipe(model: ModelBundle, choice: str | os.PathLike[str] | None) -> Recipe:
     image = model.input
     if choice is None:
-        recipe = discover("recipe", {embedded.ORIGIN: embedded.recipe, **RECIPE_READERS}, model)
+        recipe = discover("recipe", RECIPE_READERS, model)
         recipe, clue = (recipe, None) if recipe else guess_recipe(model)
         if recipe.guessed:
             because = f", since {clue}" if clue else ""

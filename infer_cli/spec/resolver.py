@@ -10,9 +10,9 @@ from infer_cli.devices.context import Context
 from infer_cli.devices.model import Model
 from infer_cli.errors import Error, suggest
 from infer_cli.preprocess.recipe import Recipe
-from infer_cli.spec import embedded, labels
+from infer_cli.spec import labels
 from infer_cli.spec.class_output import ClassOutput, find_output
-from infer_cli.spec.families import discovery, stored
+from infer_cli.spec.families import discovery, stored, tflite
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.guess import comes_from_mindspore
 from infer_cli.spec.heads import HEADS
@@ -123,9 +123,9 @@ class Resolver:
         if self._options.labels is None and keys and keys != tuple(range(len(keys))):
             return labels_from(keys, "the model's ZipMap")
         if self._options.labels is None and (
-            own := embedded.labels(self._graph, self.output.position)
+            embedded := tflite.labels_of_output(self._graph, self.output.position)
         ):
-            return own
+            return embedded
         if self._given_labels:
             return self._given_labels
         if self.output.classes in (labels.IMAGENET_CLASSES, labels.IMAGENET_CLASSES + 1):

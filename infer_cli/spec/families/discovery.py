@@ -13,6 +13,7 @@ from infer_cli.spec.families import (
     stored,
     tagger,
     teachable_machine,
+    tflite,
     timm,
     transformers,
     ultralytics,
@@ -25,7 +26,7 @@ T = TypeVar("T")
 Readers = dict[str, Callable[[ModelBundle], T | None]]  # Keyed by what each reads, for messages.
 
 _BESIDE = (tagger, timm, transformers, paddle, teachable_machine)
-_WITH_RECIPES = (stored, mindspore, ultralytics, image_metadata, *_BESIDE)
+_WITH_RECIPES = (stored, tflite, mindspore, ultralytics, image_metadata, *_BESIDE)
 _WITH_LABELS = (stored, ultralytics, *_BESIDE, label_file)
 _WITH_SCORES = (stored, tagger, transformers)
 RECIPE_READERS: Readers[Recipe] = {family.ORIGIN: family.recipe for family in _WITH_RECIPES}

@@ -26,7 +26,7 @@ def recipe(model: ModelBundle) -> Recipe | None:
     return Recipe(PILLOW_DECODE, steps, ORIGIN)
 
 
-def labels(graph: Graph, output: int) -> Labels | None:
+def labels_of_output(graph: Graph, output: int) -> Labels | None:
     """Return the labels of the output at this position. Each line of the file is one class."""
     try:
         files = _part(graph, "labels") or []
