@@ -13,23 +13,28 @@ if TYPE_CHECKING:
     from infer_cli.jobs.api import classify
     from infer_cli.jobs.classifier import Classifier
     from infer_cli.models.loading import load
-    from infer_cli.spec.results import Prediction, Result
+    from infer_cli.spec.results import EmbeddingResult, Prediction, Result
+    from infer_cli.teaching.api import embed, teach
 
 # Each name is imported on first use, so that `--help` never pays for NumPy.
 _MODULE_OF = {
     "Classifier": "jobs.classifier",
     "Context": "devices.context",
     "DeviceInfo": "devices.context",
+    "EmbeddingResult": "spec.results",
     "Graph": "formats.graph",
     "Model": "devices.model",
     "Prediction": "spec.results",
     "Result": "spec.results",
     "TensorInfo": "formats.graph",
     "classify": "jobs.api",
+    "embed": "teaching.api",
     "load": "models.loading",
+    "teach": "teaching.api",
 }
 __all__ = ["Classifier", "Context", "DeviceInfo", "Graph", "Model", "Prediction", "Result"]
 __all__ += ["DeviceError", "Error", "ImageError", "ModelError", "TensorInfo", "classify", "load"]
+__all__ += ["EmbeddingResult", "embed", "teach"]
 
 if not TYPE_CHECKING:
 

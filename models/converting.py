@@ -23,6 +23,7 @@ from infer_cli.models.configs import ARCH_HINT, architecture_of, library_of, rea
 from infer_cli.models.exporting import launching
 from infer_cli.models.folder_contents import PROCESSOR_CONFIG
 from infer_cli.models.layers import UnsupportedArchitecture
+from infer_cli.models.parts import NoHead, Part
 from infer_cli.models.state_dicts import Misfit, OtherNames, note_choice, renamed
 from infer_cli.models.torch_files import is_pickled
 from infer_cli.models.weights import read_weights
@@ -31,7 +32,7 @@ from infer_cli.support.notes import note
 Safetensors = Callable[[], list[Path]]  # It downloads or unpickles the weights when first called.
 
 
-def from_config(name: str, place: ModelPlace, described: Folder) -> Conversion:
+def from_config(name: str, place: ModelPlace, described: Folder, part: Part) -> Conversion:
     """Convert a checkpoint whose network is named by the config.json in the folder `described`."""
     (config_file,) = described.fetch([MODEL_CONFIG])
     config = read_config(config_file)
@@ -40,7 +41,9 @@ def from_config(name: str, place: ModelPlace, described: Folder) -> Conversion:
         raise ModelError(message, hint=ARCH_HINT)
 
     def export(reason: Exception, weights: Safetensors, target: Path) -> None:
-        _refuse_unexportable(name, config)
+        if part == "text":
+            raise ModelError(f"cannot build the text tower of {name}: {reason}")
+        _refuse_unexportable(name, config, needs_head=part == "classifier")
         library = library_of(config)
         _require(task := launching.EXPORT[library], f"cannot build {name} ({architecture})", reason)
         files: dict[str, str | None] = {"config_file": os.path.abspath(config_file)}
@@ -48,11 +51,11 @@ def from_config(name: str, place: ModelPlace, described: Folder) -> Conversion:
             folders = [f for f in (place.folder, described) if f.has(PROCESSOR_CONFIG)]
             paths = folders[0].fetch([PROCESSOR_CONFIG]) if folders else []
             files["processor_file"] = os.path.abspath(paths[0]) if paths else None
-        _export(task, name, weights, target, **files)
+        _export(task, name, weights, target, part=part, **files)
 
     def build_or_export(weights: Safetensors, target: Path) -> None:
         try:
-            return build(name, config, weights).save(target)
+            return build(name, config, weights, part=part).save(target)
         except UnsupportedArchitecture as error:
             reason = error.with_traceback(None)  # The traceback would keep the weights in memory.
         return export(reason, weights, target)
@@ -60,7 +63,7 @@ def from_config(name: str, place: ModelPlace, described: Folder) -> Conversion:
     if not place.is_checkpoint:
         return _DiskConversion(name, place, build_or_export)
     try:
-        return build(name, config, partial(place.folder.fetch, place.names))
+        return build(name, config, partial(place.folder.fetch, place.names), part=part)
     except UnsupportedArchitecture as error:
         return _DiskConversion(name, place, partial(export, error.with_traceback(None)))
 
@@ -169,7 +172,7 @@ def _respelt(arch: str) -> str:
     return f"did you mean {nearest[0]!r}? If not, " if nearest and nearest != [arch] else ""
 
 
-def _refuse_unexportable(name: str, config: Mapping[str, Any]) -> None:
+def _refuse_unexportable(name: str, config: Mapping[str, Any], needs_head: bool) -> None:
     """Refuse from the config alone, so that no weights are downloaded in vain."""
     if config.get("auto_map"):
         needs = f"{name} needs its own code (auto_map, for trust_remote_code)"
@@ -177,10 +180,11 @@ def _refuse_unexportable(name: str, config: Mapping[str, Any]) -> None:
         raise ModelError(f"{needs}, and code that comes with a model is never run", hint=hint)
     if config.get("quantization_config"):
         raise ModelError(f"{name} holds quantised weights", hint="use the float checkpoint")
-    hint = "use a checkpoint that is fine-tuned for image classification"
+    if not needs_head:
+        return
     if library_of(config) == "timm":
         if config.get("num_classes") == 0:
-            raise ModelError(f"{name} has no classes: it is a feature extractor", hint=hint)
+            raise NoHead(f"{name} has no classes: it is a feature extractor")
     elif (classes := config.get("architectures")) and "ImageClassif" not in str(classes):
         kind = classes[0] if isinstance(classes, list) else classes
-        raise ModelError(f"{name} is a {kind}, which is no image classifier", hint=hint)
+        raise NoHead(f"{name} is a {kind}, which is no image classifier")

@@ -7,7 +7,7 @@ import numpy as np
 
 from infer_cli.formats.tape import Value
 from infer_cli.models.activations import ACTIVATIONS
-from infer_cli.models.weight_tape import Linear, WeightTape
+from infer_cli.models.weight_tape import NO_HEAD, Linear, WeightTape
 from infer_cli.models.weight_tape import UnsupportedArchitecture as UnsupportedArchitecture
 from infer_cli.support.arrays import Array
 
@@ -73,6 +73,8 @@ class Layers(WeightTape):
         return self.op("LayerNormalization", x, *weights, epsilon=float(epsilon))
 
     def linear(self, x: Value, layer: str | Linear) -> Value:
+        if layer == NO_HEAD:
+            return x
         self.layer, weight, bias = self.take_linear(layer) if isinstance(layer, str) else layer
         biases = [] if bias is None else [bias]
         if x.rank == 2:

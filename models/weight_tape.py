@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infer_cli.errors import ModelError
 from infer_cli.formats.tape import Tape
+from infer_cli.models.parts import NoHead
 from infer_cli.models.weights import read_weights
 from infer_cli.support.arrays import Array
+
+NO_HEAD = ""  # Stands for the classification layer of a backbone, which has none.
 
 
 class UnsupportedArchitecture(Exception):
@@ -50,12 +52,23 @@ class WeightTape(Tape):
         self._model_name = model_name
         self._files = files
         self._taken: dict[str, tuple[int, ...]] = {}  # The shapes of the weights that were used.
+        self.needs_head, self._base_prefix = True, ""
+
+    def do_without_head(self, base_prefix: str) -> None:
+        """Have a classifier's builder end at the features. Call this before any weight is read.
+
+        transformers saves a backbone without the `base_prefix` that it has inside a classifier.
+        """
+        self.needs_head, self._base_prefix = False, base_prefix
+        self.ignored += ["pooler.", "decoder."]
 
     @cached_property
     def _unused(self) -> dict[str, Array]:
         weights = (item for path in self._files() for item in read_weights(path))
         # The prefix is from transformers' wrapper.
-        return {name.removeprefix("timm_model."): array for name, array in weights}
+        named = {name.removeprefix("timm_model."): array for name, array in weights}
+        prefix = self._base_prefix
+        return {prefix + name.removeprefix(prefix): array for name, array in named.items()}
 
     def has(self, layer: str) -> bool:
         return f"{layer}.weight" in self._unused or f"{layer}.weight" in self._taken
@@ -102,12 +115,14 @@ class WeightTape(Tape):
         """Return the classification layer, which has one of these names or of the usual ones."""
         for layer in filter(self.has, names or ("fc", "fc.1", "classifier", "classifier.1")):
             return layer
-        raise self.no_head_error()
+        self.refuse_missing_head()
+        return NO_HEAD
 
-    def no_head_error(self) -> ModelError:
-        problem = "has no classification head that we know: it may be a feature extractor"
-        hint = "use a checkpoint fine-tuned for classification, or export this one to ONNX"
-        return ModelError(f"{self._model_name} {problem}", hint=hint)
+    def refuse_missing_head(self) -> None:
+        """Raise `NoHead`, unless a backbone is what is being built."""
+        if self.needs_head:
+            problem = "has no classification head that we know: it may be a feature extractor"
+            raise NoHead(f"{self._model_name} {problem}")
 
     def check_all_used(self) -> None:
         """Refuse leftover weights: their layers were not built, so the answers would be wrong."""

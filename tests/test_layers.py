@@ -16,7 +16,7 @@ from common import GREEN, ROOT, cli, save_color
 LAYERS = [
     {"__init__", "__main__", "driver"},
     {"cli"},
-    {"evaluation", "optimizing", "bench", "server", "conformance", "ops"},
+    {"evaluation", "optimizing", "teaching", "bench", "server", "conformance", "ops"},
     {"jobs"},
     {"runners"},
     {"precision"},

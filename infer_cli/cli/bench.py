@@ -105,7 +105,11 @@ def bench(
                 runs.append({"device": device, "error": str(error)})
             tick()
     if len(failures) < len(runs):
-        figures = {"model": model.model, "load_seconds": load_seconds, "images": len(images)}
+        figures = {
+            "model": model.model_or_default,
+            "load_seconds": load_seconds,
+            "images": len(images),
+        }
         console.show(figures | {"made_up": not paths, "runs": runs}, as_json, table.to_text)
     if failures:
         raise DeviceError("; ".join(dict.fromkeys(map(str, failures))), hint=failures[-1].hint)

@@ -8,14 +8,20 @@ from infer_cli.spec.options import ModelOptions
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", required=False)
 @options.output_file("OUT.onnx")
 @options.loading
 @options.recipe
 @options.classes
 @typed_options
 def convert(model: ModelOptions, output: Path) -> None:
-    """Write plain ONNX, with the recipe and labels in its metadata."""
+    """Write plain ONNX, with the recipe and labels in its metadata.
+
+    With --classes, MODEL may be left out.
+    """
+    if model.model is None and not model.has_words:
+        raise click.UsageError("Missing argument 'MODEL'.")
+
     from infer_cli.jobs.destinations import check_destinations, check_ending, refuse_to_overwrite
     from infer_cli.spec.export import export, weights_path
 

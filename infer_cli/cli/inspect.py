@@ -2,12 +2,11 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import typed_options
-from infer_cli.models import DEFAULT_MODEL
 from infer_cli.spec.options import ModelOptions
 
 
 @click.command()
-@click.argument("model", default=DEFAULT_MODEL, envvar="INFER_CLI_MODEL")
+@click.argument("model", required=False, envvar="INFER_CLI_MODEL")
 @options.as_json
 @options.loading
 @options.recipe

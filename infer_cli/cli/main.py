@@ -21,6 +21,7 @@ _COMMANDS = {
     "classify": "Classify image files and folders.",
     "convert": "Write plain ONNX, with the recipe and labels in its metadata.",
     "devices": "List the devices, and why any is unavailable.",
+    "embed": "Write each image's feature vector.",
     "eval": "Score a model against known classes or a baseline run, and gate CI.",
     "inspect": "Show a model's inputs, outputs, operators, labels and recipe.",
     "op": "Run one operator on a device: a first test for a new board.",
@@ -28,6 +29,7 @@ _COMMANDS = {
     "preprocess": "Write the tensor that classify would feed.",
     "run": "Run any graph on raw tensors.",
     "serve": "Run a device in its own process, keeping models warm.",
+    "teach": "Make a classifier from examples of your own classes.",
 }
 
 _GLOB_OPTIONS = ("--include", "--exclude")

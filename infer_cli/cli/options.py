@@ -9,7 +9,6 @@ import click
 from infer_cli.cli.arguments import Decorator, flag, option, together
 from infer_cli.devices.context import PERFORMANCE_MODES, PRECISIONS, PRIORITIES
 from infer_cli.jobs.writers import FORMATS
-from infer_cli.models import DEFAULT_MODEL
 from infer_cli.spec.heads import HEADS
 
 
@@ -74,11 +73,20 @@ loading = together(
 model = together(
     option(
         "-m --model MODEL",
-        "A file, a folder, hf:ORG/REPO[/FILE], or resnet50 (the default), resnet18, vit-base.",
-        default=DEFAULT_MODEL,
+        "A file, a folder, hf:ORG/REPO[/FILE], or resnet50 (the default), resnet18, vit-base. "
+        "With --classes the default is siglip.",
         envvar="INFER_CLI_MODEL",
     ),
     loading,
+)
+
+backbone = together(
+    option(
+        "-m --model MODEL",
+        "The backbone: any model, or siglip (the default); dinov2-small and resnet18 are quicker.",
+    ),
+    loading,
+    option("--output-name NAME", "Take this output as the features."),
 )
 
 recipe = together(
@@ -103,12 +111,17 @@ limits = together(
     option("--max-bytes N", "Refuse larger files. By default 1GiB.", callback=amount),
 )
 
+encoding = option(
+    "--encoding NAME",
+    "Of label, class, truth and list files that are not Unicode, such as cp1252 or gbk.",
+)
+
 classes = together(
+    option("--classes A,B,C", "Classify by these words, with an image-text model."),
+    option("--classes-file", "The same from a list, or from TOML with descriptions.", type=FILE),
+    option("--groups FILE|everyday", "Answer with groups of the model's classes."),
     option("--labels", "A label file. By default the model's own.", type=FILE),
-    option(
-        "--encoding NAME",
-        "Of label, truth and list files that are not Unicode, such as cp1252 or gbk.",
-    ),
+    encoding,
     option("--label-offset N", "The index of the first label's class.", type=int),
     option(
         "--scores",

@@ -25,7 +25,7 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
     from infer_cli.jobs.destinations import refuse_to_overwrite
     from infer_cli.sources import folder
     from infer_cli.sources.kinds import source_named
-    from infer_cli.spec.resolver import Resolver
+    from infer_cli.spec.parts import Resolver
     from infer_cli.support import files
 
     if (ending := output.suffix.lower()) not in (".npy", ".png"):

@@ -17,10 +17,11 @@ from infer_cli.support.text import plural
 _QUIET_SECONDS = 1.0
 
 
-def run_with_progress(job: Job) -> Results:
+def run_with_progress(job: Job, done: str = "classified") -> Results:
+    """`done` is the word for the images that succeed, in the last line."""
     with closing(_JobBar(job)) as bar, closing(job.run(bar.around_writing)) as results:
         yield from results
-    _summarize(job)
+    _summarize(job, done)
 
 
 class _Bar:
@@ -96,7 +97,7 @@ def _on_terminal() -> bool:
     return bool(sys.stderr and sys.stderr.isatty())
 
 
-def _summarize(job: Job) -> None:
+def _summarize(job: Job, done: str) -> None:
     counts, seconds = job.counts, time.monotonic() - job.start_time
     tried = counts["classified"] + counts["failed"]
     if passed_over := job.finder and job.finder.selection.passed_over:
@@ -108,4 +109,4 @@ def _summarize(job: Job) -> None:
         rate = f"{seconds:.1f} s, {tried / seconds:,.1f} a second"
         device = display_name(job.runner.plan.device, job.runner.plan.runs_on)
         classified = plural(counts["classified"], "image")
-        console.say("done", f"{classified} classified{more} ({rate}, {device})")
+        console.say("done", f"{classified} {done}{more} ({rate}, {device})")

@@ -5,21 +5,23 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.moved import Parts, old_root
 from infer_cli.evaluation.truth_classes import classes_of
 from infer_cli.evaluation.truth_files import TruthRow, read_rows
-from infer_cli.jobs.sorting import UNSURE
 from infer_cli.sources import folder
 from infer_cli.sources.file import FileSource, is_present
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
+from infer_cli.spec.labels.folder_names import UNSURE
+from infer_cli.spec.labels.lookup import ClassLookup
 from infer_cli.spec.spec import Spec
 from infer_cli.support.notes import note
 from infer_cli.support.text import plural
+
+Class = TypeVar("Class", int, str)  # An index, or a name.
 
 
 class Truth(NamedTuple):
@@ -35,7 +37,7 @@ def from_folders(sources: Sequence[Source], spec: Spec, needed: bool) -> Truth:
     if UNSURE not in spec.labels.names:
         names = {source: name for source, name in names.items() if name != UNSURE}
         unsure = len(sources) - outside - len(names)
-        _note_unscored(unsure, f"in {UNSURE}, where --sort-into puts those without a sure class")
+        note_left_out(unsure, f"in {UNSURE}, where --sort-into puts those without a sure class")
     classes = ClassLookup(spec.labels, spec.output.classes)
     if not needed:
         unknown = {name for name in set(names.values()) if len(classes.matches(name)) != 1}
@@ -47,7 +49,7 @@ def from_folders(sources: Sequence[Source], spec: Spec, needed: bool) -> Truth:
         hint = "put them in folders named after their classes, or give --truth or --baseline"
         raise Error("no image has a known class", hint=hint)
     indices = classes.resolve(names.values(), "the folder names")
-    _note_unscored(outside, "outside any class's folder")
+    note_left_out(outside, "outside any class's folder")
     known = {source: indices[name] for source, name in names.items()}
     return Truth(known, all(map(classes.is_index, indices)))
 
@@ -63,8 +65,22 @@ def from_file(
     classes = ClassLookup(spec.labels, spec.output.classes)
     rows = read_rows(path, classes, encoding)
     indices = classes_of(rows, classes, path)
-    images, known, elsewhere = _ImageLookup(root, sources, path, rows), dict[Source, int](), 0
-    for row, index in zip(rows, indices):
+    known = images_of_rows(rows, indices, path, root, sources, selection, "not scored")
+    return Truth(known, all(map(classes.is_index, {row.name for row in rows})))
+
+
+def images_of_rows(
+    rows: Sequence[TruthRow],
+    classes: Sequence[Class],
+    path: Path,
+    root: str,
+    sources: Sequence[Source],
+    selection: Selection,
+    fate: str,
+) -> dict[Source, Class]:
+    """Give each row's image its class. `fate` starts the notes about the images that have none."""
+    images, known, elsewhere = _ImageLookup(root, sources, path, rows), dict[Source, Class](), 0
+    for row, index in zip(rows, classes):
         source = images.named_by(row)
         if source is None or not selection.takes_file(source.key, source.name):
             elsewhere += 1
@@ -73,14 +89,14 @@ def from_file(
     if not any(is_present(source.name) for source in known):
         message = f"none of the images in {path} is under {root}; the first is {rows[0].path}"
         raise Error(message, hint="write the paths relative to that folder, or to the truth file")
-    _note_unscored(elsewhere, f"in {path} but left out or not under {root}")
-    _note_unscored(len(set(sources) - set(known)), f"not in {path}")
-    return Truth(known, all(map(classes.is_index, {row.name for row in rows})))
+    note_left_out(elsewhere, f"in {path} but left out or not under {root}", fate)
+    note_left_out(len(set(sources) - set(known)), f"not in {path}", fate)
+    return known
 
 
-def _note_unscored(count: int, why: str) -> None:
+def note_left_out(count: int, why: str, fate: str = "not scored") -> None:
     if count:
-        note(f"not scored: {plural(count, 'image')} {why}")
+        note(f"{fate}: {plural(count, 'image')} {why}")
 
 
 def _normalized(parts: Sequence[str]) -> Parts:

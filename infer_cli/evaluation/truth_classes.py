@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.classes import ClassLookup, as_number
 from infer_cli.evaluation.truth_files import TruthRow
+from infer_cli.spec.labels.lookup import ClassLookup, as_number
 from infer_cli.support.notes import note
 from infer_cli.support.text import plural
 

@@ -7,8 +7,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.classes import ClassLookup, as_number
 from infer_cli.sources.folder import IMAGE_SUFFIXES
+from infer_cli.spec.labels.lookup import ClassLookup, as_number
 from infer_cli.support.notes import note
 
 ENDINGS = "|".join(suffix.decode()[1:] for suffix in IMAGE_SUFFIXES)

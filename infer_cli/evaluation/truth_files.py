@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.reading import read_text
 from infer_cli.evaluation.truth_columns import ENDINGS, IMAGE, Columns, find_columns, is_marked
+from infer_cli.spec.labels.lookup import ClassLookup
 
 _SPACED = re.compile(rf"(?i)\"?(.*?\.(?:{ENDINGS}))\"?\s+(.*)|(\S+)\s+(.*)")
 

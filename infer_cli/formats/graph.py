@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 Shape = tuple[int | None, ...]
 
+# The output of a graph that we have made to give features, and of one with the user's classes.
+EMBEDDING, PROBABILITIES = "embedding", "probabilities"
+
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -53,6 +56,7 @@ class Graph:
     secret: bool = False  # Whether the model must stay off the disk, as a decrypted one must.
     place: ModelPlace | None = None  # Where it was found, and so where its sidecar files are.
     arch: str | None = None  # The architecture that the user named, for weights without a config.
+    is_backbone: bool = False  # Whether it is of a checkpoint that has no classifier.
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} ({self.format})>"

@@ -1,7 +1,7 @@
 """`infer_cli.classify`: a `Classifier` for one job."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import cast
 
@@ -10,14 +10,13 @@ from infer_cli.errors import Error
 from infer_cli.formats.graph import Graph
 from infer_cli.jobs.classifier import Classifier, PathLike, options_from_keywords
 from infer_cli.jobs.job import Job
-from infer_cli.models import DEFAULT_MODEL
 from infer_cli.sources.finder import Finder
 from infer_cli.spec.results import Result
 
 
 def classify(
     paths: Iterable[PathLike] | PathLike,
-    model: PathLike | Graph = DEFAULT_MODEL,
+    model: PathLike | Graph | None = None,
     *,
     top_k: int = 1,
     min_score: float | None = None,
@@ -35,6 +34,9 @@ def classify(
     encoding: str | None = None,
     fast: bool = False,
     arch: str | None = None,
+    classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    classes_file: PathLike | None = None,
+    groups: PathLike | Mapping[str, Sequence[str | int]] | None = None,
 ) -> Iterator[Result]:
     """Classify files and folders, yielding one `Result` per image, in order, as they finish.
 

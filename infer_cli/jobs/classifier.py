@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from infer_cli.devices.context import Context, context_or_default
 from infer_cli.errors import DeviceError, Error, ModelError
 from infer_cli.jobs.job import Job
-from infer_cli.models import DEFAULT_MODEL
 from infer_cli.runners.runner import Runner, RunOptions, SpecInfo, Workload
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.kinds import source_named
@@ -43,7 +42,7 @@ class Classifier:
 
     def __init__(
         self,
-        model: "PathLike | Graph" = DEFAULT_MODEL,
+        model: "PathLike | Graph | None" = None,
         *,
         top_k: int = 1,
         min_score: float | None = None,
@@ -61,6 +60,9 @@ class Classifier:
         encoding: str | None = None,
         fast: bool = False,
         arch: str | None = None,
+        classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+        classes_file: PathLike | None = None,
+        groups: PathLike | Mapping[str, Sequence[str | int]] | None = None,
     ) -> None:
         self._configure(*options_from_keywords(locals()))
         self.runner_for(1, self.context)
@@ -89,14 +91,14 @@ class Classifier:
         """Make a classifier that differs only in its recipe, without loading the model again."""
         options = self.model_options
         model = replace(options, model=options.graph, key_file=None, recipe=name)
-        return self.from_options(model, self.run_options, self.context)
+        return self.from_options(model, self._asked, self.context)
 
     def _configure(
         self, model: ModelOptions, run: RunOptions, context: Context, fast: bool
     ) -> None:
         if fast and context.precision == "fp32":
             raise Error("--fast and --precision fp32 contradict each other")
-        self.model_options, self.run_options, self.context = model, run, context
+        self.model_options, self._asked, self.context = model, run, context
         self._fast = fast
         self._long_runners: dict[str, Runner] = {}
         self._runners: list[Runner] = []
@@ -148,6 +150,13 @@ class Classifier:
         from infer_cli.spec.resolver import resolve
 
         return resolve(self.model_options)
+
+    @property
+    def run_options(self) -> RunOptions:
+        """Those that were asked for, with the model's own `min_score` if none was."""
+        if self._asked.min_score is not None:
+            return self._asked
+        return self._asked._replace(min_score=self.info.min_score)
 
     @cached_property
     def info(self) -> SpecInfo:

@@ -40,8 +40,10 @@ class JobClassifier(Protocol):
     """The part of `Classifier` that a job uses."""
 
     model_options: ModelOptions
-    run_options: RunOptions
     context: Context
+
+    @property
+    def run_options(self) -> RunOptions: ...
 
     @property
     def spec(self) -> "Spec": ...

@@ -11,7 +11,7 @@ from infer_cli.spec.results import Result
 Settings = dict[str, Any]
 
 _TOO_LONG_TO_SHOW = {
-    "model": "another model (or --arch)",
+    "model": "another model (or --arch, --classes, --groups)",
     "recipe": "another recipe (or --exact, --background)",
     "labels": "other labels",
 }

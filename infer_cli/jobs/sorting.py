@@ -3,11 +3,8 @@
 import errno
 import itertools
 import os
-import re
 import secrets
 import sys
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -16,43 +13,20 @@ from pathlib import Path, PurePosixPath
 from infer_cli.errors import Error
 from infer_cli.sources.file import FileSource
 from infer_cli.sources.source import Source
+from infer_cli.spec.labels.folder_names import UNSURE, folder_names
 from infer_cli.spec.results import Result
-from infer_cli.support.files import shortened
-from infer_cli.support.text import UNSAFE
+from infer_cli.support.files import safe_name, shortened
 
-UNSURE = "_unsure"
-
-_FORBIDDEN = re.compile(rf'[{UNSAFE}/\\:*?"<>|]')
-_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")  # Reserved on Windows.
-_LONGEST_BYTES = 120
 _BAD_NAME = (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 _UNFINISHED_COPY = ".infer-cli-*.part"
 _COPY_ATTEMPTS = 20
 
 
-def folder_names(labels: Sequence[str]) -> list[str]:
-    """Name each class's folder: one safe path component, distinct even if case is ignored."""
-    names = []
-    for index, label in enumerate(labels):
-        name = _safe(label).strip(". ") or str(index)
-        names.append(f"_{name}" if _DEVICES.match(name) else name)
-    while True:
-        folded = [unicodedata.normalize("NFC", name).casefold() for name in names]
-        counts = Counter([UNSURE, *folded])
-        if max(counts.values()) == 1:
-            return names
-        names = [f"{n}_{i}" if counts[f] > 1 else n for i, (n, f) in enumerate(zip(names, folded))]
-
-
-def _safe(name: str) -> str:
-    return shortened(_FORBIDDEN.sub("_", name), _LONGEST_BYTES)
-
-
 def _safe_path(key: str) -> PurePosixPath:
     """Make a relative path one that any file system takes. It keeps its extension."""
     path = PurePosixPath(key)
-    name = _safe(path.stem) + shortened(_safe(path.suffix), 10)
-    return PurePosixPath(*map(_safe, path.parent.parts), name)
+    name = safe_name(path.stem) + shortened(safe_name(path.suffix), 10)
+    return PurePosixPath(*map(safe_name, path.parent.parts), name)
 
 
 class Sorter:

@@ -60,8 +60,13 @@ class Layer:
 
 
 def layers_of(network: Network) -> list[Layer]:
-    """Return the layers that can be quantised, in the order in which they run."""
-    return [layer for node in network.body if (layer := _layer(node, network.constants))]
+    """Return the layers that can be quantised, in the order in which they run.
+
+    A layer that sums probabilities into groups is left out: int8 would make the small ones zero.
+    """
+    probabilities = {node.output[0] for node in network.body if node.op_type == "Softmax"}
+    nodes = (node for node in network.body if probabilities.isdisjoint(node.input[:1]))
+    return [layer for node in nodes if (layer := _layer(node, network.constants))]
 
 
 def _layer(node: NodeProto, constants: dict[str, Array]) -> Layer | None:

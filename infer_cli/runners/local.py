@@ -9,7 +9,7 @@ from infer_cli.preprocess.execute import OnStage
 from infer_cli.runners.loop import LoopRunner
 from infer_cli.runners.runner import BatchPlan, RunOptions
 from infer_cli.sources.source import Source
-from infer_cli.spec.results import Ranking, Result
+from infer_cli.spec.results import Answer, EmbeddingResult, Result
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
@@ -25,7 +25,7 @@ class LocalRunner(LoopRunner):
     @abstractmethod
     def rank(
         self, batch: Sequence[Source], top_k: int, on_stage: OnStage | None
-    ) -> list[Ranking | ImageError]:
+    ) -> list["Answer | ImageError"]:
         """Return each source's best classes, or why it could not be decoded."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class LocalRunner(LoopRunner):
 
 def to_results(
     batch: Sequence[Source],
-    outcomes: Sequence[Ranking | ImageError],
+    outcomes: Sequence["Answer | ImageError"],
     min_score: float | None,
     precision: str = "fp32",
 ) -> list[Result]:
@@ -53,6 +53,8 @@ def to_results(
     for source, top in zip(batch, outcomes, strict=True):
         if isinstance(top, ImageError):
             results.append(Result(source.name, (), str(top), top.kind))
+        elif not isinstance(top, tuple):
+            results.append(EmbeddingResult(source.name, embedding=top))
         elif top:
             unsure = min_score is not None and (top[0].score or 0) < min_score
             results.append(Result(source.name, top, unsure=unsure))

@@ -34,6 +34,7 @@ class SpecInfo(NamedTuple):
     classes: int | None
     batch_size: int  # The batch size on a CPU, unless another is asked for.
     files: list[str]  # The model's own files, and its sidecar files.
+    min_score: float | None = None
 
     def limit_top_k(self, top_k: int) -> int:
         return min(top_k, self.classes or top_k)

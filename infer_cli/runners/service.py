@@ -27,7 +27,9 @@ class RemoteSpec:
         values = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
         # Options that are not set stay out, since a service of an earlier release may lack them.
         values = {k: v for k, v in values.items() if v is not None and k != "key_file"}
-        request = {"model": values.pop("model"), "folder": os.getcwd(), "choices": values}
+        values.pop("model", None)
+        model = os.fspath(options.model_or_default)  # type: ignore[arg-type]  # No Graph is sent.
+        request = {"model": model, "folder": os.getcwd(), "choices": values}
         reply, (info,) = client.call("open", request, [] if options.key is None else [options.key])
         self.client, self.handle, self.info = client, reply["handle"], SpecInfo(**json.loads(info))
 
@@ -35,7 +37,7 @@ class RemoteSpec:
 def resolve_in_service(options: ModelOptions, context: Context) -> RemoteSpec | None:
     """Have the first device, a service, load the model. None means to load it in this process."""
     registry.candidates(context.devices)  # This refuses a misspelt device.
-    names = (options.model, options.recipe, options.labels)
+    names = (options.model, options.recipe, options.labels, options.classes_file, options.groups)
     paths = (os.path.abspath(name) for name in names if isinstance(name, str | os.PathLike))
     if any(path.startswith(("/dev/fd/", "/dev/std", "/proc/")) for path in paths):
         return None  # Only this process can open those. The service then gets tensors.

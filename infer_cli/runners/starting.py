@@ -49,4 +49,5 @@ def spec_info(spec: Spec) -> SpecInfo:
         classes=spec.output.classes,
         batch_size=batching.batch_size(spec, None),
         files=[*map(str, spec.files)],
+        min_score=spec.min_score,
     )

@@ -12,7 +12,7 @@ from infer_cli.runners import batching
 from infer_cli.runners.local import LocalRunner
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.source import Source
-from infer_cli.spec.results import Ranking
+from infer_cli.spec.results import Answer
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
@@ -51,10 +51,10 @@ class ThreadRunner(LocalRunner):
 
     def rank(
         self, batch: Sequence[Source], top_k: int, on_stage: OnStage | None
-    ) -> list[Ranking | ImageError]:
+    ) -> list["Answer | ImageError"]:
         spec, size, on_stage = self.spec, self.plan.batch_size, on_stage or ignore_stage
         decoded = [source.to_sample(spec.preprocessor, on_stage) for source in batch]
-        rankings: list[Ranking] = []
+        rankings: list[Answer] = []
         samples = [sample for sample in decoded if not isinstance(sample, ImageError)]
         for some in (samples[start : start + size] for start in range(0, len(samples), size)):
             # A short batch is padded even where the model allows any size: with one shape, memory

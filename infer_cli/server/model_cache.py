@@ -6,14 +6,14 @@ import threading
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from infer_cli.formats.graph import Graph
-from infer_cli.models.loading import load
+from infer_cli.models.loading import load, load_backbone
 from infer_cli.models.locating import cards
 from infer_cli.preprocess.builtin import RECIPES
 from infer_cli.runners.starting import spec_info
-from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.options import EVERYDAY, ModelOptions
 from infer_cli.spec.resolver import resolve
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
@@ -45,16 +45,21 @@ class ModelCache:
 
         def load_graph() -> tuple[Graph, Files]:
             with self._loading:
-                return (graph := load(name, key=key, arch=options.arch)), graph.files
+                read = load_backbone if options.needs_features else load
+                return (graph := read(name, key=key, arch=options.arch)), graph.files
 
         def resolve_spec() -> tuple[ResolvedModel, Files]:
-            graph = self._graphs.get(None if key else (name, options.arch), [name], load_graph)
+            graph_key = None if key else (name, options.arch, options.needs_features)
+            graph = self._graphs.get(graph_key, [name], load_graph)
             info = spec_info(spec := resolve(replace(options, model=graph)))
             digest = cache.digest(json.dumps([info._replace(files=[]), options.max_pixels]))
             # A new file beside the model can bring labels or a recipe, and changes its folder.
             folders = [file.parent for file in spec.files[:1]]
             folders += [folder.parent for folder in folders if folder.name == "onnx"]
-            model = ResolvedModel(spec, json.dumps(info._asdict()).encode(), digest)
+            values = info._asdict()
+            if info.min_score is None:
+                del values["min_score"]  # A client of an earlier release does not know the key.
+            model = ResolvedModel(spec, json.dumps(values).encode(), digest)
             return model, spec.files + folders
 
         # A decrypted model is loaded for each client, and is dropped when that client leaves.
@@ -63,7 +68,7 @@ class ModelCache:
 
     def _as_seen_from(self, folder: str, options: ModelOptions) -> ModelOptions:
         """Make the client's relative paths absolute, and leave the names of cards and recipes."""
-        name, recipe, labels = str(options.model), options.recipe, options.labels
+        name, recipe = str(options.model), options.recipe
         path = os.path.join(folder, name)
         if name and (os.path.isfile(path) or (os.path.exists(path) and name not in self._cards)):
             name = path
@@ -72,8 +77,13 @@ class ModelCache:
         if isinstance(recipe, str) and recipe not in RECIPES:
             is_file = os.path.exists(path := os.path.join(folder, recipe)) or path.endswith(".toml")
             recipe = path if is_file else recipe
-        labels = os.path.join(folder, labels) if isinstance(labels, str) else labels
-        return replace(options, model=name, recipe=recipe, labels=labels)
+
+        def placed(value: Any) -> Any:
+            return os.path.join(folder, value) if isinstance(value, str) else value
+
+        groups = options.groups if options.groups == EVERYDAY else placed(options.groups)
+        files = {"labels": placed(options.labels), "classes_file": placed(options.classes_file)}
+        return replace(options, model=name, recipe=recipe, groups=groups, **files)
 
 
 class _StampedValue(NamedTuple, Generic[T]):

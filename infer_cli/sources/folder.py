@@ -64,6 +64,12 @@ def find(name: str, key: str, selection: Selection) -> Iterator[Source]:
             selection.passed_over += 1
 
 
+def subfolders(root: str, selection: Selection) -> list[str]:
+    """List the names of the folders directly in `root` that a walk would take images from."""
+    inner = [os.fsdecode(name) for name in _entries(root, Selection()) if name.endswith(b"/")]
+    return [name[:-1] for name in inner if selection.takes_file(name)]
+
+
 def identity_of(folder: str) -> Identity | None:
     try:
         status = os.stat(folder)

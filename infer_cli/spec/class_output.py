@@ -41,7 +41,8 @@ class ClassOutput:
     position: int
     classes: int | None
     """None when the model gives only an index, and its graph does not show out of how many."""
-    meaning: str  # `logits`, `probabilities`, `log-probabilities`, `integers` or `indices`.
+    meaning: str
+    """`logits`, `probabilities`, `log-probabilities`, `integers`, `indices` or `features`."""
     keys: tuple[str | int, ...] = ()  # The classes of a ZipMap, in order.
     quantization: tuple[float, float] | None = None  # The scale and zero point of integer outputs.
 

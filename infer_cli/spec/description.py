@@ -9,7 +9,9 @@ from infer_cli.formats.lite.facts import OPERATORS, PRODUCER
 from infer_cli.formats.table import TITLES
 from infer_cli.spec.families import stored
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import Resolver
+from infer_cli.spec.parts import Resolver
+from infer_cli.spec.resolver import resolve
+from infer_cli.spec.spec import Spec
 from infer_cli.support.text import printable
 
 _FORMATS = TITLES | {"checkpoint": "checkpoint"}
@@ -21,7 +23,8 @@ _OWN_FACTS |= dict.fromkeys(("tflite", "mslite"), (PRODUCER, OPERATORS))
 
 def describe(options: ModelOptions) -> dict[str, Any]:
     """Describe any graph. What stops it from classifying is listed under `problems`."""
-    graph = options.graph
+    spec = resolve(options) if options.has_words or options.groups else None
+    graph = spec.graph if spec else options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
     producer, operators = summary["producer"], summary["operators"]
     if keys := _OWN_FACTS.get(graph.format):
@@ -43,7 +46,7 @@ def describe(options: ModelOptions) -> dict[str, Any]:
         "problems": [],
     }
     try:
-        parts = Resolver(options)
+        parts = spec or Resolver(options)
     except ModelError as error:
         return description | {"problems": [str(error)]}
     for key, (part, overrides) in _PARTS.items():
@@ -60,7 +63,7 @@ def _tensor(tensor: TensorInfo) -> dict[str, Any]:
     return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
 
 
-def _classifier(parts: Resolver) -> dict[str, Any]:
+def _classifier(parts: Resolver | Spec) -> dict[str, Any]:
     return {
         "layout": "NHWC" if parts.input.channels_last else "NCHW",
         "channels": parts.input.channels,
@@ -71,12 +74,12 @@ def _classifier(parts: Resolver) -> dict[str, Any]:
     }
 
 
-def _labels(parts: Resolver) -> dict[str, Any]:
+def _labels(parts: Resolver | Spec) -> dict[str, Any]:
     labels = parts.labels
     return {"origin": labels.origin, "guessed": labels.guessed, "names": list(labels.names)}
 
 
-def _recipe(parts: Resolver) -> dict[str, Any]:
+def _recipe(parts: Resolver | Spec) -> dict[str, Any]:
     recipe = parts.preprocessor.recipe
     source = {"origin": recipe.origin, "guessed": recipe.guessed}
     return {**source, "steps": recipe.tables(), "toml": recipe.to_toml()}

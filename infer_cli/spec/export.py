@@ -10,10 +10,12 @@ from infer_cli.errors import ModelError
 from infer_cli.formats import onnx_file
 from infer_cli.formats.draft import append_external
 from infer_cli.formats.external_data import LARGEST_SINGLE_FILE
+from infer_cli.formats.graph import Graph
 from infer_cli.formats.tape import IR_VERSION
 from infer_cli.spec.families import stored
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import resolve
+from infer_cli.spec.spec import Spec
 from infer_cli.support import files
 from infer_cli.support.notes import note
 
@@ -26,13 +28,23 @@ def export(options: ModelOptions, path: Path) -> None:
     """Save the model. One that is no classifier is saved too, without a recipe or labels."""
     graph = options.graph
     try:
-        metadata = stored.to_metadata(resolve(options))
+        spec = resolve(options)
     except ModelError as error:
         plain = ModelOptions(options.model, options.key_file, arch=options.arch)
         if options != replace(plain, scores=options.scores):
             raise
         note(f"no recipe or labels are stored: {error}")
-        metadata = {}
+        return _save(graph, {}, path)
+    is_edited = options.has_words or options.groups is not None
+    return _save(spec.graph if is_edited else graph, stored.to_metadata(spec), path)
+
+
+def save(spec: Spec, path: Path) -> None:
+    """Save a classifier, so that the file alone resolves to it again."""
+    _save(spec.graph, stored.to_metadata(spec), path)
+
+
+def _save(graph: Graph, metadata: dict[str, str], path: Path) -> None:
     model = graph.to_onnx()
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = min(model.ir_version, max(IR_VERSION, needed))

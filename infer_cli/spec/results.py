@@ -1,7 +1,10 @@
 """The answer for one input."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from infer_cli.support.arrays import Array
 
 
 class Prediction(NamedTuple):
@@ -16,6 +19,8 @@ class Prediction(NamedTuple):
 
 Ranking = tuple[Prediction, ...]
 """The best classes for one image, best first."""
+Answer: TypeAlias = "Ranking | Array"
+"""What a head makes of one image's outputs: its classes or its features. () means neither."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +32,7 @@ class Result:
     error: str | None = None
     error_kind: str | None = None
     unsure: bool = False
-    """The score is under the `min_score` that was asked for."""
+    """The score is under `min_score`, which is the caller's or else the model's own."""
 
     @property
     def index(self) -> int | None:
@@ -40,3 +45,10 @@ class Result:
     @property
     def score(self) -> float | None:
         return self.top[0].score if self.top else None
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingResult(Result):
+    """Either an image's `embedding`, or an `error` with its `error_kind`."""
+
+    embedding: "Array | None" = field(default=None, compare=False, repr=False)

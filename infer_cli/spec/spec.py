@@ -4,10 +4,11 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.graph import Graph
-from infer_cli.models.loading import load
+from infer_cli.models.loading import load, load_backbone
 from infer_cli.preprocess.recipe import Recipe
 from infer_cli.spec.class_output import ClassOutput
 from infer_cli.spec.heads.head import Head
@@ -15,27 +16,47 @@ from infer_cli.spec.image_input import ImageInput
 from infer_cli.spec.inference_mode import in_inference_mode
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.preprocessor import Preprocessor
+from infer_cli.support import cache
+
+if TYPE_CHECKING:
+    from infer_cli.formats.edits import Edit
 
 
 class ModelReference:
-    """A graph that pickles as its name and digest. Another process loads it again on first use."""
+    """A graph that pickles as its name and edits. Another process loads it again on first use."""
 
     def __init__(self, graph: Graph, key: bytes | None) -> None:
         is_local = graph.files and os.path.exists(graph.name)
         self._name = os.path.abspath(graph.name) if is_local else graph.name
-        self.digest, self._key = graph.digest, key  # The digest is that of the model's files.
-        self._arch = graph.arch
-        self._graph: Graph | None = in_inference_mode(graph)
+        self._files_digest, self._key = graph.digest, key
+        self.digest = graph.digest  # What tells this model from others, its edits included.
+        self._arch, self._is_backbone = graph.arch, graph.is_backbone
+        self._edits: tuple[Edit, ...] = ()
+        self._original: Graph | None = in_inference_mode(graph)
+        self._graph: Graph | None = None
+
+    def edited(self, *edits: "Edit", identity: str | None = None) -> "ModelReference":
+        """`identity` is for edits whose numbers differ a little from one machine to another."""
+        other = object.__new__(ModelReference)
+        vars(other).update(vars(self), _edits=self._edits + edits, _graph=None)
+        other.digest = cache.digest(self.digest, identity or "".join(e.digest for e in edits))
+        return other
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_graph": None}
+        return vars(self) | {"_original": None, "_graph": None}
 
     def load(self) -> Graph:
-        if self._graph is None:
-            graph = load(self._name, key=self._key, arch=self._arch)
-            if graph.digest != self.digest:
+        if self._original is None:
+            read = load_backbone if self._is_backbone else load
+            graph = read(self._name, key=self._key, arch=self._arch)
+            if graph.digest != self._files_digest:
                 raise ModelError(f"{self._name} is another model there")
-            self._graph = in_inference_mode(graph)
+            self._original = in_inference_mode(graph)
+        if not self._edits:
+            return self._original
+        from infer_cli.formats.edits import edited
+
+        self._graph = self._graph or edited(self._original, self._edits)
         return self._graph
 
 
@@ -51,6 +72,8 @@ class Spec:
     head: Head
     sidecar_files: frozenset[Path]
     """The files beside the model that were read for its recipe and labels."""
+    min_score: float | None = None
+    """Under this score an answer is unsure, unless `--min-score` says otherwise."""
 
     @property
     def graph(self) -> Graph:

@@ -93,6 +93,21 @@ def find(key: str) -> Path | None:
     return None
 
 
+def is_entry(folder: Path) -> bool:
+    return (folder / _MANIFEST).is_file() and any(folder.is_relative_to(root) for root in roots())
+
+
+def workspace(key: str) -> Path | None:
+    """Return a folder for files that keep changing. It is pruned as an entry is, but unchecked."""
+    for root in roots():
+        with suppress(OSError):
+            (folder := root / "entries" / key).mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                os.utime(folder)
+                return folder
+    return None
+
+
 def fetch(key: str, fill: Callable[[Path], object]) -> Path | None:
     """Find an entry, or have `fill` write its files. None means that nowhere is writable."""
     return find(key) or store(key, fill)
@@ -166,7 +181,8 @@ def _checksum(path: Path) -> str:
 
 
 def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.iterdir())
+    """Entries that share a file each count their share of it."""
+    return sum(stamp.st_size // (stamp.st_nlink or 1) for stamp in map(os.stat, folder.iterdir()))
 
 
 def _prune(entries: Path) -> None:

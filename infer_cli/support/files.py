@@ -1,14 +1,19 @@
 """Writing files so that a failure neither loses the old content nor leaves half of the new."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from infer_cli.errors import Error
+from infer_cli.support.text import UNSAFE
 
 STDOUT = 1
+
+_FORBIDDEN = rf'[{UNSAFE}/\\:*?"<>|]'
+_LONGEST_NAME_BYTES = 120
 
 
 def cannot_write(name: object, error: OSError) -> Error:
@@ -19,6 +24,11 @@ def cannot_write(name: object, error: OSError) -> Error:
 def shortened(name: str, most_bytes: int) -> str:
     """Cut a file's name, between two characters."""
     return name.encode(errors="replace")[:most_bytes].decode(errors="ignore")
+
+
+def safe_name(name: str) -> str:
+    """Make a name short and plain enough for any file system."""
+    return shortened(re.sub(_FORBIDDEN, "_", name), _LONGEST_NAME_BYTES)
 
 
 def is_special(path: Path) -> bool:

@@ -59,7 +59,7 @@ class _ResNet:
             while net.has(f"layer{stage}.{index}.conv1"):
                 x = self._block(x, f"layer{stage}.{index}", 1, dilation, dilation)
                 index += 1
-        head = "fc" if net.has("fc") else "fc.1"  # Fine-tuning often puts a Dropout first.
+        head = net.require_head("fc", "fc.1")  # Fine-tuning often puts a Dropout first.
         return net.linear(net.global_pool(x, self._pooling), head)
 
     def _conv_norm(self, x: Value, conv: str, norm: str, stride: int, dilation: int = 1) -> Value:

@@ -7,7 +7,7 @@ _STEM = "resnet.embedder.embedder"
 
 
 def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
-    net.require_head()
+    head = net.require_head("classifier.1")
     activation = config.get("hidden_act", "relu")
 
     def conv_norm(x: Value, name: str, stride: int) -> Value:
@@ -31,4 +31,4 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
         stride = 2 if stage or config.get("downsample_in_first_stage") else 1
         for index in range(depth):
             x = block(x, f"resnet.encoder.stages.{stage}.layers.{index}", 1 if index else stride)
-    return image, net.linear(net.global_pool(x), "classifier.1")
+    return image, net.linear(net.global_pool(x), head)

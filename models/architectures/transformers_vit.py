@@ -11,7 +11,7 @@ _STEM = "vit.embeddings.patch_embeddings.projection"
 
 def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     transformer = Transformer.from_config(net, config, 1e-12, "gelu")
-    net.require_head()
+    head = net.require_head("classifier")
     net.ignored.append("vit.pooler.")
     image = net.image_input(_STEM, *as_size(config.get("image_size", 224)))
     patches = flatten_map(net, net.patch_conv(image, _STEM))
@@ -19,4 +19,4 @@ def build(net: Layers, config: ModelConfig) -> tuple[Value, Value]:
     x = add_positions(net, patches, positions, net.take("vit.embeddings.cls_token"))
     x = transformer.encode(x, encoder_blocks(net, config, "vit."), keep=1)
     class_token = net.op("Flatten", transformer.norm(x, "vit.layernorm"))
-    return image, net.linear(class_token, "classifier")
+    return image, net.linear(class_token, head)

@@ -40,7 +40,7 @@ def table_in(config: ModelConfig, key: str) -> ModelConfig:
 def refuse_backbone(net: Layers, config: ModelConfig) -> None:
     """Refuse a checkpoint that transformers saved from a class that has no classifier."""
     if any(_BACKBONE_CLASS.fullmatch(str(name)) for name in config.get("architectures") or ()):
-        raise net.no_head_error()
+        net.refuse_missing_head()
 
 
 class TimmConfig:
@@ -59,7 +59,7 @@ class TimmConfig:
         if unknown := sorted(key for key in unread if not _HARMLESS.fullmatch(key)):
             raise UnsupportedArchitecture(f"its model_args set {', '.join(unknown)}")
         if self.arguments.get("num_classes", config.get("num_classes")) == 0:
-            raise net.no_head_error()
+            net.refuse_missing_head()
 
     @property
     def stated_pooling(self) -> str | None:

@@ -6,6 +6,7 @@ from infer_cli.formats.tape import Value, ints
 from infer_cli.models.blocks.configs import as_size, table_in
 from infer_cli.models.blocks.tokens import flatten_map
 from infer_cli.models.layers import Layers, ModelConfig
+from infer_cli.models.parts import LOGIT_BIAS, LOGIT_SCALE, TEXT_LENGTH
 
 # The weights that one tower leaves unused.
 BESIDE_IMAGE_TOWER = ("text_model.", "text_projection.", "logit_", "position_ids")
@@ -41,3 +42,12 @@ def embed_text(net: Layers, prefix: str) -> tuple[Value, Value, Value]:
     places.shape = (None,)
     tokens = net.op("Gather", net.take(f"{prefix}embeddings.token_embedding.weight"), ids)
     return ids, places, net.op("Add", tokens, net.op("Gather", positions, places))
+
+
+def text_metadata(net: Layers) -> dict[str, str]:
+    """Return what it takes to use a text tower. CLIP has no bias."""
+    length = net.shape(f"{tower_prefix(net, 'text')}embeddings.position_embedding")[0]
+    metadata = {TEXT_LENGTH: str(length), LOGIT_SCALE: str(net.take("logit_scale").item())}
+    if (bias := net.take_optional("logit_bias")) is not None:
+        metadata[LOGIT_BIAS] = str(bias.item())
+    return metadata

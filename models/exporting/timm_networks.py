@@ -24,6 +24,7 @@ from infer_cli.models.exporting.networks import (
     read_tensors,
 )
 from infer_cli.models.exporting.tracing import save_checked
+from infer_cli.models.parts import Part
 from infer_cli.models.state_dicts import Ends, Misfit, note_choice, renamed, unwrapped
 
 Factory = Callable[..., Any]  # It takes the keywords of `timm.create_model`.
@@ -32,7 +33,7 @@ Factory = Callable[..., Any]  # It takes the keywords of `timm.create_model`.
 _FILTERS = ("checkpoint_filter_fn", "_checkpoint_filter_fn", "_filter_fn")
 
 
-def export(name: str, config_file: str, weights: list[str], target: str) -> None:
+def export(name: str, config_file: str, weights: list[str], target: str, part: Part) -> None:
     """Export a checkpoint that has timm's config.json."""
     config = read_config(Path(config_file))
     if not knows(architecture := str(config["architecture"])):
@@ -46,7 +47,8 @@ def export(name: str, config_file: str, weights: list[str], target: str) -> None
             config["pretrained_cfg"] = usual.to_dict() if usual else {}
         Path(folder, MODEL_CONFIG).write_text(json.dumps(config))
         try:
-            network = load(name, f"local-dir:{folder}", read_tensors(weights), pooling)
+            source, tensors = f"local-dir:{folder}", read_tensors(weights)
+            network = load(name, source, tensors, pooling, has_head=part == "classifier")
         except Misfit as misfit:
             message = f"the weights of {name} do not fit its config.json: {misfit}"
             raise ModelError(message, hint=misfit.hint) from None
@@ -66,12 +68,18 @@ def check_tag(arch: str) -> None:
         raise ModelError(f"timm has no {arch}", hint=suggest(arch, tagged or [architecture]))
 
 
-def load(name: str, source: str, weights: Weights, pooling: str | None = None) -> Network:
+def load(
+    name: str, source: str, weights: Weights, pooling: str | None = None, has_head: bool = True
+) -> Network:
     """Create the network that `source` names to timm, or raise `Misfit`."""
     create = partial(timm.create_model, source, exportable=True)
     # timm writes the pooling into a config, but does not read it back. Our builders do.
     if pooling and pooling != getattr(_template(create), "global_pool", None):
         create = partial(create, global_pool=pooling)
+    if not has_head:
+        module = create(num_classes=0)
+        load_strictly(module, weights, Ends("", ()))
+        return Network(module, module.pretrained_cfg["input_size"], module.pretrained_cfg)
     try:
         return _load(name, create, weights)
     except Misfit:

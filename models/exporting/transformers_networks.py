@@ -1,4 +1,4 @@
-"""Exporting one of transformers' image classifiers."""
+"""Exporting one of transformers' image classifiers or backbones."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from infer_cli.errors import ModelError
 from infer_cli.models.configs import read_config
 from infer_cli.models.exporting.networks import Network, read_tensors
 from infer_cli.models.exporting.tracing import save_checked
+from infer_cli.models.parts import Part
 from infer_cli.support.notes import note
 
 
@@ -25,11 +26,33 @@ class _Logits(torch.nn.Module):
         return self.classifier(pixels, return_dict=True).logits
 
 
+class _Features(torch.nn.Module):
+    """A backbone that gives its pooled output, or else the mean over its tokens or places."""
+
+    def __init__(self, backbone: torch.nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, pixels: torch.Tensor) -> Any:
+        outputs = self.backbone(pixels, return_dict=True)
+        if (pooled := outputs.get("pooler_output")) is not None:
+            return pooled.flatten(1)
+        hidden = outputs.last_hidden_state
+        return hidden.mean(1) if hidden.ndim == 3 else hidden.mean((2, 3))
+
+
 def export(
-    name: str, config_file: str, processor_file: str | None, weights: list[str], target: str
+    name: str,
+    config_file: str,
+    processor_file: str | None,
+    weights: list[str],
+    target: str,
+    part: Part,
 ) -> None:
     config = _configuration(name, read_config(Path(config_file)))
-    classifier, report = _classifier_class(name, config).from_pretrained(
+    has_head = part == "classifier"
+    model_class = _classifier_class(name, config) if has_head else _backbone_class(name, config)
+    model, report = model_class.from_pretrained(
         None,
         config=config,
         state_dict=read_tensors(weights),
@@ -46,7 +69,8 @@ def export(
         raise ModelError(f"{misfit}: the shape of {key} is {shapes}")
     if unused := sorted(report["unexpected_keys"]):
         note(f"transformers does not use {len(unused)} of {name}'s weights, such as {unused[0]}")
-    network = Network(_Logits(classifier), _image_shape(config, processor_file), {})
+    module = _Logits(model) if has_head else _Features(model)
+    network = Network(module, _image_shape(config, processor_file), {})
     save_checked(name, network, Path(target), {})
 
 
@@ -73,6 +97,13 @@ def _classifier_class(name: str, config: Any) -> Any:
     choices = classifiers[type(config)]  # Some types have one with a distillation head as well.
     choices = choices if isinstance(choices, tuple) else (choices,)
     return next((c for c in choices if c.__name__ in (config.architectures or ())), choices[0])
+
+
+def _backbone_class(name: str, config: Any) -> Any:
+    backbone = transformers.MODEL_MAPPING.get(type(config), None)
+    if getattr(backbone, "main_input_name", None) != "pixel_values":
+        raise ModelError(f"{name} is a {config.model_type} model, which is not of images alone")
+    return backbone
 
 
 def _image_shape(config: Any, processor_file: str | None) -> tuple[int, ...]:

@@ -9,10 +9,10 @@ import pytest
 from common import BLUE, GREEN, RED, cli, save_color, save_model
 
 import infer_cli as ic
-from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.truth_classes import classes_of
 from infer_cli.evaluation.truth_files import read_rows
 from infer_cli.spec.labels import Labels
+from infer_cli.spec.labels.lookup import ClassLookup
 
 pytestmark = pytest.mark.usefixtures("here")
 

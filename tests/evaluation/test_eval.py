@@ -18,10 +18,10 @@ from common import (
 )
 
 import infer_cli as ic
-from infer_cli.evaluation.classes import ClassLookup
 from infer_cli.evaluation.metrics import wilson
 from infer_cli.evaluation.truth_files import read_rows
 from infer_cli.spec import labels
+from infer_cli.spec.labels.lookup import ClassLookup
 
 pytestmark = pytest.mark.usefixtures("color_default")
 

@@ -21,7 +21,7 @@ from infer_cli.runners.local import LocalRunner
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.source import Source
 from infer_cli.spec.heads.monotonic import MonotonicHead, TopOutputs
-from infer_cli.spec.results import Ranking
+from infer_cli.spec.results import Answer
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
 from infer_cli.support.arrays import Array
@@ -59,8 +59,8 @@ class CudaRunner(LocalRunner):
 
     def rank(
         self, batch: Sequence[Source], top_k: int, on_stage: OnStage | None
-    ) -> list[Ranking | ImageError]:
-        pending, outcomes = list(batch), list[Ranking | ImageError]()
+    ) -> list["Answer | ImageError"]:
+        pending, outcomes = list(batch), list["Answer | ImageError"]()
         while pending:
             finished = self._shrinking_to_fit(partial(self._rank_some, pending, top_k, on_stage))
             outcomes += finished
@@ -86,7 +86,7 @@ class CudaRunner(LocalRunner):
 
     def _rank_some(
         self, pending: list[Source], top_k: int, on_stage: OnStage | None, replay: Replay
-    ) -> list[Ranking | ImageError]:
+    ) -> list["Answer | ImageError"]:
         """Rank the first sources: as many as fit in one batch, and in the loader's buffer."""
         with self._loader.read(pending, replay.size) as files, self._loader.lane() as lane:
 
@@ -167,7 +167,7 @@ def _default_batch_size(spec: Spec) -> int:
     return min(_USUAL_BATCH, 1 << int(math.log2(max(1, fitting))))
 
 
-def _rank_rows(rows: Tensor, spec: Spec, top_k: int) -> list[Ranking]:
+def _rank_rows(rows: Tensor, spec: Spec, top_k: int) -> Sequence[Answer]:
     """Pick the largest outputs on the card, if the head allows it, and copy only those back."""
     values = spec.output.dequantized(rows.double())
     if not isinstance(spec.head, MonotonicHead):

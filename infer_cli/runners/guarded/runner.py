@@ -19,7 +19,7 @@ from infer_cli.runners.runner import BatchPlan, RunOptions
 from infer_cli.sources.source import Source
 from infer_cli.spec.preprocessor import Preprocessor
 from infer_cli.spec.quick import QuickForm
-from infer_cli.spec.results import Ranking, Result
+from infer_cli.spec.results import Answer, Result
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 from infer_cli.support.notes import note
@@ -73,7 +73,7 @@ class GuardedRunner(LoopRunner):
         spec, quick = self._spec, self._quick
         decoded = [source.to_sample(self._preprocessor(quick)) for source in batch]
         images = [_Image(s, x) for s, x in zip(batch, decoded) if not isinstance(x, ImageError)]
-        rankings: list[Ranking] = []
+        rankings: Sequence[Answer] = []
         if images:
             rows = self._rows(quick, images, options.min_score)
             if quick is not self._quick:  # int8 has drifted meanwhile, so these may be wrong too.

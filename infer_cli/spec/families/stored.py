@@ -16,15 +16,16 @@ from infer_cli.spec.spec import Spec
 ORIGIN = "the model's metadata"
 PREFIX = "infer_cli."
 OPTIMIZED = f"{PREFIX}optimized"
-FORMAT_VERSION = "1"
+# Version 2 adds `min_score`. A file without that is written as 1, which every release reads.
+_VERSIONS = ("1", "2")
 
 
 def value(graph: Graph, key: str) -> str | None:
     """Return one entry of our metadata, or None if the graph has none of that key."""
     metadata: dict[str, str] = graph.summary["metadata"]
-    if (version := metadata.get(f"{PREFIX}format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (version := metadata.get(f"{PREFIX}format_version", "1")) not in _VERSIONS:
         stored = f"{graph.name} has metadata of format {version}"
-        raise Error(f"{stored}, and this release reads {FORMAT_VERSION}", hint="upgrade infer-cli")
+        raise Error(f"{stored}, and this release reads 1 and 2", hint="upgrade infer-cli")
     return metadata.get(PREFIX + key)
 
 
@@ -33,7 +34,7 @@ def to_metadata(spec: Spec) -> dict[str, str]:
     recipe, labels = spec.recipe, spec.labels
     guessed = {"recipe": recipe.guessed, "labels": labels.guessed}
     entries = {
-        "format_version": FORMAT_VERSION,
+        "format_version": "1",
         "recipe": recipe.to_toml(),
         "labels": json.dumps(list(labels.names)),
         "synsets": json.dumps(list(labels.synsets)),
@@ -41,6 +42,8 @@ def to_metadata(spec: Spec) -> dict[str, str]:
         "scores": spec.head.name,
         "output_name": spec.output.tensor.name,
     }
+    if spec.min_score is not None:
+        entries |= {"format_version": "2", "min_score": repr(spec.min_score)}
     return {PREFIX + key: text for key, text in entries.items()}
 
 
@@ -57,6 +60,15 @@ def optimization(graph: Graph) -> dict[str, Any] | None:
         if all(0 <= facts[key] < math.inf for key in ("agreement", "run_again", "checked")):
             return {**facts, "guarded": bool(facts["guarded"])}
     return None
+
+
+def min_score(graph: Graph) -> float | None:
+    if (text := value(graph, "min_score")) is None:
+        return None
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise Error(f"{graph.name} has the min_score {text!r} in its metadata, which is not a number")
 
 
 def _list(model: ModelBundle, key: str) -> list[str]:

@@ -1,11 +1,12 @@
 """The interface of a head."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from infer_cli.spec.labels import Labels
-from infer_cli.spec.results import Prediction, Ranking
+from infer_cli.spec.results import Answer, Prediction, Ranking
 from infer_cli.support.arrays import Array
 
 
@@ -17,7 +18,7 @@ class Head(ABC):
     gives_probabilities: ClassVar[bool] = True
 
     @abstractmethod
-    def rank(self, rows: Array, top_k: int, labels: Labels) -> list[Ranking]:
+    def rank(self, rows: Array, top_k: int, labels: Labels) -> Sequence[Answer]:
         """Return the best classes for each image's row of outputs; none if it is not finite."""
 
 

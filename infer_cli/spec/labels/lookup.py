@@ -8,20 +8,20 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
 
 from infer_cli.errors import Error
-from infer_cli.jobs.sorting import folder_names
 from infer_cli.spec.labels import IMAGENET_CLASSES, Labels, imagenet_synsets
+from infer_cli.spec.labels.folder_names import folder_names
 
 _MOST_LISTED = 10
 _MOST_COMPARED = 100
 
 
-def _normalized(name: str) -> str:
+def normalized(name: str) -> str:
     spaced = name.replace("_", " ").replace("-", " ")
     return " ".join(unicodedata.normalize("NFC", spaced).casefold().split())
 
 
 def _first_word(name: str) -> str:
-    return _normalized(name).partition(" ")[0]
+    return normalized(name).partition(" ")[0]
 
 
 def as_number(text: str) -> int | None:
@@ -41,14 +41,14 @@ class ClassLookup:
         wordnet_names = [imagenet_synsets().get(synset, "") for synset in synsets]
         full = [f"{name},{wordnet_name}" for name, wordnet_name in zip(names, wordnet_names)]
         self._exact = _lookup_table([name] for name in names)
-        self._aliases = _lookup_table(map(_normalized, name.split(",")) for name in full)
+        self._aliases = _lookup_table(map(normalized, name.split(",")) for name in full)
         # Tables in the order in which they are tried, each with the function that makes its key.
         self._loose: list[tuple[dict[str, set[int]], Callable[[str], str]]] = [
-            (_lookup_table([_normalized(name)] for name in names), _normalized),
-            (_lookup_table([_normalized(name)] for name in folder_names(names)), _normalized),
+            (_lookup_table([normalized(name)] for name in names), normalized),
+            (_lookup_table([normalized(name)] for name in folder_names(names)), normalized),
             (_lookup_table([synset] for synset in synsets), _first_word),
-            (_lookup_table([_normalized(name)] for name in wordnet_names), _normalized),
-            (self._aliases, _normalized),
+            (_lookup_table([normalized(name)] for name in wordnet_names), normalized),
+            (self._aliases, normalized),
         ]
 
     def matches(self, name: str) -> set[int]:
@@ -91,7 +91,7 @@ class ClassLookup:
         subject, aliases = f"the class {name!r}", self._aliases
         if not self._labels.names:
             return f"{subject} is not an index below {self._count}, and there are no labels"
-        spelling = _normalized(name)
+        spelling = normalized(name)
         near = get_close_matches(spelling, _shortlist(spelling, aliases), 3, 0.6)
         near += [alias for alias in aliases if spelling in alias and spelling in alias.split()][:5]
         indices = {index for alias in near for index in aliases[alias]}
@@ -129,8 +129,8 @@ def _synsets(labels: Labels) -> Sequence[str]:
         return labels.synsets
     known, spare = imagenet_synsets(), len(labels.names) - IMAGENET_CLASSES
     for offset in range(spare + 1) if spare in (0, 1) else ():
-        first_names = (_normalized(name.partition(",")[0]) for name in labels.names[offset:])
-        usual = (_normalized(name.partition(",")[0]) for name in known.values())
+        first_names = (normalized(name.partition(",")[0]) for name in labels.names[offset:])
+        usual = (normalized(name.partition(",")[0]) for name in known.values())
         if sum(a == b for a, b in zip(first_names, usual)) > IMAGENET_CLASSES // 2:
             return [""] * offset + list(known) + [""] * (spare - offset)
     return [""] * len(labels.names)

@@ -1,0 +1,112 @@
+"""Finding the examples and their classes, from folders or from a truth file."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from infer_cli.errors import Error
+from infer_cli.evaluation.truth import images_of_rows, note_left_out
+from infer_cli.evaluation.truth_files import read_rows
+from infer_cli.sources import folder
+from infer_cli.sources.finder import Finder
+from infer_cli.sources.selection import Selection
+from infer_cli.sources.source import Source
+from infer_cli.spec.labels import INDICES
+from infer_cli.spec.labels.folder_names import UNSURE
+from infer_cli.spec.labels.lookup import ClassLookup, normalized
+from infer_cli.support.notes import note
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_LAYOUT_HINT = "put the examples of each class in a folder of its name, or give --truth"
+
+
+class Examples(NamedTuple):
+    names: list[str]  # Of the classes, in order.
+    classes: dict[Source, int]
+
+
+class _AnyName(ClassLookup):
+    """Stands for a model's classes where there is no model yet, so that any word may be one."""
+
+    def __init__(self) -> None:
+        super().__init__(INDICES, None)
+
+    def matches(self, name: str) -> set[int]:
+        is_word = name.strip() and ", " not in name
+        return super().matches(name) or ({hash(normalized(name))} if is_word else set())
+
+
+def find_examples(
+    root: str, truth: Path | None, selection: Selection, encoding: str | None
+) -> Examples:
+    if not folder.claims(root):
+        raise Error(f"{root} is not a folder", hint=_LAYOUT_HINT)
+    sources = [source for source in Finder([root], selection).start() if source]
+    if truth:
+        written = _from_file(truth, root, sources, selection, encoding)
+    else:
+        written = _from_folders(root, sources, selection)
+    names = sorted(set(written.values()), key=_natural_order)
+    if len(names) < 2:
+        found = f"only one class, {names[0]!r}" if names else "no class"
+        hint = "add examples of what the other pictures show" if names else _LAYOUT_HINT
+        raise Error(f"{truth or root} has {found}, and it takes two to choose between", hint=hint)
+    indices = {name: index for index, name in enumerate(names)}
+    return Examples(names, {source: indices[name] for source, name in written.items()})
+
+
+def _from_folders(root: str, sources: Sequence[Source], selection: Selection) -> dict[Source, str]:
+    inside = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.strip("/")}
+    written = {source: name for source, name in inside.items() if name != UNSURE}
+    names = set(written.values())
+    if (
+        names
+        and {*map(normalized, names)} <= _SPLITS
+        and all(s.key.count("/") > 1 for s in written)
+    ):
+        hint = f"name the one to learn from, such as {os.path.join(root, min(names, key=_is_test))}"
+        raise Error(f"the folders in {root} are parts of a data set, and not classes", hint=hint)
+    if repeated := _spellings_of_one_name(names):
+        hint = "put their examples in one folder"
+        raise Error(f"in {root}, a class is repeated: {' and '.join(repeated)}", hint=hint)
+    for name in folder.subfolders(root, selection):
+        if name not in names and name != UNSURE:
+            hint = "add examples, remove the folder, or leave it out with --exclude"
+            raise Error(f"the class {name!r} is empty: {root} has no image in it", hint=hint)
+    if written:
+        note_left_out(len(sources) - len(inside), "outside any class's folder", "not used")
+        note_left_out(len(inside) - len(written), f"in {UNSURE}", "not used")
+    return written
+
+
+def _from_file(
+    path: Path, root: str, sources: Sequence[Source], selection: Selection, encoding: str | None
+) -> dict[Source, str]:
+    rows = read_rows(path, _AnyName(), encoding)
+    if repeated := _spellings_of_one_name({row.name for row in rows}):
+        note(f"in {path}, {' and '.join(repeated)} are taken as one class")
+    usual = {normalized(row.name): row.name for row in reversed(rows)}
+    if blank := next((row for row in rows if not row.name), None):
+        raise Error(f"line {blank.line} of {path} has no class", hint="fill or remove it")
+    names = [usual[normalized(row.name)] for row in rows]
+    return images_of_rows(rows, names, path, root, sources, selection, "not used")
+
+
+def _spellings_of_one_name(names: Iterable[str]) -> list[str]:
+    """Return two names, quoted, that differ only in case or spacing, if there are such."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if (first := seen.setdefault(normalized(name), name)) != name:
+            return [repr(first), repr(name)]
+    return []
+
+
+def _natural_order(name: str) -> tuple[bool, int, str]:
+    """Classes that are named by numbers come first, and in the numbers' order."""
+    is_number = name.isascii() and name.isdecimal()
+    return not is_number, int(name) if is_number else 0, name
+
+
+def _is_test(name: str) -> bool:
+    return not normalized(name).startswith("train")
