@@ -15,6 +15,7 @@ PACKAGES = {
     "onnxruntime": [["onnxruntime", "pillow"]],
     "openvino": [["numpy", "pillow", "simplejpeg", "cykooz.resizer"], ["--no-deps", "openvino"]],
     "timm": [["torch", "torchvision", "timm", "transformers", "onnx"]],
+    "siglip": [["torch", "transformers", "sentencepiece", "protobuf", "pillow"]],
     "mindspore": [["mindspore", "numpy<2", "huggingface_hub", "safetensors"]],
 }
 

@@ -105,11 +105,8 @@ def bench(
                 runs.append({"device": device, "error": str(error)})
             tick()
     if len(failures) < len(runs):
-        figures = {
-            "model": model.model_or_default,
-            "load_seconds": load_seconds,
-            "images": len(images),
-        }
+        name = model.model_or_default
+        figures = {"model": name, "load_seconds": load_seconds, "images": len(images)}
         console.show(figures | {"made_up": not paths, "runs": runs}, as_json, table.to_text)
     if failures:
         raise DeviceError("; ".join(dict.fromkeys(map(str, failures))), hint=failures[-1].hint)

@@ -11,13 +11,14 @@ from infer_cli.runners import batching
 from infer_cli.runners.runner import Runner, RunOptions, Workload
 from infer_cli.runners.starting import check_min_score
 from infer_cli.spec.spec import Spec
-from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.cpus import cpu_flags, usable_cpus
 from infer_cli.support.notes import note
 
 Route = Literal["processes", "guarded"]
 
 _IMAGES_WORTH_PROCESSES = 200
 _LEAST_IMAGES_TO_GUARD, _LEAST_SECONDS_TO_GUARD = 32, 1.0
+_IMAGES_TO_REPAY_A_TRIAL = 400  # Where bfloat16 halves the time. Without it, far more.
 _DECODING_THREADS = 3  # Python's lock lets no more than about this many decode at once.
 
 
@@ -58,9 +59,11 @@ def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
     wants_fp32 = context.precision == "fp32" or spec.recipe.decode.exact
     if wants_fp32 and "QuantizeLinear" in spec.graph.summary["operators"]:
         return False  # Only onnxruntime gives such a model's usual scores.
+    goes_on = work.total is None and count >= _IMAGES_WORTH_PROCESSES
+    if spec.is_one_off:
+        return goes_on or (count >= _IMAGES_TO_REPAY_A_TRIAL and "bf16" in cpu_flags())
     seconds = batching.DECODING_SECONDS / min(threads, _DECODING_THREADS)
     seconds += batching.seconds_per_image(spec) / threads
-    goes_on = work.total is None and count >= _IMAGES_WORTH_PROCESSES
     return (goes_on or count * seconds >= _LEAST_SECONDS_TO_GUARD) and not batching.is_small(spec)
 
 

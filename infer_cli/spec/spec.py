@@ -74,6 +74,8 @@ class Spec:
     """The files beside the model that were read for its recipe and labels."""
     min_score: float | None = None
     """Under this score an answer is unsure, unless `--min-score` says otherwise."""
+    is_one_off: bool = False
+    """Whether the graph is made for this job, so that no later one may gain by tuning it."""
 
     @property
     def graph(self) -> Graph:

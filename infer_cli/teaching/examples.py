@@ -60,11 +60,8 @@ def _from_folders(root: str, sources: Sequence[Source], selection: Selection) ->
     inside = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.strip("/")}
     written = {source: name for source, name in inside.items() if name != UNSURE}
     names = set(written.values())
-    if (
-        names
-        and {*map(normalized, names)} <= _SPLITS
-        and all(s.key.count("/") > 1 for s in written)
-    ):
+    are_nested = all(source.key.count("/") > 1 for source in written)
+    if names and are_nested and {*map(normalized, names)} <= _SPLITS:
         hint = f"name the one to learn from, such as {os.path.join(root, min(names, key=_is_test))}"
         raise Error(f"the folders in {root} are parts of a data set, and not classes", hint=hint)
     if repeated := _spellings_of_one_name(names):

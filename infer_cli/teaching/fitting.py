@@ -59,9 +59,9 @@ def fit(features: Array, classes: Array, names: Array | None) -> Fit:
         return best_blend(by_examples, by_names, classes[tried], usual)
 
     blends = {strength: blend_at(strength) for strength in _STRENGTHS}
-    strength = min(
-        blends, key=lambda s: blends[s].loss - (_CLEAR_GAIN if s == _STRENGTHS[0] else 0)
-    )
+    strength = min(blends, key=lambda other: blends[other].loss)
+    if blends[strength].loss > blends[_STRENGTHS[0]].loss - _CLEAR_GAIN:
+        strength = _STRENGTHS[0]
     blend = blends[strength]
 
     def layer_of(ridge: Ridge) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from infer_cli.spec import export
 from infer_cli.spec.backbone import with_classes
 from infer_cli.spec.categories.text_tower import TextTower, UnreadableText
 from infer_cli.spec.labels import Labels
-from infer_cli.support.arrays import Array
+from infer_cli.support.arrays import Array, unit_length
 from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.notes import note
 from infer_cli.teaching import findings
@@ -46,12 +46,12 @@ def teach(
     backbone.close()  # To make room for the rest.
     copies = _grouped_by_content(examples, found)
     classes = np.array([examples.classes[same[0]] for same in copies], int)
-    for index in np.flatnonzero(np.bincount(classes, minlength=len(examples.names)) == 0)[:1]:
-        raise Error(
-            f"the class {examples.names[index]!r} is empty: none of its examples can be read"
-        )
+    if empty := set(range(len(examples.names))).difference(classes.tolist()):
+        name = examples.names[min(empty)]
+        raise Error(f"the class {name!r} is empty: none of its examples can be read")
     features = _stacked([found.vectors[found.content_of[same[0]]] for same in copies], backbone)
     found.vectors.clear()
+    features = unit_length(features)
 
     names = _name_layer(backbone, examples.names)
     with threadpool_limits(backbone.context.threads or usable_cpus(), "blas"):

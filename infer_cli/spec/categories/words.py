@@ -40,9 +40,7 @@ def words_spec(options: ModelOptions) -> Spec:
     class_of = [index for index, texts in enumerate(classes.members.values()) for _ in texts]
 
     tower = TextTower(options.graph)
-    vectors = tower.vectors(
-        descriptions if tower.bias is not None else [*descriptions, _RIVAL_TEXT]
-    )
+    vectors = tower.vectors([*descriptions, _RIVAL_TEXT] if tower.bias is None else descriptions)
     _refuse_twins(vectors, class_of, classes)
     # A class with many descriptions must not be likelier for that alone.
     bias = np.append(-np.log(np.bincount(class_of)[class_of]), 0)
@@ -57,7 +55,8 @@ def words_spec(options: ModelOptions) -> Spec:
         Sums(PROBABILITIES, (*class_of, None), len(classes.members)),
         identity=json.dumps([classes.members, TEMPLATES, _RIVAL_LOGIT]),
     )
-    return replace(spec, min_score=MIN_SCORE, sidecar_files=spec.sidecar_files | {*tower.files})
+    files = spec.sidecar_files | {*tower.files}
+    return replace(spec, sidecar_files=files, min_score=MIN_SCORE, is_one_off=True)
 
 
 def _refuse_twins(vectors: Array, class_of: list[int], classes: Categories) -> None:
