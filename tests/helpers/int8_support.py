@@ -2,10 +2,12 @@
 
 import functools
 import json
+from collections import namedtuple
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from common import (
     MEAN,
     STD,
@@ -13,11 +15,14 @@ from common import (
 )
 from PIL import Image
 
+from infer_cli.optimizing import optimizer
+from infer_cli.optimizing.images import Images
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.layouts import ONNXRUNTIME
 from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
+from infer_cli.sources.finder import Finder
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import resolve
 
@@ -108,3 +113,20 @@ def pictures():
 def picture_tensors():
     """The pictures as `small_net` takes them."""
     return np.float32((np.stack(pictures()) - MEAN) / STD).transpose(0, 3, 1, 2)
+
+
+Optimized = namedtuple("Optimized", "model summary")
+
+
+def no_progress(name, total):
+    return lambda: None
+
+
+def optimized(model, photos, goal=0.998, guarded=True, most=100, **options):
+    """The result, whether or not it is faster: so small a model never is."""
+    spec = resolve(ModelOptions(model, **options))
+    images = Images(spec, Finder([str(photos)]).start(), most, 1, no_progress, pytest.fail)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
+        data, summary = optimizer.Optimizer(spec, 1).run(images, goal, guarded, no_progress)
+    return Optimized(onnx.load_from_string(data), summary)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from collections import namedtuple
 
 import numpy as np
 import onnx
@@ -19,7 +18,16 @@ from common import (
     save_model,
     whole_set,
 )
-from int8_support import RECIPE, in_onnxruntime, mobile_net, picture_tensors, pictures, small_net
+from int8_support import (
+    RECIPE,
+    in_onnxruntime,
+    mobile_net,
+    no_progress,
+    optimized,
+    picture_tensors,
+    pictures,
+    small_net,
+)
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -37,23 +45,6 @@ def photos(tmp_path_factory):
     for number, picture in enumerate(pictures()):
         (folder / f"{number:03}.png").write_bytes(encoded(picture))
     return folder
-
-
-Optimized = namedtuple("Optimized", "model summary")
-
-
-def no_progress(name, total):
-    return lambda: None
-
-
-def optimized(model, photos, goal=0.998, guarded=True, most=100):
-    """The result, whether or not it is faster: so small a model never is."""
-    spec = resolve(ModelOptions(model))
-    images = Images(spec, Finder([str(photos)]).start(), most, 1, no_progress, pytest.fail)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("infer_cli.optimizing.check._LEAST_SECONDS", 0)
-        data, summary = optimizer.Optimizer(spec, 1).run(images, goal, guarded, no_progress)
-    return Optimized(onnx.load_from_string(data), summary)
 
 
 def test_the_result_is_standard_onnx_that_cannot_saturate(tmp_path, photos):

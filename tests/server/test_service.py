@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from category_support import tiny_pair
 from common import (
     BLUE,
     COMMAND,
@@ -439,3 +440,15 @@ def test_a_card_behind_the_service_gives_its_own_records(serve):
     )
     assert served == direct
     service.stop()
+
+
+def test_words_and_groups_come_from_the_clients_folder(serve, here):
+    tiny_pair(here / "pair")
+    Path("classes.txt").write_text("dog\nfox\ncats")
+    Path("groups.toml").write_text("[groups]\ncanine = ['dog', 'fox']")
+    options = [PHOTOS, "-m", "pair", "--classes-file", "classes.txt", "--groups", "groups.toml"]
+    service = serve()
+    assert records(*options, *service.option) == (found := records(*options))
+    assert {record["label"] for record in found} <= {"canine", "other"} and "unsure" in found[0]
+    Path("groups.toml").write_text("[groups]\nwild = ['fox']")
+    assert records(*options, *service.option) == records(*options) != found
