@@ -19,7 +19,7 @@ OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/te
 	tests/cli/test_commands.py tests/spec/test_labels.py tests/support/test_text.py \
 	tests/jobs/test_report.py tests/runners/test_ray.py \
 	tests/teaching/test_embed.py::test_each_format_holds_the_exact_vectors_and_no_failure \
-	tests/spec/test_words.py::test_tokens_are_those_of_transformers
+	tests/models/test_tokenizing.py
 # The slow ones are left out, and the packed TIFFs, which the oldest imagecodecs cannot write.
 OLDEST_SKIPPED := resnet or wrong_driver or whole or 100_000 or a_damaged_file \
 	or crashes_the_decoder or packed
