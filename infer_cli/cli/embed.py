@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -65,6 +66,7 @@ def embed(
                     if isinstance(result, EmbeddingResult) and result.embedding is not None:
                         yield result.path, result.embedding
 
-        with files.replacing(output) as file:
-            write(rows(), file)
+        if first := next(vectors := rows(), None):  # If all fail, an earlier file stays.
+            with files.replacing(output) as file:
+                write(itertools.chain([first], vectors), file)
     raise click.exceptions.Exit(1 if job.counts["failed"] else 0)

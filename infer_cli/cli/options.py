@@ -117,7 +117,12 @@ encoding = option(
 )
 
 classes = together(
-    option("--classes A,B,C", "Classify by these words, with an image-text model."),
+    option(
+        "--classes A,B,C",
+        "Classify by these words, with an image-text model.",
+        multiple=True,
+        callback=lambda ctx, param, lists: ",".join(lists) if lists else None,
+    ),
     option("--classes-file", "The same from a list, or from TOML with descriptions.", type=FILE),
     option("--groups FILE|everyday", "Answer with groups of the model's classes."),
     option("--labels", "A label file. By default the model's own.", type=FILE),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -34,6 +35,7 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
         raise Error(f"{image} is a folder", hint="name one image")
     if not (source := source_named(image)).exists():
         raise Error(f"there is no {image}")
+    model = replace(model, model=model.model_or_default, as_backbone=True)  # It needs no head.
     preprocessor = Resolver(model).preprocessor
     refuse_to_overwrite(output, [image, *model.graph.files, *model.files])
     if isinstance(sample := source.to_sample(preprocessor), ImageError):

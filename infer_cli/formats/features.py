@@ -6,7 +6,7 @@ import onnx
 from onnx import NodeProto
 
 from infer_cli.formats.endings import Ending
-from infer_cli.formats.graph import EMBEDDING
+from infer_cli.formats.graph import EMBEDDING, UNCUT
 from infer_cli.formats.rewriting import reads
 
 _LINEAR = ("Gemm", "MatMul", "Conv")
@@ -23,11 +23,13 @@ _OPTIMIZED = "infer_cli.optimized"  # Its figures are about the classes, which g
 class _Cut(NamedTuple):
     value: str
     rank: int | None  # 3 for tokens, and 4 for a feature map. Both are averaged.
+    feeds_last_layer: bool = False
 
 
 def end_at_features(model: onnx.ModelProto, output: str, before_last_layer: bool) -> None:
     """Edit the model in place."""
     cut = _before_last_layer(model.graph, output) if before_last_layer else None
+    is_uncut = before_last_layer and not (cut and cut.feeds_last_layer)
     if cut is None:
         declared = next(value for value in model.graph.output if value.name == output)
         cut = _Cut(output, len(declared.type.tensor_type.shape.dim))
@@ -37,7 +39,7 @@ def end_at_features(model: onnx.ModelProto, output: str, before_last_layer: bool
         x = ending.mean(x, 1) if cut.rank == 3 else ending.op("GlobalAveragePool", x)
     ending.finish(ending.op("Flatten", x, axis=0 if cut.rank == 1 else 1), EMBEDDING, None)
     kept = {entry.key: entry.value for entry in model.metadata_props if entry.key != _OPTIMIZED}
-    onnx.helper.set_model_props(model, kept)
+    onnx.helper.set_model_props(model, kept | ({UNCUT: "1"} if is_uncut else {}))
 
 
 def _before_last_layer(graph: onnx.GraphProto, output: str) -> _Cut | None:
@@ -58,7 +60,7 @@ def _before_last_layer(graph: onnx.GraphProto, output: str) -> _Cut | None:
         inputs = [value for value in node.input if value in varying]
         if node.op_type in _LINEAR and inputs == node.input[:1]:
             if made_by(inputs[0]) != "Softmax":  # Otherwise it sums classes into groups.
-                return _Cut(inputs[0], 4 if node.op_type == "Conv" else None)
+                return _Cut(inputs[0], 4 if node.op_type == "Conv" else None, True)
         elif not _leads_to_last_layer(node, [*map(made_by, inputs)]):
             break
         name = inputs[0]

@@ -17,6 +17,7 @@ Shape = tuple[int | None, ...]
 
 # The output of a graph that we have made to give features, and of one with the user's classes.
 EMBEDDING, PROBABILITIES = "embedding", "probabilities"
+UNCUT = "infer_cli.uncut"  # In its metadata, if no last layer could be found to cut off.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ Route = Literal["processes", "guarded"]
 
 _IMAGES_WORTH_PROCESSES = 200
 _LEAST_IMAGES_TO_GUARD, _LEAST_SECONDS_TO_GUARD = 32, 1.0
-_IMAGES_TO_REPAY_A_TRIAL = 400  # Where bfloat16 halves the time. Without it, far more.
+_IMAGES_TO_REPAY_A_TRIAL = 400  # Where bfloat16 halves the time.
+_SECONDS_OF_A_HEAVY_MODEL = 0.2  # For an image. ViT-B/16 is heavy, and ResNet-50 is not.
 _DECODING_THREADS = 3  # Python's lock lets no more than about this many decode at once.
 
 
@@ -60,11 +61,20 @@ def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
     if wants_fp32 and "QuantizeLinear" in spec.graph.summary["operators"]:
         return False  # Only onnxruntime gives such a model's usual scores.
     goes_on = work.total is None and count >= _IMAGES_WORTH_PROCESSES
-    if spec.is_one_off:
-        return goes_on or (count >= _IMAGES_TO_REPAY_A_TRIAL and "bf16" in cpu_flags())
+    if not (goes_on or _repays_a_trial(spec, count)):
+        return False
     seconds = batching.DECODING_SECONDS / min(threads, _DECODING_THREADS)
     seconds += batching.seconds_per_image(spec) / threads
     return (goes_on or count * seconds >= _LEAST_SECONDS_TO_GUARD) and not batching.is_small(spec)
+
+
+def _repays_a_trial(spec: Spec, count: int) -> bool:
+    """Trying the engines on a heavy model takes half a minute, and fp32 gains under a tenth."""
+    has_bf16 = "bf16" in cpu_flags()
+    if spec.is_one_off:
+        return has_bf16 and count >= _IMAGES_TO_REPAY_A_TRIAL
+    has_int8 = "QuantizeLinear" in spec.graph.summary["operators"]
+    return has_bf16 or has_int8 or batching.seconds_per_image(spec) < _SECONDS_OF_A_HEAVY_MODEL
 
 
 def start_route(

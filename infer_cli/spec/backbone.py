@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from infer_cli.errors import ModelError, suggest
 from infer_cli.formats.edits import Edit, Features
-from infer_cli.formats.graph import Graph, TensorInfo
+from infer_cli.formats.graph import UNCUT, Graph, TensorInfo
 from infer_cli.spec.class_output import ClassOutput
 from infer_cli.spec.heads.embedding import Embedding
 from infer_cli.spec.heads.monotonic import Raw
 from infer_cli.spec.labels import INDICES, Labels
 from infer_cli.spec.parts import Resolver
 from infer_cli.spec.spec import Spec
+from infer_cli.support.notes import note
 
 # The names of outputs that are features already, the likeliest first.
 _FEATURE_NAMES = ("image_embeds", "pooler", "embed|feature")
@@ -21,6 +22,9 @@ _HIDDEN_STATES = "hidden_state|feature|patch_tokens"
 def backbone_spec(parts: Resolver, output_name: str | None) -> Spec:
     """Return the Spec that gives a model's features. `output_name` names an output to take."""
     model = parts.model.edited(_features_of(parts, output_name))
+    if UNCUT in model.load().summary["metadata"]:
+        found = f"no last linear layer was found in {model.load().name}"
+        note(f"{found}, so its outputs serve as features; for an optimized model, use the original")
     return Spec(
         model=model,
         input=parts.input,

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from infer_cli.errors import ModelError, suggest
-from infer_cli.formats.graph import Graph, TensorInfo, shape_text
+from infer_cli.formats.graph import PROBABILITIES, Graph, TensorInfo, shape_text
 from infer_cli.formats.lite.facts import quantization_of
 from infer_cli.spec.image_input import ImageInput, not_a_classifier
 from infer_cli.spec.labels import IMAGENET_CLASSES
@@ -85,6 +85,9 @@ def find_output(
         classes = noise().shape[1]
     meaning = _MEANINGS.get(summary["ending"])
     if tensor.dtype.kind not in "iu":
+        # Sums of only some of a softmax's values, as for words, add up to less than 1.
+        if not meaning and tensor.name == PROBABILITIES and (abs(noise() - 0.5) <= 0.5001).all():
+            meaning = "probabilities"
         return ClassOutput(tensor, position, classes, meaning or _meaning_of(noise()), keys)
     if known := summary["quantization"] or quantization_of(graph, tensor):
         scale, zero_point = known

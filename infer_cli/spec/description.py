@@ -1,6 +1,7 @@
 """What `inspect` shows. docs/formats.md gives the keys."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from infer_cli.errors import Error, ModelError
@@ -24,6 +25,7 @@ _OWN_FACTS |= dict.fromkeys(("tflite", "mslite"), (PRODUCER, OPERATORS))
 def describe(options: ModelOptions) -> dict[str, Any]:
     """Describe any graph. What stops it from classifying is listed under `problems`."""
     spec = resolve(options) if options.has_words or options.groups else None
+    options = replace(options, model=options.model_or_default, as_backbone=True)  # Head or not.
     graph = spec.graph if spec else options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
     producer, operators = summary["producer"], summary["operators"]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from infer_cli.devices.context import Context
+from infer_cli.errors import Error
 from infer_cli.formats.graph import Graph
 from infer_cli.jobs.classifier import Classifier, Input, PathLike, options_from_keywords
 from infer_cli.jobs.job import Job
@@ -35,7 +36,11 @@ def teach(
     arch: str | None = None,
 ) -> dict[str, Any]:
     """Write a classifier for the classes of some examples, and return what `teach --json` shows."""
-    with _backbone(locals()) as backbone:
+    backbone = _backbone(locals())
+    for name, path in {"examples": examples, "output": output, "truth": truth or ""}.items():
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"{name} is a path, not {type(path).__name__}")
+    with backbone:
         globs = ([given] if isinstance(given, str) else given for given in (include, exclude))
         selection, truth_file = Selection(next(globs), next(globs)), Path(truth) if truth else None
         root = os.fspath(examples)

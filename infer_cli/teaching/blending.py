@@ -31,7 +31,7 @@ def softmax(logits: Array) -> Array:
 
 def usual_example_factor(counts: Array) -> float:
     """Return the factor that usually suits classes with these numbers of examples, and no names."""
-    return float(np.mean(12 * counts / (counts + 3)))
+    return float(np.mean(12 * counts / (counts + 7)))
 
 
 def best_blend(by_examples: Array, by_names: Array, classes: Array, usual: float) -> Blend:

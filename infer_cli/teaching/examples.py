@@ -1,7 +1,9 @@
 """Finding the examples and their classes, from folders or from a truth file."""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from infer_cli.spec.labels.lookup import ClassLookup, normalized
 from infer_cli.support.notes import note
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_NO_NAME = re.compile(r"(?is)true|false|[-+.\de]*\d|.*, .*")  # A flag, a score, or several cells.
 _LAYOUT_HINT = "put the examples of each class in a folder of its name, or give --truth"
 
 
@@ -33,7 +36,7 @@ class _AnyName(ClassLookup):
         super().__init__(INDICES, None)
 
     def matches(self, name: str) -> set[int]:
-        is_word = name.strip() and ", " not in name
+        is_word = name.strip() and not _NO_NAME.fullmatch(name)
         return super().matches(name) or ({hash(normalized(name))} if is_word else set())
 
 
@@ -52,6 +55,8 @@ def find_examples(
         found = f"only one class, {names[0]!r}" if names else "no class"
         hint = "add examples of what the other pictures show" if names else _LAYOUT_HINT
         raise Error(f"{truth or root} has {found}, and it takes two to choose between", hint=hint)
+    if alike := _spellings_of_one_name(names, _letters):
+        note(f"{' and '.join(alike)} are nearly the same name, but are taken as two classes")
     indices = {name: index for index, name in enumerate(names)}
     return Examples(names, {source: indices[name] for source, name in written.items()})
 
@@ -64,7 +69,7 @@ def _from_folders(root: str, sources: Sequence[Source], selection: Selection) ->
     if names and are_nested and {*map(normalized, names)} <= _SPLITS:
         hint = f"name the one to learn from, such as {os.path.join(root, min(names, key=_is_test))}"
         raise Error(f"the folders in {root} are parts of a data set, and not classes", hint=hint)
-    if repeated := _spellings_of_one_name(names):
+    if repeated := _spellings_of_one_name(names, _any_case):
         hint = "put their examples in one folder"
         raise Error(f"in {root}, a class is repeated: {' and '.join(repeated)}", hint=hint)
     for name in folder.subfolders(root, selection):
@@ -81,22 +86,30 @@ def _from_file(
     path: Path, root: str, sources: Sequence[Source], selection: Selection, encoding: str | None
 ) -> dict[Source, str]:
     rows = read_rows(path, _AnyName(), encoding)
-    if repeated := _spellings_of_one_name({row.name for row in rows}):
+    if repeated := _spellings_of_one_name({row.name for row in rows}, _any_case):
         note(f"in {path}, {' and '.join(repeated)} are taken as one class")
-    usual = {normalized(row.name): row.name for row in reversed(rows)}
+    usual = {_any_case(row.name): row.name for row in reversed(rows)}
     if blank := next((row for row in rows if not row.name), None):
         raise Error(f"line {blank.line} of {path} has no class", hint="fill or remove it")
-    names = [usual[normalized(row.name)] for row in rows]
+    names = [usual[_any_case(row.name)] for row in rows]
     return images_of_rows(rows, names, path, root, sources, selection, "not used")
 
 
-def _spellings_of_one_name(names: Iterable[str]) -> list[str]:
-    """Return two names, quoted, that differ only in case or spacing, if there are such."""
+def _spellings_of_one_name(names: Iterable[str], form: Callable[[str], str]) -> list[str]:
+    """Return two names, quoted, that have the same `form`, if there are such."""
     seen: dict[str, str] = {}
     for name in sorted(names):
-        if (first := seen.setdefault(normalized(name), name)) != name:
+        if (first := seen.setdefault(form(name), name)) != name:
             return [repr(first), repr(name)]
     return []
+
+
+def _any_case(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", _any_case(name)) or name
 
 
 def _natural_order(name: str) -> tuple[bool, int, str]:

@@ -47,7 +47,7 @@ def fit(features: Array, classes: Array, names: Array | None) -> Fit:
     whole = Ridge(features, classes, everything)
     usual = usual_example_factor(next(iter(ridges.values()), whole).counts)
 
-    # With one example of each class, only the names can be tried on the examples.
+    # If nothing can be held out, only the names can be tried on the examples.
     tried = _sample(everything[fold_of >= 0] if ridges else everything, classes)
     by_names = features[tried] @ name_layer.T
 
@@ -95,8 +95,14 @@ def _places_in_class(classes: Array) -> Array:
 
 
 def _folds(classes: Array) -> Array:
-    """Deal each class's examples to the folds in turn. An only example gets -1."""
-    return np.where(np.bincount(classes)[classes] > 1, _places_in_class(classes) % FOLDS, -1)
+    """Deal each class's examples to the folds in turn. Those that are never held out get -1.
+
+    That is the only example of a class, and all of them if just one class has more. A layer that
+    always gave that class would pass.
+    """
+    has_several = np.bincount(classes) > 1
+    can_hold_out = has_several[classes] & (has_several.sum() > 1)
+    return np.where(can_hold_out, _places_in_class(classes) % FOLDS, -1)
 
 
 def _sample(rows: Array, classes: Array) -> Array:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from infer_cli.errors import Error, ModelError
 from infer_cli.formats.edits import CosineLayer
 from infer_cli.jobs.classifier import Classifier
-from infer_cli.jobs.destinations import check_destinations, check_ending, refuse_to_overwrite
+from infer_cli.jobs.destinations import check_destinations, refuse_to_overwrite
 from infer_cli.models.parts import NoTextTower
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
@@ -35,7 +35,8 @@ def teach(
     run_job: RunJob,
 ) -> dict[str, Any]:
     """Write a classifier for the examples under `root`, and return the summary."""
-    check_ending(output, ".onnx")
+    if output.suffix.lower() != ".onnx":
+        raise Error(f"the output {output} does not end in .onnx", hint="a backbone goes in -m")
     check_destinations([output], [])  # Before the backbone, which may have to be downloaded.
     examples = find_examples(root, truth, selection, backbone.model_options.encoding)
     spec = backbone.spec

@@ -5,9 +5,9 @@ import numpy as np
 from infer_cli.support.arrays import Array
 
 _ROWS_AT_A_TIME = 4096
-_NOISE_OF_AN_EXAMPLE = 2
-"""How much one example varies, over how much its class differs from the others. The mean of n
-examples is then n / (n + this) signal, which new pictures' scores for that class would shrink by.
+_NOISE_OF_AN_EXAMPLE = 5
+"""How much one example varies, over how much its class differs from the others; found by trial.
+A class's own n examples score about 1, and its new pictures only about n / (n + this).
 """
 
 
@@ -37,11 +37,13 @@ class Ridge:
             self._variances, self._axes = np.linalg.eigh(covariance)
         self._mean_variance = max(self._variances.sum() / width, 1e-15)
 
-        # Without this, a class of few examples would lose to the others on its own pictures.
-        boost = (counts + _NOISE_OF_AN_EXAMPLE) / counts / len(counts)
-        self._targets = boost[:, None] * (means - self._centre) @ self._axes
+        # At the centre, each class would score 1 / classes. Its scores are scaled up so that new
+        # pictures get about 1. Otherwise a class of few examples would lose them to the others.
+        self._at_centre = (counts + _NOISE_OF_AN_EXAMPLE) / counts / len(counts)
+        self._targets = self._at_centre[:, None] * (means - self._centre) @ self._axes
 
     def layer(self, strength: float) -> tuple[Array, Array]:
         """Return weights and a bias. `strength` is the penalty, in units of the mean variance."""
         weights = self._targets / (self._variances + strength * self._mean_variance) @ self._axes.T
-        return weights.astype(np.float32), (-weights @ self._centre).astype(np.float32)
+        bias = self._at_centre - weights @ self._centre
+        return weights.astype(np.float32), bias.astype(np.float32)

@@ -29,7 +29,7 @@ def _headline(summary: Summary) -> list[tuple[str, str]]:
     more = "".join(f"; {count:,} {why}" for why, count in left_out.items() if count)
     rows = [("examples", f"{used} in {plural(len(classes), 'class')}{more}")]
     if summary["top1"] is None:
-        rows.append(("top-1", "unknown: measuring it takes two examples of a class"))
+        rows.append(("top-1", "unknown: measuring it takes two classes of two examples"))
     else:
         interval = "95% interval {} to {}".format(*map(percent, summary["top1_interval"]))
         rows.append(("top-1", f"{percent(summary['top1'])} cross-validated ({interval})"))
@@ -37,7 +37,9 @@ def _headline(summary: Summary) -> list[tuple[str, str]]:
             listed = ", ".join(single[:_MOST_ROWS]) + (", ..." if single[_MOST_ROWS:] else "")
             rows.append(("unchecked", f"with one example each: {listed}"))
         if not any(c["weak"] for c in classes):
-            rows.append(("weak classes", f"none has a recall under {WEAK_RECALL:.0%}"))
+            rows.append(
+                ("weak classes", f"none that was checked has a recall under {WEAK_RECALL:.0%}")
+            )
     if (weight := summary["name_weight"]) is not None:
         rows.append(("class names", f"weight {weight:.2f}, where 0 is unused and 1 is --classes"))
     return [*rows, ("written", summary["output"])]

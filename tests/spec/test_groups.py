@@ -68,7 +68,10 @@ def test_names_order_and_the_leftovers(here):
     Path("g.toml").write_text('format_version = 1\n[groups]\nz = ["Class_3"]\na = "class 0"')
     assert ic.Classifier(model, groups="g.toml").labels == ("z", "a", "other")
     assert ic.Classifier(model, groups={"Other": [0], "a": [1]}).labels == ("Other", "a")
-    assert ic.Classifier(model, groups={"a": range(5), "b": range(5, 10)}).labels == ("a", "b")
+    assert ic.Classifier(model, groups={"a": np.arange(5), "b": {*range(5, 10)}}).labels == (
+        "a",
+        "b",
+    )
     cli("convert", model, "--groups", "g.toml", "-o", "out.onnx")
     onnx.checker.check_model("out.onnx", full_check=True)
     assert records(PHOTOS, "-m", "out.onnx") == records(PHOTOS, "-m", model, "--groups", "g.toml")
@@ -87,7 +90,7 @@ def test_names_order_and_the_leftovers(here):
         ({"a": range(10)}, "leaves no choice"),
         ({}, "no group"),
         ("everyday", "ImageNet's classes"),
-        ("missing.toml", "cannot read the group file"),
+        ("missing.toml", "no group file"),
         (["a"], "not list"),
     ],
 )

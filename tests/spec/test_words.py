@@ -58,7 +58,7 @@ def scores_of(*arguments):
 
 def test_siglips_scores_are_a_softmax_beside_a_constant_rival(pairs, model):
     logits = library_logits(pairs["siglip"], ["dog", "Brown fox", "cats"])
-    expected = [softmax([*row, -7.5])[:3] for row in logits]
+    expected = [softmax([*row, -7])[:3] for row in logits]
     np.testing.assert_allclose(scores_of(*model, *WORDS), expected, 1e-3)
 
 
@@ -72,7 +72,7 @@ def test_a_class_with_several_descriptions_shares_one_prior(pairs, model):
     Path("c.toml").write_text('format_version = 1\n[classes]\n"狗" = ["dog", "fox"]\ncat = "cats"')
     dog, fox, cats = np.exp(library_logits(pairs["siglip"], ["dog", "fox", "cats"])).T
     odds = np.stack([(dog + fox) / 2, cats], 1)
-    expected = odds / (odds.sum(1, keepdims=True) + np.exp(-7.5))
+    expected = odds / (odds.sum(1, keepdims=True) + np.exp(-7))
     np.testing.assert_allclose(scores_of(*model, "--classes-file", "c.toml"), expected, 1e-3)
     with ic.Classifier(model[1], classes={"狗": ["dog", "fox"], "cat": ["cats"]}, exact=True) as c:
         assert c.labels == ("狗", "cat")
@@ -121,6 +121,7 @@ def test_records_always_say_whether_they_are_unsure(model):
     [
         ("", "has no class"),
         ("dog", "only one class"),
+        ("dog;cat", "with commas"),
         ("dog,,cat", "class 2 has an empty name"),
         ("dog,cat,", "class 3 has an empty name"),
         ("dog,cat,Dog", "'Dog' is repeated"),
@@ -153,6 +154,30 @@ def test_bad_class_files(content, message):
     assert message in cli("classify", PHOTOS, *arguments, code=2).stderr
 
 
+@pytest.mark.parametrize("content", ["pet:\n  - dog\n  - cats\nwild:\n  - fox", '{"pet": ["dog"]}'])
+def test_descriptions_in_another_syntax_are_not_taken_for_classes(content):
+    Path("c.txt").write_text(content)
+    assert "[classes]" in cli("classify", PHOTOS, "--classes-file", "c.txt", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--classes", "dog", "--classes", "Brown fox,cats"],
+        ["--classes", '["dog", "Brown fox", cats]'],
+    ],
+)
+def test_other_ways_to_write_the_list(model, words):
+    assert records(PHOTOS, *model, *words) == records(PHOTOS, *model, *WORDS)
+
+
+def test_a_backbone_can_be_inspected_and_its_tensor_written(model):
+    facts = json.loads(cli("inspect", model[1], "--json").stdout)
+    assert facts["outputs"][0]["shape"] == [None, 32] and facts["recipe"] and facts["problems"]
+    cli("preprocess", PHOTOS / "cat.jpg", *model, "-o", "cat.npy")
+    assert np.load("cat.npy").shape == (1, 3, 16, 16)
+
+
 def test_models_that_cannot_read_words(model, here):
     assert (
         "no text tower"
@@ -173,6 +198,10 @@ def test_a_converted_model_gives_the_same_records(model):
     assert records(PHOTOS, "-m", "words.onnx", "-k", "3") == records(
         PHOTOS, *model, *WORDS, "-k", "3"
     )
+    groups = {"groups": {"canine": [0, 1]}, "top_k": 2}
+    assert [*ic.classify(PHOTOS, "words.onnx", **groups)] == [
+        *ic.classify(PHOTOS, model[1], classes=WORDS[1], **groups)
+    ]
     facts = json.loads(cli("inspect", model[1], *WORDS, "--json").stdout)
     assert facts["labels"]["names"] == ["dog", "Brown fox", "cats"]
 

@@ -53,6 +53,16 @@ def test_where_a_graph_is_cut(here, ending, features):
     assert_close(embedded(pictures()[:3], small_net(here / "m.onnx", **ending)), expected)
 
 
+def test_logits_as_features_are_announced(here):
+    for model, is_announced in {
+        DATA / "stored_v1/optimized.onnx": True,
+        small_net(here / "m.onnx"): False,
+    }.items():
+        assert (
+            "no last linear layer" in cli("embed", PHOTOS, "-m", model, "-o", "-").stderr
+        ) == is_announced
+
+
 def test_an_output_can_be_named(here):
     model = small_net(here / "m.onnx")
     assert_close(embedded(pictures()[:3], model, output_name="y"), inner_value(here, "logits"))
@@ -153,6 +163,8 @@ def test_each_format_holds_the_exact_vectors_and_no_failure(here, output):
     paths, vectors = read_back(output)
     assert paths == good and vectors.dtype == np.float32
     np.testing.assert_array_equal(vectors, embedded(good, model))
+    cli("embed", "in/1-broken.png", "-m", model, "-o", output, code=1)
+    assert read_back(output)[0] == good
     odd = save_color(os.fsdecode(b"\xff.png"))
     cli("embed", odd, "-m", model, "-o", output)
     assert read_back(output)[0] == [str(odd) if output == "v.npz" else "\\xff.png"]

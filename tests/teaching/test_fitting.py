@@ -37,7 +37,7 @@ def test_ridge_solves_the_weighted_least_squares_problem(count):
     targets = np.vstack([np.sqrt(shares) * np.eye(6)[classes], np.zeros((48, 6))])
     expected = np.linalg.lstsq(np.vstack([np.sqrt(shares) * centred, penalty]), targets, None)[0]
     weights, _ = Ridge(features, classes, np.arange(len(classes))).layer(3)
-    np.testing.assert_allclose(weights.T, expected * (counts + 2) / counts, atol=1e-4)
+    np.testing.assert_allclose(weights.T, expected * (counts + 5) / counts, atol=1e-4)
 
 
 @pytest.mark.parametrize("noise", [2, 3, 5])
@@ -61,6 +61,14 @@ def test_nothing_is_claimed_for_classes_that_do_not_differ():
 def test_a_class_of_two_examples_is_not_drowned():
     scores, classes = tried(fit(*draw([2, 2000, 2000, 500, 30, 1], 1.2, seed=1), None), 1.2)
     assert min((scores[classes == n].argmax(1) == n).mean() for n in range(6)) > 0.8
+
+
+def test_one_example_holds_its_own_against_many():
+    fitted = fit(*draw([60, 1], 2, seed=1), None)
+    features, classes = draw([500, 500], 2, seed=99)
+    right = (features @ fitted.weights.T + fitted.bias).argmax(1) == classes
+    assert min(right[:500].mean(), right[500:].mean()) > 0.65
+    assert len(fitted.held_out.rows) == 0
 
 
 @pytest.mark.parametrize("count", [1, 4])

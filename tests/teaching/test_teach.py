@@ -80,9 +80,9 @@ def test_one_example_of_a_class(examples):
     assert teach()["top1"] is None
     assert "unknown" in cli("teach", "in", "-m", "m.onnx", "-o", "mine.onnx").stdout
     assert answers() == [(2, "red"), (1, "green"), (0, "blue")]
-    save_examples(examples, {"red": 200})
+    save_examples(examples, {"red": 200, "green": 5})
     summary = teach()
-    assert [c["recall"] for c in summary["classes"]] == [None, None, 1]
+    assert [c["recall"] for c in summary["classes"]] == [None, 1, pytest.approx(1, abs=0.02)]
     assert answers() == [(2, "red"), (1, "green"), (0, "blue")]
 
 
@@ -125,8 +125,21 @@ def test_a_truth_file(examples, form):
 def test_corrected_records_are_a_truth_file():
     cli("classify", "in", "-m", "m.onnx", "-o", "out.csv", "-k", "2")
     Path("out.csv").write_text(Path("out.csv").read_text().replace(",blue,", ',"sky, or sea",'))
-    teach("--truth", "out.csv")
+    assert cli("teach", "in", "-m", "m.onnx", "-o", "mine.onnx", "--truth", "out.csv").stderr == ""
     assert answers() == [(1, "red"), (0, "green"), (2, "sky, or sea")]
+
+
+def test_names_that_are_nearly_alike_stay_apart_with_a_note():
+    for name, grade in {"red": "A", "green": "A-", "blue": "B"}.items():
+        os.rename(f"in/{name}", f"in/{grade}")
+    assert "nearly the same" in cli("teach", "in", "-m", "m.onnx", "-o", "mine.onnx").stderr
+    assert answers() == [(0, "A"), (1, "A-"), (2, "B")]
+
+
+@pytest.mark.parametrize("arguments", [({"a": []}, "o.onnx"), ("in", None), ("in", "resnet18")])
+def test_wrong_arguments_in_python(arguments):
+    with pytest.raises(ic.Error, match="is a path|does not end in"):
+        ic.teach(*arguments)
 
 
 def test_numbered_classes_keep_their_order():

@@ -3,18 +3,20 @@
 import csv
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from infer_cli.errors import Error
 from infer_cli.spec.labels.files import parse_labels
-from infer_cli.spec.labels.lookup import normalized
 from infer_cli.spec.options import ModelOptions
 from infer_cli.support import text
+from infer_cli.support.notes import note
 
 FORMAT_VERSION = 1
 
+_OPTIONS = {"classes": "--classes-file", "groups": "--groups"}  # By the table that each reads.
 _LOOKS_LIKE_TOML = re.compile(r"^\s*(\[(classes|groups)\]|format_version\s*=)", re.MULTILINE)
 
 
@@ -33,16 +35,18 @@ def read_classes(options: ModelOptions) -> Categories:
         if path.suffix.lower() == ".toml" or _LOOKS_LIKE_TOML.search(content):
             given = _table(content, "classes", origin)
         else:
-            given = parse_labels(content, origin).names
+            given = _listed(content, origin)
     elif isinstance(given, str):
-        given = next(csv.reader([" ".join(given.split())], skipinitialspace=True))
+        line = re.sub(r"^\[(.*)\]$", r"\1", " ".join(given.split()))
+        given = next(csv.reader([line], skipinitialspace=True))
     if not isinstance(given, Iterable):
-        raise Error(f"classes are a list of names or a mapping, not {type(given).__name__}")
+        message = f"classes are a list of names or a mapping, not {type(given).__name__}"
+        raise Error(message, hint="a file goes in classes_file")
     pairs = given.items() if isinstance(given, Mapping) else ((name, name) for name in given)
     classes = _checked(pairs, "class", (str,), origin)
     if len(classes.members) < 2:
         count = "only one class" if classes.members else "no class"
-        hint = 'name what the other pictures show too, as in "dog,cat"'
+        hint = 'name two or more, with commas, as in "dog,cat"; a file goes in --classes-file'
         raise Error(f"{origin} has {count}, and it takes two to choose between", hint=hint)
     return classes
 
@@ -54,11 +58,25 @@ def read_groups(given: Path | Mapping[str, Any], encoding: str | None) -> Catego
         given = _table(_read(given, "group file", encoding), "groups", origin)
     if not given:
         raise Error(f"there is no group in {origin}")
-    return _checked(given.items(), "group", (str, int), origin)
+    return _checked(given.items(), "group", (str, Integral), origin)
 
 
 def _read(path: Path, what: str, encoding: str | None) -> str:
     return text.tidied(text.decode(text.read_file(path, what), path, encoding))
+
+
+def _listed(content: str, origin: str) -> Sequence[str]:
+    """Read a plain list. Descriptions in YAML or JSON would be taken for names, and are refused."""
+    hint = 'write a name on each line, or TOML: [classes], and under it dog = ["a dog", "a puppy"]'
+    try:
+        names = parse_labels(content, origin).names
+    except Error as error:
+        raise Error(str(error), hint=hint) from None
+    if nested := [name for name in names if name.endswith(":") or name.startswith("- ")]:
+        raise Error(f"{origin} is not a plain list of classes: it has {nested[0]!r}", hint=hint)
+    if re.match(r"(?i).*[,;\t]\W*(description|prompt)", content):
+        note(f"only the names in {origin} are used; descriptions need a TOML file")
+    return names
 
 
 def _table(content: str, name: str, origin: str) -> dict[str, Any]:
@@ -74,7 +92,8 @@ def _table(content: str, name: str, origin: str) -> dict[str, Any]:
         hint = "drop the quotes" if isinstance(version, str) else "upgrade infer-cli"
         raise Error(f"{stored}, and this release reads {FORMAT_VERSION}", hint=hint)
     if not isinstance(table := document.pop(name, None), dict):
-        raise Error(f"{origin} has no table [{name}]", hint=example)
+        others = [f"it is a file for {_OPTIONS[key]}" for key in _OPTIONS if key in document]
+        raise Error(f"{origin} has no table [{name}]", hint=(others or [example])[0])
     if document:
         raise Error(f"{origin} has {min(document)!r} outside its table [{name}]", hint=example)
     if "format_version" in table:
@@ -93,13 +112,17 @@ def _checked(
             raise Error(f"in {origin}, {kind} {number} is {name!r}, and not a name")
         if not (name := name.strip()):
             raise Error(f"in {origin}, {kind} {number} has an empty name")
-        if normalized(name) in spellings:
+        if name.casefold() in spellings:
             raise Error(f"in {origin}, the {kind} {name!r} is repeated")
-        spellings.add(normalized(name))
-        items = [*value] if isinstance(value, list | tuple | range) else [value]
+        spellings.add(name.casefold())
+        items = (
+            [*value]
+            if isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+            else [value]
+        )
         if not all(isinstance(item, types) and not isinstance(item, bool) for item in items):
             raise Error(f"in {origin}, the {kind} {name!r} is not a list of texts")
         if not items or any(not str(item).strip() for item in items):
             raise Error(f"in {origin}, the {kind} {name!r} is empty, or has an empty entry")
-        members[name] = [*dict.fromkeys(items)]
+        members[name] = [*dict.fromkeys(x if isinstance(x, str) else int(x) for x in items)]
     return Categories(members, origin)

@@ -26,6 +26,8 @@ def grouped(spec: Spec, given: object, encoding: str | None) -> Spec:
     are_logits = _gives_logits(spec)
     if given == EVERYDAY:
         groups = _everyday(spec)
+    elif not isinstance(given, Mapping) and not os.path.lexists(given):
+        raise Error(f"there is no group file {given}", hint=f"the built-in name is {EVERYDAY}")
     else:
         groups = read_groups(given if isinstance(given, Mapping) else Path(given), encoding)
     names, group_of = [*groups.members], _group_of_each_class(spec, groups)

@@ -26,8 +26,8 @@ MIN_SCORE = 0.25
 MOST_DESCRIPTIONS = 5000
 
 # SigLIP's logit says by itself whether a text fits a picture, so its rival is a constant. With
-# MIN_SCORE, this puts the line near -8.6: under most right names, and over most wrong ones.
-_RIVAL_LOGIT = -7.5
+# MIN_SCORE, this puts the line near -8.1: under most right names, and over most wrong ones.
+_RIVAL_LOGIT = -7.0
 _RIVAL_TEXT = "object"  # CLIP's logits have no such meaning, so there the rival is a vague word.
 
 
