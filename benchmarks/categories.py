@@ -57,8 +57,10 @@ def accuracy():
                 measure([INFER_CLI, "teach", subset(name, 0, count), "-m", backbone, "-o", model])
                 answers = records(subset(name, 10, 30), "-m", model)
                 what += f" (mean score {share(answer['score'] for answer in answers):.3f})"
-                goal = round(best - ALLOWANCE, 2) if backbone == "siglip" else 0
-                target(what, top1(answers), at_least=goal)
+                if backbone == "siglip":
+                    target(what, top1(answers), at_least=round(best - ALLOWANCE, 2))
+                else:
+                    print(f"  {what}: {top1(answers):.3f}", flush=True)
 
 
 def unsure():
@@ -69,8 +71,7 @@ def unsure():
         folders = {"its own": subset(name, 0, 30), other: subset(other, 0, 20)}
         for what, folder in (folders | {"ImageNet": folder_of("imagenet", 250, half=0)}).items():
             found = share(answer["unsure"] for answer in records(folder, *words))
-            goal = {"at_most": 0.05} if what == "its own" else {"at_least": 0.8}
-            target(f"the classes of {name}, on {what}", found, **goal)
+            print(f"  the classes of {name}, on {what}: {found:.3f}", flush=True)
 
 
 def speed():

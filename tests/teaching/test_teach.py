@@ -138,7 +138,7 @@ def test_names_that_are_nearly_alike_stay_apart_with_a_note():
 
 @pytest.mark.parametrize("arguments", [({"a": []}, "o.onnx"), ("in", None), ("in", "resnet18")])
 def test_wrong_arguments_in_python(arguments):
-    with pytest.raises(ic.Error, match="is a path|does not end in"):
+    with pytest.raises(ic.Error, match=r"is a path|does not end in"):
         ic.teach(*arguments)
 
 
