@@ -6,7 +6,7 @@ import onnx
 from onnx import NodeProto
 
 from infer_cli.formats.endings import Ending
-from infer_cli.formats.graph import EMBEDDING, UNCUT
+from infer_cli.formats.graph import EMBEDDING, OPTIMIZED, UNCUT
 from infer_cli.formats.rewriting import reads
 
 _LINEAR = ("Gemm", "MatMul", "Conv")
@@ -17,7 +17,6 @@ _AFTER_LAST_LAYER = (
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout"),
     *("Add", "Mul", "Div", "QuantizeLinear", "DequantizeLinear", "GlobalAveragePool"),
 )
-_OPTIMIZED = "infer_cli.optimized"  # Its figures are about the classes, which go.
 
 
 class _Cut(NamedTuple):
@@ -38,7 +37,8 @@ def end_at_features(model: onnx.ModelProto, output: str, before_last_layer: bool
     if cut.rank in (3, 4):
         x = ending.mean(x, 1) if cut.rank == 3 else ending.op("GlobalAveragePool", x)
     ending.finish(ending.op("Flatten", x, axis=0 if cut.rank == 1 else 1), EMBEDDING, None)
-    kept = {entry.key: entry.value for entry in model.metadata_props if entry.key != _OPTIMIZED}
+    # What optimize measured is about the classes, which have gone.
+    kept = {entry.key: entry.value for entry in model.metadata_props if entry.key != OPTIMIZED}
     onnx.helper.set_model_props(model, kept | ({UNCUT: "1"} if is_uncut else {}))
 
 

@@ -17,7 +17,10 @@ Shape = tuple[int | None, ...]
 
 # The output of a graph that we have made to give features, and of one with the user's classes.
 EMBEDDING, PROBABILITIES = "embedding", "probabilities"
-UNCUT = "infer_cli.uncut"  # In its metadata, if no last layer could be found to cut off.
+
+METADATA_PREFIX = "infer_cli."
+OPTIMIZED = f"{METADATA_PREFIX}optimized"
+UNCUT = f"{METADATA_PREFIX}uncut"  # Set if no last layer was found to cut off for the features.
 
 
 @dataclass(frozen=True)

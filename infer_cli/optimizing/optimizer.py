@@ -11,7 +11,7 @@ import onnx
 from infer_cli.devices.context import Context
 from infer_cli.errors import ModelError
 from infer_cli.evaluation.metrics import wilson
-from infer_cli.formats.graph import Graph
+from infer_cli.formats.graph import OPTIMIZED, Graph
 from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.optimizing import engines
 from infer_cli.optimizing.check import CheckResult, check
@@ -99,7 +99,7 @@ class Optimizer:
         }
         metadata = stored.other_metadata(self._spec.graph) | self._metadata
         addition = onnx.ModelProto()
-        onnx.helper.set_model_props(addition, metadata | {stored.OPTIMIZED: json.dumps(facts)})
+        onnx.helper.set_model_props(addition, metadata | {OPTIMIZED: json.dumps(facts)})
         missed = {"agreement": goal and agreement < goal, "speed": checked.speedup < LEAST_SPEEDUP}
         summary = {
             "model": self._spec.graph.name,

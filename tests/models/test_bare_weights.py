@@ -372,4 +372,4 @@ def test_resuming_notices_another_arch_that_the_weights_fit():
     job = ["classify", PHOTOS, "-o", "out.jsonl", "--resume", "--recipe", "torchvision", *model]
     cli(*job, "resnet10t")
     cli(*job, "resnet10t")
-    assert "another model (or --arch)" in cli(*job, "resnet10t.c3_in1k", code=2).stderr
+    assert "another model (or --arch" in cli(*job, "resnet10t.c3_in1k", code=2).stderr

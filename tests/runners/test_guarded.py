@@ -39,6 +39,7 @@ def as_if_large(monkeypatch):
     seconds = {"fp32": 1.0, "bf16": 0.3, "int8": 0.01}
     monkeypatch.setattr(batching, "seconds_per_image", lambda spec: 1.0)
     monkeypatch.setattr(batching, "is_small", lambda spec: False)
+    monkeypatch.setattr("infer_cli.runners.routes._SECONDS_OF_A_HEAVY_MODEL", 2.0)
     monkeypatch.setattr(trials, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(trials.Trials, "_run", lambda t, e, x: (run(t, e, x)[0], seconds[e.name]))
 

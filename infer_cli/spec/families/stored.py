@@ -7,15 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from infer_cli.errors import Error
-from infer_cli.formats.graph import Graph
+from infer_cli.formats.graph import METADATA_PREFIX as PREFIX
+from infer_cli.formats.graph import OPTIMIZED, Graph
 from infer_cli.preprocess.recipe import Recipe, from_toml
 from infer_cli.spec.families.bundle import ModelBundle
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.spec import Spec
 
 ORIGIN = "the model's metadata"
-PREFIX = "infer_cli."
-OPTIMIZED = f"{PREFIX}optimized"
 # Version 2 adds `min_score`. A file without that is written as 1, which every release reads.
 _VERSIONS = ("1", "2")
 
