@@ -22,7 +22,7 @@ OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/te
 	tests/models/test_tokenizing.py
 # The slow ones are left out, and the packed TIFFs, which the oldest imagecodecs cannot write.
 OLDEST_SKIPPED := resnet or wrong_driver or whole or 100_000 or a_damaged_file \
-	or crashes_the_decoder or packed
+	or crashes_the_decoder or packed or mindir_classifiers or other_kinds_of_model
 test-oldest: $(VENV)/installed-dev $(VENV)/oldest
 	PYTHONPATH=$(abspath $(VENV))/oldest PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
 		--disable-plugin-autoload -p xdist --numprocesses 2 --dist worksteal \
