@@ -35,9 +35,9 @@ CASES = {
 _QUANTIZE = """
 import sys, onnx, pathlib
 from infer_cli.precision.fast import quantize
-from infer_cli.spec import options, resolver
+from infer_cli.spec import options, resolve
 from infer_cli.spec.families import stored
-spec = resolver.resolve(options.ModelOptions(sys.argv[1]))
+spec = resolve.resolve(options.ModelOptions(sys.argv[1]))
 samples = [spec.preprocessor.sample(p.read_bytes()) for p in pathlib.Path(sys.argv[2]).iterdir()]
 model = quantize(spec, samples, "openvino", 4)
 onnx.helper.set_model_props(model, stored.to_metadata(spec))

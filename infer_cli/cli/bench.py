@@ -88,7 +88,7 @@ def bench(
     from infer_cli.bench.measure import Benchmark
     from infer_cli.cli.progress import StageBars
     from infer_cli.sources.finder import Finder
-    from infer_cli.spec.resolver import resolve
+    from infer_cli.spec.resolve import resolve
 
     settings, runs, failures = list(compared.combinations()), [], list[DeviceError]()
     with tempfile.TemporaryDirectory() as folder, closing(StageBars()) as bars:

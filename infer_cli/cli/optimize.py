@@ -56,7 +56,7 @@ def optimize(
     from infer_cli.optimizing.images import Images
     from infer_cli.optimizing.optimizer import DEFAULT_GOAL, Optimizer
     from infer_cli.sources.finder import Finder
-    from infer_cli.spec.resolver import resolve
+    from infer_cli.spec.resolve import resolve
     from infer_cli.support import files
     from infer_cli.support.cpus import usable_cpus
     from infer_cli.support.notes import note

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -26,7 +25,7 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
     from infer_cli.jobs.destinations import refuse_to_overwrite
     from infer_cli.sources import folder
     from infer_cli.sources.kinds import source_named
-    from infer_cli.spec.parts import Resolver
+    from infer_cli.spec.resolver import Resolver
     from infer_cli.support import files
 
     if (ending := output.suffix.lower()) not in (".npy", ".png"):
@@ -35,7 +34,7 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
         raise Error(f"{image} is a folder", hint="name one image")
     if not (source := source_named(image)).exists():
         raise Error(f"there is no {image}")
-    model = replace(model, model=model.model_or_default, as_backbone=True)  # It needs no head.
+    model = model.allowing_no_head()
     preprocessor = Resolver(model).preprocessor
     refuse_to_overwrite(output, [image, *model.graph.files, *model.files])
     if isinstance(sample := source.to_sample(preprocessor), ImageError):

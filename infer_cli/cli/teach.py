@@ -40,12 +40,12 @@ def teach(
     exit code is then 1.
     """
     from infer_cli.cli.progress import run_with_progress
-    from infer_cli.teaching import lesson, summaries
+    from infer_cli.teaching import summaries, teacher
     from infer_cli.teaching.features import backbone_for
 
     with backbone_for(model, run, context) as backbone:
         run_job = partial(run_with_progress, done="embedded")
-        summary = lesson.teach(examples, output, truth, selection, backbone, run_job)
+        summary = teacher.teach(examples, output, truth, selection, backbone, run_job)
         console.warn_if_decrypted(backbone.spec.graph, output)
     console.show(summary, as_json, summaries.text)
     raise click.exceptions.Exit(1 if summary["failed"] else 0)

@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from infer_cli.formats.endings import Ending
 from infer_cli.formats.graph import EMBEDDING, OPTIMIZED, UNCUT
-from infer_cli.formats.rewriting import reads
+from infer_cli.formats.rewriting import probability_sums, reads
 
 _LINEAR = ("Gemm", "MatMul", "Conv")
 _SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "TopK", "ZipMap")
@@ -49,6 +49,7 @@ def _before_last_layer(graph: onnx.GraphProto, output: str) -> _Cut | None:
     """
     producers = {name: node for node in graph.node for name in node.output}
     varying = _varying_values(graph)
+    sums = probability_sums(graph.node, {tensor.name for tensor in graph.initializer})
 
     def made_by(name: str) -> str:
         return producers[name].op_type if name in producers else ""
@@ -59,7 +60,7 @@ def _before_last_layer(graph: onnx.GraphProto, output: str) -> _Cut | None:
             break
         inputs = [value for value in node.input if value in varying]
         if node.op_type in _LINEAR and inputs == node.input[:1]:
-            if made_by(inputs[0]) != "Softmax":  # Otherwise it sums classes into groups.
+            if name not in sums:
                 return _Cut(inputs[0], 4 if node.op_type == "Conv" else None, True)
         elif not _leads_to_last_layer(node, [*map(made_by, inputs)]):
             break

@@ -36,8 +36,7 @@ def add_sums(
     ending, (classes, groups) = Ending(model), members.shape
     last = next(node for node in model.graph.node if output in node.output)
     x = last.input[0] if last.op_type == "ZipMap" else output
-    if last.op_type != "Softmax" or output != PROBABILITIES:  # Our own are float rows already.
-        x = ending.op("Reshape", ending.as_float(x), ints(-1, classes))
+    x = ending.op("Reshape", ending.as_float(x), ints(-1, classes))
     if quantization:
         scale, zero_point = (np.array(value, np.float32) for value in quantization)
         x = ending.op("Mul", ending.op("Sub", x, zero_point), scale)

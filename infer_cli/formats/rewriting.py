@@ -15,6 +15,7 @@ from infer_cli.formats.onnx_file import subgraphs
 from infer_cli.support.version import __version__
 
 _Proto = TypeVar("_Proto", bound=Message)
+_RESHAPING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def copy_of(proto: _Proto) -> _Proto:
@@ -92,3 +93,18 @@ def make_model(graph: onnx.GraphProto, **fields: Any) -> onnx.ModelProto:
     """Build a model that names infer-cli as its producer."""
     fields |= {"producer_name": "infer-cli", "producer_version": __version__}
     return helper.make_model(graph, **fields)
+
+
+def probability_sums(nodes: Iterable[NodeProto], constants: Collection[str]) -> set[str]:
+    """Return the outputs of the layers with constant weights that add up a softmax's results."""
+    probabilities, sums = set[str](), set[str]()
+    for node in nodes:
+        reads_them = not probabilities.isdisjoint(node.input[:1])
+        is_layer = node.op_type in ("MatMul", "Gemm") and all(
+            x in constants for x in node.input[1:]
+        )
+        if reads_them and is_layer:
+            sums.update(node.output)
+        if node.op_type == "Softmax" or (reads_them and (is_layer or node.op_type in _RESHAPING)):
+            probabilities.update(node.output)
+    return sums

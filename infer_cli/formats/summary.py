@@ -13,6 +13,7 @@ import onnx
 from infer_cli.formats import onnx_file
 from infer_cli.formats.input_scaling import input_scaling, quantized_range, small_constant
 from infer_cli.formats.onnx_file import nodes, subgraphs, tensors, text
+from infer_cli.formats.rewriting import probability_sums
 from infer_cli.formats.training_mode import training_layers
 
 # Operators whose result is the same kind of score as their first input.
@@ -134,6 +135,7 @@ class _Tracer:
         if node.op_type in _LINEAR:
             before, _ = self._last_meaningful(node.input[0])
             mixes_probabilities = before is not None and before.op_type == "Softmax"
+            mixes_probabilities |= name in probability_sums(self._model.graph.node, self.constants)
             facts["ending"] = None if mixes_probabilities else "Linear"
         elif node.op_type == "TopK" and name == node.output[0]:
             facts["ending"] = "TopKValues"

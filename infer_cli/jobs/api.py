@@ -44,7 +44,11 @@ def classify(
     `infer_cli.Error`. The keywords mean what the command's options do.
     """
     classifier = Classifier.from_options(*options_from_keywords(locals()))
-    finder = Finder(_as_names(paths))
+    return run_and_close(classifier, Finder(_as_names(paths)))
+
+
+def run_and_close(classifier: Classifier, finder: Finder) -> Iterator[Result]:
+    """Start one job, and close the classifier when its results end or are dropped."""
 
     def run() -> Iterator[Result | None]:
         job = Job(classifier, finder.start(), is_lazy=finder.is_lazy)

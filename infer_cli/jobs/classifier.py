@@ -115,7 +115,7 @@ class Classifier:
 
     def stream(self, inputs: "Iterable[Input] | Input") -> Iterator[Result]:
         """Classify files, folders and images in memory, and yield a result for each, in order."""
-        finder = Finder(_as_inputs(inputs))
+        finder = Finder(as_inputs(inputs))
         results = Job(self, finder.start(), is_lazy=finder.is_lazy).run()
         return (result for _, result in results)
 
@@ -147,7 +147,7 @@ class Classifier:
 
     @cached_property
     def spec(self) -> "Spec":
-        from infer_cli.spec.resolver import resolve
+        from infer_cli.spec.resolve import resolve
 
         return resolve(self.model_options)
 
@@ -266,7 +266,7 @@ def options_from_keywords(
     )
 
 
-def _as_inputs(inputs: object) -> Iterable[object]:
+def as_inputs(inputs: object) -> Iterable[object]:
     """Make paths text. A sequence stays one, since keys start from its common folder."""
     from infer_cli.sources.memory import is_one_image
 

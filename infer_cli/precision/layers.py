@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import NodeProto
 
-from infer_cli.formats.rewriting import attributes
+from infer_cli.formats.rewriting import attributes, probability_sums
 from infer_cli.precision.network import Network
 from infer_cli.support.arrays import Array
 
@@ -64,8 +64,8 @@ def layers_of(network: Network) -> list[Layer]:
 
     A layer that sums probabilities into groups is left out: int8 would make the small ones zero.
     """
-    probabilities = {node.output[0] for node in network.body if node.op_type == "Softmax"}
-    nodes = (node for node in network.body if probabilities.isdisjoint(node.input[:1]))
+    sums = probability_sums(network.body, network.constants)
+    nodes = (node for node in network.body if sums.isdisjoint(node.output))
     return [layer for node in nodes if (layer := _layer(node, network.constants))]
 
 

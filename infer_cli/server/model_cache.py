@@ -14,7 +14,7 @@ from infer_cli.models.locating import cards
 from infer_cli.preprocess.builtin import RECIPES
 from infer_cli.runners.starting import spec_info
 from infer_cli.spec.options import EVERYDAY, ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
 from infer_cli.support.notes import collecting, note

@@ -10,7 +10,7 @@ from infer_cli.spec.class_output import ClassOutput
 from infer_cli.spec.heads.embedding import Embedding
 from infer_cli.spec.heads.monotonic import Raw
 from infer_cli.spec.labels import INDICES, Labels
-from infer_cli.spec.parts import Resolver
+from infer_cli.spec.resolver import Resolver
 from infer_cli.spec.spec import Spec
 from infer_cli.support.notes import note
 

@@ -1,7 +1,6 @@
 """What `inspect` shows. docs/formats.md gives the keys."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 from infer_cli.errors import Error, ModelError
@@ -10,8 +9,8 @@ from infer_cli.formats.lite.facts import OPERATORS, PRODUCER
 from infer_cli.formats.table import TITLES
 from infer_cli.spec.families import stored
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.parts import Resolver
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
+from infer_cli.spec.resolver import Resolver
 from infer_cli.spec.spec import Spec
 from infer_cli.support.text import printable
 
@@ -25,7 +24,7 @@ _OWN_FACTS |= dict.fromkeys(("tflite", "mslite"), (PRODUCER, OPERATORS))
 def describe(options: ModelOptions) -> dict[str, Any]:
     """Describe any graph. What stops it from classifying is listed under `problems`."""
     spec = resolve(options) if options.has_words or options.groups else None
-    options = replace(options, model=options.model_or_default, as_backbone=True)  # Head or not.
+    options = options.allowing_no_head()
     graph = spec.graph if spec else options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
     producer, operators = summary["producer"], summary["operators"]

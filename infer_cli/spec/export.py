@@ -14,7 +14,7 @@ from infer_cli.formats.graph import Graph
 from infer_cli.formats.tape import IR_VERSION
 from infer_cli.spec.families import stored
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 from infer_cli.spec.spec import Spec
 from infer_cli.support import files
 from infer_cli.support.notes import note

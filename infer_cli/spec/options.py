@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,6 +70,10 @@ class ModelOptions:
         if self.model is not None:
             return self.model
         return DEFAULT_BACKBONE if self.needs_features else DEFAULT_MODEL
+
+    def allowing_no_head(self) -> "ModelOptions":
+        """Return the options for the same model, under which it loads even if it is a backbone."""
+        return replace(self, model=self.model_or_default, as_backbone=True)
 
     @cached_property
     def key(self) -> bytes | None:

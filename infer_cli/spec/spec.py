@@ -1,6 +1,7 @@
-"""`Spec`: everything that decides a classifier's answers. `resolver.py` makes one."""
+"""`Spec`: everything that decides a classifier's answers. `resolve.py` makes one."""
 
 import os
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -36,9 +37,12 @@ class ModelReference:
         self._graph: Graph | None = None
 
     def edited(self, *edits: "Edit", identity: str | None = None) -> "ModelReference":
-        """`identity` is for edits whose numbers differ a little from one machine to another."""
-        other = object.__new__(ModelReference)
-        vars(other).update(vars(self), _edits=self._edits + edits, _graph=None)
+        """Return a reference to the graph with more edits.
+
+        `identity` stands for the edits in the digest, if their numbers vary between machines.
+        """
+        other = copy(self)  # As in pickling, this leaves out the graphs.
+        other._original, other._edits = self._original, self._edits + edits
         other.digest = cache.digest(self.digest, identity or "".join(e.digest for e in edits))
         return other
 

@@ -1,19 +1,36 @@
 """`infer_cli.teach` and `infer_cli.embed`. Their keywords mean what the commands' options do."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypedDict, Unpack
 
 from infer_cli.devices.context import Context
 from infer_cli.errors import Error
 from infer_cli.formats.graph import Graph
-from infer_cli.jobs.classifier import Classifier, Input, PathLike, options_from_keywords
+from infer_cli.jobs.api import run_and_close
+from infer_cli.jobs.classifier import Classifier, Input, PathLike, as_inputs, options_from_keywords
 from infer_cli.jobs.job import Job
+from infer_cli.sources.finder import Finder
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.results import EmbeddingResult, Result
-from infer_cli.teaching import lesson
+from infer_cli.teaching import teacher
 from infer_cli.teaching.features import backbone_for
+
+
+class BackboneKeywords(TypedDict, total=False):
+    """Those of `Classifier`'s keywords that bear on an image's features."""
+
+    context: Context | None
+    batch_size: int | None
+    recipe: PathLike | None
+    exact: bool
+    background: Sequence[int] | None
+    max_pixels: int | None
+    max_bytes: int | None
+    output_name: str | None
+    encoding: str | None
+    arch: str | None
 
 
 def teach(
@@ -24,60 +41,38 @@ def teach(
     truth: PathLike | None = None,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
-    context: Context | None = None,
-    batch_size: int | None = None,
-    recipe: PathLike | None = None,
-    exact: bool = False,
-    background: Sequence[int] | None = None,
-    max_pixels: int | None = None,
-    max_bytes: int | None = None,
-    output_name: str | None = None,
-    encoding: str | None = None,
-    arch: str | None = None,
+    **keywords: Unpack[BackboneKeywords],
 ) -> dict[str, Any]:
     """Write a classifier for the classes of some examples, and return what `teach --json` shows."""
-    backbone = _backbone(locals())
     for name, path in {"examples": examples, "output": output, "truth": truth or ""}.items():
         if not isinstance(path, str | os.PathLike):
             raise Error(f"{name} is a path, not {type(path).__name__}")
-    with backbone:
-        globs = ([given] if isinstance(given, str) else given for given in (include, exclude))
-        selection, truth_file = Selection(next(globs), next(globs)), Path(truth) if truth else None
-        root = os.fspath(examples)
-        return lesson.teach(root, Path(output), truth_file, selection, backbone, Job.run)
+    root, truth_file = os.fspath(examples), Path(truth) if truth else None
+    selection = Selection(_as_list(include), _as_list(exclude))
+    with _backbone(model, keywords) as backbone:
+        return teacher.teach(root, Path(output), truth_file, selection, backbone, Job.run)
 
 
 def embed(
     inputs: "Iterable[Input] | Input",
     model: PathLike | Graph | None = None,
-    *,
-    context: Context | None = None,
-    batch_size: int | None = None,
-    recipe: PathLike | None = None,
-    exact: bool = False,
-    background: Sequence[int] | None = None,
-    max_pixels: int | None = None,
-    max_bytes: int | None = None,
-    output_name: str | None = None,
-    arch: str | None = None,
+    **keywords: Unpack[BackboneKeywords],
 ) -> Iterator[EmbeddingResult]:
     """Yield each image's feature vector, in order. The inputs are those of `Classifier.stream`."""
-    backbone = _backbone(locals())
-
-    def run() -> Iterator[EmbeddingResult | None]:
-        with backbone:
-            results = backbone.stream(inputs)
-            yield None
-            yield from map(_as_embedding, results)
-
-    next(started := run())  # So this call raises what prevents the job, and clean-up always runs.
-    return cast(Iterator[EmbeddingResult], started)
+    results = run_and_close(_backbone(model, keywords), Finder(as_inputs(inputs)))
+    return (_as_embedding(result) for result in results)
 
 
-def _backbone(keywords: Mapping[str, Any]) -> Classifier:
-    unused = {"top_k": 1, "min_score": None, "fast": False}
-    model, run, context, _ = options_from_keywords({**keywords, **unused})
-    return backbone_for(model, run, context)
+def _backbone(model: PathLike | Graph | None, keywords: BackboneKeywords) -> Classifier:
+    if unknown := keywords.keys() - BackboneKeywords.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    defaults = Classifier.__init__.__kwdefaults__ or {}
+    options, run, context, _ = options_from_keywords({**defaults, **keywords, "model": model})
+    return backbone_for(options, run, context)
+
+
+def _as_list(globs: Sequence[str]) -> Sequence[str]:
+    return [globs] if isinstance(globs, str) else globs
 
 
 def _as_embedding(result: Result) -> EmbeddingResult:

@@ -36,6 +36,7 @@ class _AnyName(ClassLookup):
         super().__init__(INDICES, None)
 
     def matches(self, name: str) -> set[int]:
+        """The index is made up. It serves only to tell whether two columns agree."""
         is_word = name.strip() and not _NO_NAME.fullmatch(name)
         return super().matches(name) or ({hash(normalized(name))} if is_word else set())
 
@@ -67,7 +68,8 @@ def _from_folders(root: str, sources: Sequence[Source], selection: Selection) ->
     names = set(written.values())
     are_nested = all(source.key.count("/") > 1 for source in written)
     if names and are_nested and {*map(normalized, names)} <= _SPLITS:
-        hint = f"name the one to learn from, such as {os.path.join(root, min(names, key=_is_test))}"
+        training = max(sorted(names), key=lambda name: "train" in name.lower())
+        hint = f"name the one to learn from, such as {os.path.join(root, training)}"
         raise Error(f"the folders in {root} are parts of a data set, and not classes", hint=hint)
     if repeated := _spellings_of_one_name(names, _any_case):
         hint = "put their examples in one folder"
@@ -116,7 +118,3 @@ def _natural_order(name: str) -> tuple[bool, int, str]:
     """Classes that are named by numbers come first, and in the numbers' order."""
     is_number = name.isascii() and name.isdecimal()
     return not is_number, int(name) if is_number else 0, name
-
-
-def _is_test(name: str) -> bool:
-    return not normalized(name).startswith("train")

@@ -7,7 +7,7 @@ import infer_cli as ic
 from infer_cli.bench.measure import Benchmark
 from infer_cli.sources.file import FileSource
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("color_default")
 QUICK = ("--seconds", "0.05")

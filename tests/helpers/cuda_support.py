@@ -13,7 +13,7 @@ from infer_cli.runners.runner import RunOptions
 from infer_cli.runners.starting import start_runner
 from infer_cli.sources.source import BytesSource
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 EXACTLY = ic.Context("cuda", precision="fp32")
 CPU = ic.Context("cpu")

@@ -24,7 +24,7 @@ from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
 from infer_cli.sources.finder import Finder
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 RECIPE = f'[[step]]\nop="resize"\nsize=[16,16]\n[[step]]\nop="normalize"\nmean={MEAN}\nstd={STD}'
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import infer_cli as ic
 from infer_cli.jobs.report import MOST_THUMBNAILS, Report
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("color_default")
 

@@ -20,7 +20,7 @@ from torch_support import assert_same_logits, import_libraries, seeded, timm_net
 import infer_cli as ic
 from infer_cli.models import timm_defaults
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -18,7 +18,7 @@ from model_folders import (
 
 import infer_cli as ic
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 RIGHT = "right\nb\nc\n"
 PROCESSOR = {"image_processor_type": "ViTImageProcessor", "size": 8, "image_mean": 0}

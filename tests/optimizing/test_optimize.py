@@ -36,7 +36,7 @@ from infer_cli.optimizing import engines, optimizer, verdict
 from infer_cli.optimizing.images import Images
 from infer_cli.sources.finder import Finder
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 
 @pytest.fixture(scope="module")

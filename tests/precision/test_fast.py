@@ -12,7 +12,7 @@ from infer_cli.devices.model import Model
 from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.precision import fast, layouts
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 
 def quantized(path, device):

@@ -14,7 +14,7 @@ from infer_cli.precision.network import Batch, network_of
 from infer_cli.precision.quantizer import Quantizer
 from infer_cli.precision.scaling import Equaliser
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 
 def scores(network, x):

@@ -25,7 +25,7 @@ from PIL import Image
 import infer_cli as ic
 from infer_cli.sources.jpeg_header import read_header
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 torch = pytest.importorskip("torch")
 

@@ -18,7 +18,7 @@ from infer_cli.runners import batching
 from infer_cli.runners.guarded import trials
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.quick import quick_form
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytest.importorskip("infer_cli.devices.openvino.library", exc_type=ImportError)
 pytestmark = pytest.mark.usefixtures("here", "cache_folder")

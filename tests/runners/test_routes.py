@@ -9,7 +9,7 @@ from infer_cli import Context
 from infer_cli.runners import batching, routes
 from infer_cli.runners.runner import Workload
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from PIL import Image
 
 import infer_cli as ic
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.parts import Resolver
+from infer_cli.spec.resolver import Resolver
 
 CASES = json.loads((DATA / "preprocessing.json").read_text())
 ARRAYS = np.load(DATA / "preprocessing.npz")

@@ -14,7 +14,7 @@ import infer_cli as ic
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.network import network_of
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("here")
 GROUPS = {"even": [0, 2, "4"], "one": [1]}
@@ -118,6 +118,18 @@ def test_the_sums_are_never_quantised(here):
     model = small_net(here / "m.onnx")
     plain, grouped = (network_of(resolve(ModelOptions(model, groups=g))) for g in (None, GROUPS))
     assert len(layers_of(grouped)) == len(layers_of(plain)) == 5
+
+
+def test_sums_of_sums_are_still_known_as_such(here):
+    model = small_net(here / "m.onnx", tail="y = Softmax(logits)")
+    for source, output in ((model, "once.onnx"), ("once.onnx", "twice.onnx")):
+        Path("g.toml").write_text("[groups]\na = [0]\nb = [1]")
+        cli("convert", source, "--groups", "g.toml", "-o", output)
+    spec = resolve(ModelOptions("twice.onnx"))
+    assert spec.output.meaning == "probabilities"
+    assert len(layers_of(network_of(spec))) == 5
+    features, original = (next(ic.embed(PHOTOS, m)).embedding for m in ("twice.onnx", model))
+    np.testing.assert_allclose(features, original, 1e-5)
 
 
 def test_everyday():

@@ -8,7 +8,7 @@ import pytest
 from common import DATA, cli, color_model, encoded, save_color
 
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.parts import Resolver
+from infer_cli.spec.resolver import Resolver
 
 pytestmark = pytest.mark.usefixtures("here")
 

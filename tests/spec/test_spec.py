@@ -9,7 +9,7 @@ from infer_cli.runners.runner import RunOptions
 from infer_cli.runners.starting import spec_info, start_runner
 from infer_cli.sources.file import FileSource
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 
 def answers(spec, image):

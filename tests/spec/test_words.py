@@ -17,7 +17,7 @@ from int8_support import optimized, pictures
 import infer_cli as ic
 from infer_cli.models.tokenizing import read_tokenizer
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("here")
 WORDS = ["--classes", "dog, Brown fox,cats"]

@@ -17,7 +17,7 @@ from torch_support import import_libraries, seeded, timm_network
 
 import infer_cli as ic
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolver import resolve
+from infer_cli.spec.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -182,3 +182,5 @@ def test_stdout_and_bad_outputs(here, monkeypatch):
 def test_a_bad_image_in_python(here):
     (result,) = ic.embed([b"junk"], small_net(here / "m.onnx"))
     assert (result.embedding, result.error_kind) == (None, "not_an_image")
+    with pytest.raises(TypeError, match="top_k"):
+        ic.embed(PHOTOS, here / "m.onnx", top_k=2)

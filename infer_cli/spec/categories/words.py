@@ -18,7 +18,7 @@ from infer_cli.spec.categories.files import Categories, read_classes
 from infer_cli.spec.categories.text_tower import TEMPLATES, TextTower
 from infer_cli.spec.labels import Labels
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.parts import Resolver
+from infer_cli.spec.resolver import Resolver
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
