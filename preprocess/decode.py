@@ -136,7 +136,7 @@ def _as_file(data: Encoded) -> IO[bytes]:
     raise Error(f"Decode takes a file's bytes, not {type(data).__name__}", hint=hint)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _FileDecoder:
     """Decodes one file. The memory that it borrows from the budgets is returned by `cleanup`."""
 

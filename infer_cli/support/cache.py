@@ -1,7 +1,8 @@
 """The cache: folders named by a hash of what they were made from.
 
-An entry appears by one rename, with a manifest of its files' checksums. It is checked on every
-use, so a torn or damaged entry is only a miss, and nothing needs to be synced to disk.
+An entry appears by one rename, with a manifest of its files' checksums. It is checked before it is
+used, so a torn or damaged entry is only a miss. A large entry that has passed is not read again
+until one of its files changes.
 """
 
 import json
@@ -19,13 +20,17 @@ from typing import Any
 import xxhash
 
 from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.stamps import stamp_of
 from infer_cli.support.version import __version__
 
 GRAPH_BUILDERS = ("infer_cli.formats", "infer_cli.models")
 """The packages whose source code is part of every cache key."""
 SIZE_LIMIT = 8 << 30
 _MANIFEST = "manifest.json"
+_CHECKED = "checked.json"  # The stamps that the entry's files had when they passed.
 _BYTES_PER_PART = 8 << 20
+_LARGE_BYTES = 2 * _BYTES_PER_PART
+_SETTLED_SECONDS = 2  # Within one tick of a file system's clock, a change leaves the stamp alone.
 _SPARED_SECONDS = 3600  # An entry used this recently may be open in another process.
 
 
@@ -58,9 +63,13 @@ def key(*parts: str) -> str:
 @cache
 def _code_digest() -> str:
     packages = filter(None, map(find_spec, GRAPH_BUILDERS))
-    folders = (Path(str(package.origin)).parent for package in packages)
-    sources = (path for folder in folders for path in sorted(folder.rglob("*.py")))
-    return digest(__version__, *(path.read_bytes() for path in sources))
+    sources = []
+    for package in packages:  # Every run does this, and pathlib would take twice as long.
+        for folder, _, names in sorted(os.walk(os.path.dirname(str(package.origin)))):
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    sources.append(file.read())
+    return digest(__version__, *sources)
 
 
 def roots() -> Iterator[Path]:
@@ -163,19 +172,38 @@ def memo(key: str, compute: Callable[[], Any]) -> Any:
 def _is_intact(entry: Path) -> bool:
     try:
         checksums = json.loads((entry / _MANIFEST).read_bytes())
-        names = set(os.listdir(entry)) - {_MANIFEST}
-        return bool(names) and checksums == {name: _checksum(entry / name) for name in names}
+        names = set(os.listdir(entry)) - {_MANIFEST, _CHECKED}
+        stamps = {name: stamp_of(entry / name) for name in sorted(names)}
+        state = json.dumps([checksums, stamps]).encode()
+        if (entry / _CHECKED).exists() and (entry / _CHECKED).read_bytes() == state:
+            return True
+        if not names or checksums != {name: _checksum(entry / name) for name in names}:
+            return False
     except (OSError, ValueError):
         return False
+    with suppress(OSError):  # The cache may be read-only.
+        _mark_as_checked(entry, names, state)
+    return True
+
+
+def _mark_as_checked(entry: Path, names: set[str], state: bytes) -> None:
+    """Spare later runs the checksums. The files are synced first, so no power cut can tear them."""
+    statuses = [(entry / name).stat() for name in names]
+    age = time.time() - max(status.st_ctime for status in statuses)
+    if sum(status.st_size for status in statuses) > _LARGE_BYTES and age > _SETTLED_SECONDS:
+        for name in names:
+            with open(entry / name, "rb+") as file:
+                os.fsync(file.fileno())
+        (entry / _CHECKED).write_bytes(state)
 
 
 def _checksum(path: Path) -> str:
-    """Hash a large file in parts on all processors, since every run waits for this."""
-    starts = range(0, path.stat().st_size, _BYTES_PER_PART)
-    if len(starts) <= 2:
+    """Hash a large file in parts on all processors, since the run waits for this."""
+    if (size := path.stat().st_size) <= _LARGE_BYTES:
         return file_digest(path)
     from concurrent.futures import ThreadPoolExecutor
 
+    starts = range(0, size, _BYTES_PER_PART)
     with ThreadPoolExecutor(usable_cpus()) as pool:
         return digest(*pool.map(lambda start: file_digest(path, start, _BYTES_PER_PART), starts))
 

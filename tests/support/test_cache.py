@@ -68,6 +68,21 @@ def test_damage_is_found_in_any_part_of_a_large_file(position):
     assert cache.find("large") is None
 
 
+def test_a_large_entry_is_read_again_only_once_it_has_changed(monkeypatch):
+    entry = cache.store("large", lambda folder: (folder / "weights").write_bytes(bytes(17 << 20)))
+    checksum, read = cache._checksum, []
+    monkeypatch.setattr(cache, "_checksum", lambda path: read.append(path) or checksum(path))
+    monkeypatch.setattr(cache, "_SETTLED_SECONDS", 3600)
+    assert cache.find("large") and cache.find("large") and len(read) == 2
+    monkeypatch.setattr(cache, "_SETTLED_SECONDS", 0.02)
+    time.sleep(0.05)
+    assert cache.find("large") and cache.find("large") and len(read) == 3
+    before = (entry / "weights").stat()
+    flip_one_bit(entry / "weights")
+    os.utime(entry / "weights", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert cache.find("large") is None
+
+
 def test_several_processes_fill_it_at_once(cache_folder):
     command = [*COMMAND, "classify", PHOTOS, "-m", "resnet18"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]

@@ -24,7 +24,7 @@ class InvalidDocument(Error):
     """A sidecar is not in the syntax that its name promises."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ModelBundle:
     """All that a family may look at to describe a model."""
 

@@ -10,8 +10,6 @@ from typing import Any
 
 from infer_cli.errors import Error
 from infer_cli.spec.labels import Labels, from_synsets
-from infer_cli.spec.labels.lines import from_lines, unquoted, without_comments
-from infer_cli.spec.labels.tables import counts_up, from_table
 from infer_cli.support import text
 
 _SYNSET = re.compile(r"n\d{8}")
@@ -29,6 +27,9 @@ def read_labels(path: Path, encoding: str | None = None) -> Labels:
 
 
 def parse_labels(content: str, origin: str) -> Labels:
+    from infer_cli.spec.labels.lines import from_lines, unquoted, without_comments
+    from infer_cli.spec.labels.tables import from_table
+
     content = text.tidied(content).strip()
     if content.startswith("version https://git-lfs"):
         raise Error(f"{origin} is a Git LFS pointer", hint="fetch the labels with git lfs pull")
@@ -58,6 +59,8 @@ def labels_from(document: Any, origin: str) -> Labels:
     if not isinstance(document, list | tuple) or all(item == "" for item in document):
         raise Error(f"there are no labels in {origin}")
     if all(isinstance(item, list | tuple) and len(item) == 2 for item in document):
+        from infer_cli.spec.labels.tables import counts_up
+
         left, right = zip(*document)
         for numbers, words in ((left, right), (right, left)):
             if all(str(n).isdecimal() for n in numbers) and counts_up([*map(int, numbers)]):
@@ -72,6 +75,8 @@ def labels_from(document: Any, origin: str) -> Labels:
         return from_synsets(names, origin)
     matches = [_WITH_SYNSET.fullmatch(name) for name in names]
     if matches.count(None) <= spare:
+        from infer_cli.spec.labels.lines import unquoted
+
         synsets = [match[1] if match else "" for match in matches]
         names = [unquoted(match[2]) if match else name for match, name in zip(matches, names)]
         return Labels(names, origin, synsets)
