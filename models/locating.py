@@ -3,23 +3,17 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from infer_cli.errors import ModelError
 from infer_cli.formats.folders import LocalFolder, ModelPlace
 from infer_cli.formats.table import SUFFIXES
+from infer_cli.models.cards import CARDS
 from infer_cli.models.folder_contents import model_in, named_model
 from infer_cli.models.revisions import HUB_NAME, open_on_hub
 from infer_cli.models.snapshots import HubFolder, Snapshot
 
 T = TypeVar("T")
-
-
-def cards() -> dict[str, Any]:
-    """Return the models that `-m` knows by name, from cards.toml."""
-    import tomllib
-
-    return tomllib.loads(Path(__file__).with_name("cards.toml").read_text())
 
 
 def open_model(name: str, read: Callable[[ModelPlace], T]) -> T:
@@ -35,18 +29,18 @@ def _locate(name: str) -> ModelPlace:
     if os.path.isfile(path):
         return named_model(LocalFolder(path.parent), path.name)
     # A bare card name wins over a folder of that name, which can be written ./name.
-    if card := cards().get(name):
-        return model_in(name, HubFolder(Snapshot(card["repo"], card["revision"], card["files"])))
+    if card := CARDS.get(name):
+        return model_in(name, HubFolder(Snapshot(card.repo, card.revision, card.files)))
     if name and os.path.isdir(path):
         return model_in(name, LocalFolder(path))
     if name and os.path.exists(path):
         raise ModelError(f"{name} is not a regular file", hint="save the model to a file first")
     from difflib import get_close_matches
 
-    if nearest := get_close_matches(name, cards(), n=1) if not path.suffix else None:
+    if nearest := get_close_matches(name, CARDS, n=1) if not path.suffix else None:
         hint = f"did you mean {nearest[0]!r}?"
     elif HUB_NAME.fullmatch(f"hf:{name}") and path.suffix not in SUFFIXES:
         hint = f"for a hub repository, write hf:{name}"
     else:
-        hint = f"give a file, a folder, hf:ORG/REPO, or one of {', '.join(cards())}"
+        hint = f"give a file, a folder, hf:ORG/REPO, or one of {', '.join(CARDS)}"
     raise ModelError(f"there is no model named {name!r}: no such file, folder or card", hint=hint)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from infer_cli.formats.graph import Graph
+from infer_cli.models.cards import CARDS
 from infer_cli.models.loading import load, load_backbone
-from infer_cli.models.locating import cards
 from infer_cli.preprocess.builtin import RECIPES
 from infer_cli.runners.starting import spec_info
 from infer_cli.spec.options import EVERYDAY, ModelOptions
@@ -35,7 +35,6 @@ class ResolvedModel(NamedTuple):
 class ModelCache:
     def __init__(self) -> None:
         self._graphs, self._specs = _UntilChanged[Graph](), _UntilChanged[ResolvedModel]()
-        self._cards = cards()
         self._loading = threading.Semaphore(2)  # A first load takes several times the model's size.
 
     def resolve(self, options: ModelOptions, folder: str, key: bytes | None) -> ResolvedModel:
@@ -70,7 +69,7 @@ class ModelCache:
         """Make the client's relative paths absolute, and leave the names of cards and recipes."""
         name, recipe = str(options.model), options.recipe
         path = os.path.join(folder, name)
-        if name and (os.path.isfile(path) or (os.path.exists(path) and name not in self._cards)):
+        if name and (os.path.isfile(path) or (os.path.exists(path) and name not in CARDS)):
             name = path
         elif name not in self._cards and not name.startswith("hf:") and os.path.lexists(name):
             name = path  # Never a file of that name in the service's own folder.

@@ -1,6 +1,6 @@
 """The answer for one input."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class Result:
         return self.top[0].score if self.top else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class EmbeddingResult(Result):
     """Either an image's `embedding`, or an `error` with its `error_kind`."""
 
-    embedding: "Array | None" = field(default=None, compare=False, repr=False)
+    embedding: "Array | None" = None
