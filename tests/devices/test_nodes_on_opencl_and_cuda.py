@@ -27,7 +27,7 @@ class Target(NamedTuple):
             return model.predict(inputs)
 
 
-@pytest.fixture(params=["cuda", "opencl"])
+@pytest.fixture(params=["cuda", "opencl", pytest.param("card", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     if request.param == "opencl":
         need_opencl()
@@ -39,7 +39,8 @@ def device(request, monkeypatch):
 
     from infer_cli.devices.cuda.operators import OPERATORS
 
-    no_card.install(monkeypatch)
+    if request.param != "card":
+        no_card.install(monkeypatch)
     return Target("cuda", {*OPERATORS, *ON_THE_HOST, "If"})
 
 

@@ -42,9 +42,10 @@ def test_one_file_holds_the_classifier():
 
 
 def test_it_runs_on_other_devices(gpu):
-    need_opencl()
     teach()
-    assert answers("--device", "cuda") == answers("--device", "opencl") == answers()
+    assert answers("--device", "cuda") == answers()
+    need_opencl()
+    assert answers("--device", "opencl") == answers()
 
 
 def test_misfiled_examples_and_weak_classes_are_named_and_correcting_them_embeds_nothing():

@@ -63,10 +63,11 @@ def _pooled(name: str, images: Tensor, geometry: Window, **options: Any) -> Tens
 @operator("MaxPool", objection=only())
 def max_pool(x: Tensor, kernel_shape: list[int], **settings: Any) -> Tensor:
     images, geometry = as_images(x), window(settings, x.shape[3:], kernel_shape)
+    images = images if x.is_floating_point() else images.float()  # A card pools no integers.
     pads, after = geometry.before, [a + b for a, b in zip(geometry.after, geometry.overhang)]
     if pads != after or any(2 * pad > side for pad, side in zip(pads, kernel_shape)):
         images, pads = padded(images, pads, after, value=-math.inf), [0] * len(pads)
-    y = _pooled("max", images, geometry, padding=pads, dilation=geometry.dilations)
+    y = _pooled("max", images, geometry, padding=pads, dilation=geometry.dilations).to(x.dtype)
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
