@@ -94,7 +94,9 @@ def classify(
         raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
 
     job = job if job.output or job.format else job._replace(format="text")
-    classifier = Classifier.from_options(model, run, context, fast, delegate=True, ray=ray)
+    classifier = Classifier.from_options(
+        model, run, context, fast, delegate=True, ray=ray, runners_up=bool(job.report)
+    )
     results = run_with_progress(Job(classifier, finder.start(), job, finder))
     with classifier, closing(results):
         failures = sum(result.error is not None for _, result in results)

@@ -9,7 +9,8 @@ from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
-_NOT_WITH_FIND_RECIPE = ("min_top1", "min_top5", "baseline", "output", "junit", "summary", "report")
+_GATES = ("min_top1", "min_top5", "min_recall", "baseline")
+_NOT_WITH_FIND_RECIPE = (*_GATES, "output", "junit", "summary", "report")
 _SHARE = click.FloatRange(0, 1)
 
 
@@ -19,11 +20,17 @@ _SHARE = click.FloatRange(0, 1)
 @option("--truth", "Each image's class. By default its folder's name.", type=options.FILE)
 @number("--min-top1 X", "Exit 3 if top-1 accuracy is lower.", type=_SHARE)
 @number("--min-top5 X", "Exit 3 if top-5 accuracy is lower.", type=_SHARE)
+@number("--min-recall X", "Exit 3 if any class's recall is lower.", type=_SHARE)
 @option("--baseline", "Earlier records to compare the classes with.", type=options.FILE)
 @option(
     "--max-changed N",
-    "Exit 3 if more images differ from the baseline. By default 0.",
+    "Exit 3 if more images differ from the baseline. By default 0, unless there is --max-drop.",
     type=click.IntRange(min=0),
+)
+@number(
+    "--max-drop X",
+    "Exit 3 if top-1 is more than X under the baseline's; 0.01 is one point.",
+    type=_SHARE,
 )
 @flag("--find-recipe", "Search for the recipe with the best accuracy.")
 @option("--save-recipe", "Write the best recipe of --find-recipe as TOML.", type=options.FILE)
@@ -53,6 +60,8 @@ def evaluate(
     """Score a model against known classes or a baseline run, and gate CI."""
     if checks.max_changed is not None and not checks.baseline:
         raise click.UsageError("--max-changed needs --baseline.")
+    if checks.max_drop is not None and not checks.baseline:
+        raise click.UsageError("--max-drop needs --baseline.")
     if job.format and not job.output:
         raise click.UsageError("--format describes the records of -o.")
     if checks.save_recipe and not find_recipe:
@@ -67,8 +76,7 @@ def evaluate(
     from infer_cli.evaluation.evaluate import Evaluation
     from infer_cli.jobs.classifier import Classifier
 
-    job, run = job._replace(recorded_top_k=run.top_k), run._replace(top_k=max(5, run.top_k))
-    with Classifier.from_options(model, run, context) as classifier:
+    with Classifier.from_options(model, run, context, runners_up=True) as classifier:
         evaluation = Evaluation(path, selection, classifier, checks, job, run_with_progress)
         summary = evaluation.rank_recipes() if find_recipe else evaluation.run()
     console.show(summary, as_json, summaries.ranking if find_recipe else summaries.text)

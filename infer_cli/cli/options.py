@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from infer_cli.cli.arguments import Decorator, flag, option, together
+from infer_cli.cli.arguments import Decorator, flag, number, option, together
 from infer_cli.devices.context import PERFORMANCE_MODES, PRECISIONS, PRIORITIES
 from infer_cli.jobs.writers import FORMATS
 from infer_cli.spec.heads import HEADS
@@ -135,6 +135,11 @@ classes = together(
         default="auto",
     ),
     option("--output-name NAME", "Which output holds the classes."),
+    number(
+        "--threshold X",
+        "For two classes, the score at which the second begins. For a multi-label model, give "
+        "every label that reaches it.",
+    ),
 )
 
 threads = option(

@@ -1,18 +1,20 @@
-"""Accuracy with its uncertainty, the mistakes, and the gates. A failed image counts as wrong."""
+"""The figures that count right and wrong answers. A failed image counts as wrong."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
-from infer_cli.evaluation.options import EvalOptions
-from infer_cli.spec.results import Result
+from infer_cli.spec.results import Result, reaching
 from infer_cli.spec.spec import Spec
 
-Pairs = Sequence[tuple[Result, int]]  # Each result with its true class.
+Classes = tuple[int, ...]  # An image's classes: one, or for a multi-label model any number.
+Pairs = Sequence[tuple[Result, Classes]]  # Each result with its true classes.
 
 _Z_95 = 1.959963984540054
 _MOST_CONFUSIONS = 20
+_MOST_CLASSES_IN_MATRIX = 20
 
 
 def wilson(right: int, total: int) -> tuple[float, float]:
@@ -23,57 +25,90 @@ def wilson(right: int, total: int) -> tuple[float, float]:
     return (low if right else 0.0), (high if right < total else 1.0)
 
 
-def score(pairs: Pairs, spec: Spec) -> dict[str, Any]:
-    """Compute top-1 and top-5 accuracy, each class's precision and recall, and confusions."""
-    metrics: dict[str, Any] = {"scored": len(pairs)}
+def answered(result: Result, spec: Spec) -> Classes:
+    """Return the best class, or every label that reaches a multi-label model's threshold."""
+    top = reaching(result.top, spec.threshold or 0) if spec.is_multi_label else result.top[:1]
+    return tuple(p.index for p in top)
+
+
+def is_right(result: Result, true: Classes, spec: Spec, k: int = 1) -> bool:
+    """Whether one of the best `k` is a true class. If there is none, no label may be given."""
+    if not true:
+        return not result.error and not answered(result, spec)
+    return any(p.index in true for p in result.top[:k])
+
+
+def accuracy(pairs: Pairs, spec: Spec) -> dict[str, Any]:
+    """Compute top-1 and top-5 accuracy, with their intervals."""
+    figures: dict[str, Any] = {"scored": len(pairs)}
     for k in (1, 5):
-        right = sum(true in [p.index for p in result.top[:k]] for result, true in pairs)
+        right = sum(is_right(result, true, spec, k) for result, true in pairs)
         measurable = pairs and (k == 1 or spec.output.meaning != "indices")
-        metrics[f"top{k}"] = right / len(pairs) if measurable else None
-        metrics[f"top{k}_interval"] = wilson(right, len(pairs)) if measurable else None
-    outcomes = Counter((true, result.index) for result, true in pairs if result.index is not None)
-    images = Counter(true for _, true in pairs)
-    predicted = Counter(index for _, index in outcomes.elements())
-    metrics["classes"] = [
+        figures[f"top{k}"] = right / len(pairs) if measurable else None
+        figures[f"top{k}_interval"] = wilson(right, len(pairs)) if measurable else None
+    return figures
+
+
+def by_class(pairs: Pairs, spec: Spec) -> dict[str, Any]:
+    """Compute the precision, recall and F1 of each class that occurs, and their averages."""
+    images, predicted, right, exact = Counter[int](), Counter[int](), Counter[int](), 0
+    for result, true in pairs:
+        answer = set(answered(result, spec))
+        images.update(true)
+        predicted.update(answer)
+        right.update(answer.intersection(true))
+        exact += answer == set(true) and not result.error
+    classes: list[dict[str, Any]] = [
         {
             "index": index,
             "label": spec.labels[index],
             "images": images[index],
             "predicted": predicted[index],
-            "precision": outcomes[index, index] / predicted[index] if predicted[index] else None,
-            "recall": outcomes[index, index] / images[index] if images[index] else None,
+            "precision": right[index] / predicted[index] if predicted[index] else None,
+            "recall": right[index] / images[index] if images[index] else None,
+            "f1": 2 * right[index] / (images[index] + predicted[index]),
         }
         for index in sorted({*images, *predicted})
     ]
-    mistakes = [(true, index) for true, index in outcomes if index != true]
-    mistakes.sort(key=lambda pair: (-outcomes[pair], pair))
-    metrics["confusions"] = [
+    recalls = [entry["recall"] for entry in classes if entry["images"]]
+    return {
+        "macro_f1": fmean(entry["f1"] for entry in classes) if classes else None,
+        "micro_f1": 2 * right.total() / (images.total() + predicted.total()) if classes else None,
+        "balanced_accuracy": fmean(recalls) if recalls and not spec.is_multi_label else None,
+        "exact_match": exact / len(pairs) if pairs and spec.is_multi_label else None,
+        "classes": classes,
+    }
+
+
+def confusions(pairs: Pairs, spec: Spec) -> dict[str, Any]:
+    """List the commonest mistakes, and give the whole matrix if it is small enough to read."""
+    if spec.is_multi_label or not pairs:
+        return {"confusions": [], "confusion_matrix": None}
+    counts = Counter((true, result.index) for result, (true,) in pairs if result.index is not None)
+    mistakes = [(true, index) for true, index in counts if index != true]
+    mistakes.sort(key=lambda pair: (-counts[pair], pair))
+    commonest = [
         {
             "true_index": true,
             "true_label": spec.labels[true],
             "index": index,
             "label": spec.labels[index],
-            "count": outcomes[true, index],
+            "count": counts[true, index],
         }
         for true, index in mistakes[:_MOST_CONFUSIONS]
     ]
-    return metrics
+    indices = sorted({true for _, (true,) in pairs} | {index for _, index in counts})
+    if len(indices) > _MOST_CLASSES_IN_MATRIX:
+        return {"confusions": commonest, "confusion_matrix": None}
+    matrix = {
+        "indices": indices,
+        "labels": [spec.labels[index] for index in indices],
+        "counts": [[counts[true, index] for index in indices] for true in indices],
+    }
+    return {"confusions": commonest, "confusion_matrix": matrix}
 
 
 def true_class_score(pairs: Pairs) -> float:
-    """Average the true class's score, taking 0 where it is not among the best five."""
-    scores = (p.score or 0 for result, true in pairs for p in result.top[:5] if p.index == true)
+    """Average the true classes' scores, taking 0 for one that is not among the best five."""
+    scores = (p.score or 0 for result, true in pairs for p in result.top[:5] if p.index in true)
     return sum(scores) / len(pairs)
-
-
-def judge_gates(summary: Mapping[str, Any], options: EvalOptions) -> list[dict[str, Any]]:
-    """Return the gates that decide the exit code. They use the measured value, not its interval."""
-    checks = [
-        (f"min-{name}", limit, summary[name], summary[name] >= limit)
-        for name, limit in (("top1", options.min_top1), ("top5", options.min_top5))
-        if limit is not None
-    ]
-    if summary["baseline"]:
-        limit, changed = options.max_changed or 0, summary["baseline"]["changed"]
-        checks.append(("max-changed", limit, changed, changed <= limit))
-    return [dict(zip(("name", "limit", "value", "passed"), check)) for check in checks]

@@ -17,6 +17,7 @@ from infer_cli.preprocess.conventions import FITS, ORDERS, RANGES, Convention
 from infer_cli.preprocess.recipe import Recipe
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Result
+from infer_cli.spec.thresholds import as_judged
 from infer_cli.support.notes import collecting
 from infer_cli.support.sampling import evenly_spaced
 
@@ -46,7 +47,7 @@ class RecipeSearch:
     def __init__(
         self,
         base: Classifier,
-        truth: Mapping[Source, int],
+        truth: Mapping[Source, metrics.Classes],
         results: dict[Source, Result],
         run_job: RunJob,
     ) -> None:
@@ -116,8 +117,9 @@ class RecipeSearch:
         return None
 
     def _score(self, name: str, classifier: Classifier, results: dict[Source, Result]) -> Trial:
-        pairs = [(result, self._truth[source]) for source, result in results.items()]
-        scores = metrics.score(pairs, classifier.spec)
+        judged = as_judged(classifier.spec)
+        pairs = [(judged(result), self._truth[source]) for source, result in results.items()]
+        scores = metrics.accuracy(pairs, self._base.spec)
         row = {"recipe": name} | {key: scores[key] for key in ("top1", "top1_interval", "top5")}
         return Trial(classifier.recipe, row | {"true_class_score": metrics.true_class_score(pairs)})
 

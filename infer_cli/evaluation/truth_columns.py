@@ -22,6 +22,7 @@ _PATH_TITLES = (
 _TRUTH_TITLES = ("truth", "groundtruth", "truelabel", "trueclass", "actual", "expected", "ytrue")
 _LABEL_TITLES = ("label", "class", "classname", "labelname", "category", "target", "wnid", "synset")
 _INDEX_TITLES = ("classindex", "classidx", "classid", "labelindex", "labelid", "index")
+_LIST_TITLES = ("truelabels", "labels", "tags", "classes", "categories", "keywords")
 _PREDICTION_TITLE = re.compile(r"(index|label)\d+|.*pred.*")  # Ours are label_2, label_3, ...
 _TITLE_ROWS = 10
 
@@ -38,13 +39,15 @@ class Columns:
     number: int | None = None  # The class's index, where that stands beside its label.
     one_hot: Mapping[int, str] = field(default_factory=dict)
     """Instead of `label`, the class that a mark in each of these columns stands for."""
+    are_all_labels: bool = False  # Whether every cell from `label` on names a class.
 
 
 def is_marked(cell: str) -> bool:
     return as_number(cell) == 1 or cell.lower() in ("true", "yes", "x")
 
 
-def find_columns(rows: _Rows, classes: ClassLookup, path: Path) -> Columns:
+def find_columns(rows: _Rows, classes: ClassLookup, path: Path, lists: bool) -> Columns:
+    """With `lists`, an image may have several classes or none."""
     has_image = (len(cells) > 1 and any(map(IMAGE.fullmatch, cells)) for cells in rows)
     first = next((number for number, is_data in enumerate(has_image) if is_data), None)
     # Titles may stand above the header, so the row nearest to the data is tried first.
@@ -54,9 +57,9 @@ def find_columns(rows: _Rows, classes: ClassLookup, path: Path) -> Columns:
             images = [titles.index(title) for title in _PATH_TITLES if title in titles]
         else:
             images = [n for n, cell in enumerate(rows[first]) if IMAGE.fullmatch(cell)]
-        if images and (columns := _Table(rows, number, images[0], classes).by_titles(path)):
+        if images and (columns := _Table(rows, number, images[0], classes).by_titles(path, lists)):
             return columns
-    return _by_content(rows, first or 0, classes, path)
+    return _by_content(rows, first or 0, classes, path, lists)
 
 
 def _title(cell: str) -> str:
@@ -79,14 +82,16 @@ class _Table:
             n: cells for n, (_, *cells) in zip(range(len(self._header)), columns) if n != image
         }
 
-    def by_titles(self, path: Path) -> Columns | None:
+    def by_titles(self, path: Path, lists: bool) -> Columns | None:
         """Return None if the row is no header, or its titles say nothing about the classes."""
         if truth := self._titled(_TRUTH_TITLES):  # Beside that, a `label` is some model's answer.
             return Columns(self._start, self._image, truth[0])
+        if (lists or len(self._header) == 2) and (listed := self._titled(_LIST_TITLES)):
+            return Columns(self._start, self._image, listed[0])
         titled = self._titled((*_LABEL_TITLES, *_INDEX_TITLES))
         counters = [n for n in self._titled(("index",)) if _is_row_number(self._cells[n])]
         informative = [n for n in titled if n not in counters]
-        if not informative and (one_hot := self._one_hot()):
+        if not informative and (one_hot := self._one_hot(lists)):
             return Columns(self._start, self._image, one_hot=one_hot)
         if not titled:
             return None
@@ -125,7 +130,7 @@ class _Table:
         pairs, matches = set(zip(self._cells[column], self._cells[other])), self._classes.matches
         return any(b and not matches(a) & matches(b) for a, b in pairs)
 
-    def _one_hot(self) -> dict[int, str]:
+    def _one_hot(self, lists: bool) -> dict[int, str]:
         """Return each column's class, if the table has a column of 0 and 1 for each class."""
 
         def is_flag(cell: str) -> bool:
@@ -138,7 +143,8 @@ class _Table:
         }
         known = {n: name for n, name in flags.items() if self._classes.matches(name)}
         marks = (sum(map(is_marked, row)) for row in zip(*(self._cells[n] for n in flags)))
-        if len(flags) > 1 and set(marks) == {1} and all(any(self._cells[n]) for n in flags):
+        are_classes = set(marks) == {1} or (lists and len(known) > len(flags) / 2)
+        if len(flags) > 1 and are_classes and all(any(self._cells[n]) for n in flags):
             return flags  # A title that is no class is reported later.
         # Under a lone `dog`, 0 and 1 are plain indices if that is class 1.
         is_index = (
@@ -147,11 +153,13 @@ class _Table:
         return {} if len(known) == 1 and all(is_index) else known
 
 
-def _by_content(rows: _Rows, start: int, classes: ClassLookup, path: Path) -> Columns:
+def _by_content(rows: _Rows, start: int, classes: ClassLookup, path: Path, lists: bool) -> Columns:
     """Go by the first row of data, in a file without a header that we know."""
     first = rows[start] if rows else []
     image = next((n for n, cell in enumerate(first) if IMAGE.fullmatch(cell)), 0)
     others = [n for n, cell in enumerate(first) if n != image and cell]
+    if lists and all(_are_all_classes(row[image + 1 :], classes) for row in rows[start:]):
+        return Columns(start, image, image + 1, are_all_labels=True)
     columns = [[*cells] for cells in zip_longest(*rows[start:], fillvalue="")]
     others = [n for n in others if not _is_row_number(columns[n])] or others
     if len(others) > 1 and not classes.matches(", ".join(first[n] for n in others)):
@@ -160,3 +168,8 @@ def _by_content(rows: _Rows, start: int, classes: ClassLookup, path: Path) -> Co
             hint = "add a header row with the titles path and label"
             raise Error(f"cannot tell which column of {path} holds the class", hint=hint)
     return Columns(start, image, others[0] if others else image + 1)
+
+
+def _are_all_classes(cells: list[str], classes: ClassLookup) -> bool:
+    """Whether the cells are names of classes. Numbers could be flags, or counts."""
+    return all(classes.matches(cell) and not classes.is_index(cell) for cell in cells if cell)

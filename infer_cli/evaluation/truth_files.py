@@ -8,9 +8,12 @@ from typing import NamedTuple
 from infer_cli.errors import Error
 from infer_cli.evaluation.reading import read_text
 from infer_cli.evaluation.truth_columns import ENDINGS, IMAGE, Columns, find_columns, is_marked
+from infer_cli.evaluation.truth_lists import listed_classes
+from infer_cli.jobs.writers.csv import LIST_SEPARATOR, unescaped
 from infer_cli.spec.labels.lookup import ClassLookup
 
 _SPACED = re.compile(rf"(?i)\"?(.*?\.(?:{ENDINGS}))\"?\s+(.*)|(\S+)\s+(.*)")
+_REPORTS_LIST_HEADER = ["path", "labels"]  # Such a file is read as lists, whatever the model.
 
 _Table = list[tuple[int, list[str]]]  # Each row's line number and cells.
 
@@ -22,31 +25,42 @@ class TruthRow(NamedTuple):
     number: str = ""  # From a second column, which gives the class's index.
 
 
-def read_rows(path: Path, classes: ClassLookup, encoding: str | None = None) -> list[TruthRow]:
+def read_rows(
+    path: Path, classes: ClassLookup, encoding: str | None = None, lists: bool = False
+) -> list[TruthRow]:
+    """With `lists`, a line gives a row for each class that it lists, or one without a name."""
     lines = read_text(path, "truth file", encoding).splitlines(keepends=True)
     # The right separator leaves the most rows with an image's name alone in one cell.
     tables = {delimiter: _split(lines, delimiter) for delimiter in ",\t;| "}
     delimiter, table = max(tables.items(), key=lambda item: _separator_score(item[1]))
     table = [(line, cells) for line, cells in table if any(cells) and not _is_comment(cells)]
-    columns = find_columns([cells for _, cells in table], classes, path)
+    columns = find_columns([cells for _, cells in table], classes, path, lists)
     width = max((len(cells) for _, cells in table), default=0)
-    rows = []
+    # A list whose separators were not quoted runs on past the last column that has a title.
+    header = table[columns.start - 1][1] if columns.start else []
+    runs_on = not any(header[columns.label + 1 :]) if header else columns.are_all_labels
+    may_be_blank, rows = lists or header == _REPORTS_LIST_HEADER, list[TruthRow]()
     for line, cells in table[columns.start :]:
         if columns.start and cells == table[columns.start - 1][1]:
             continue  # The header again, from files that were joined.
         where, written = f"line {line} of {path}", delimiter.join(cells)
         cells = cells + [""] * (width + 1 - len(cells))
         if columns.one_hot:
-            name = _marked_class(cells, columns, where)
+            names = _marked_classes(cells, columns, where, lists)
+        elif header == _REPORTS_LIST_HEADER and not lists:
+            cell = _unquoted(cells[columns.label])
+            names = [cell] if classes.matches(cell) else cell.split(LIST_SEPARATOR)
+        elif lists:
+            listed = cells[columns.label : None if runs_on else columns.label + 1]
+            names = listed_classes([*map(_unquoted, listed)], delimiter, classes)
         else:
-            name = _named_class(cells[columns.label :], delimiter, classes)
-        number = "" if columns.number is None else cells[columns.number]
-        if not cells[columns.image] or not (name or number):
+            names = [_unquoted(_named_class(cells[columns.label :], delimiter, classes))]
+        number = "" if columns.number is None or len(names) > 1 else cells[columns.number]
+        if not cells[columns.image] or not (may_be_blank or names[0] or number):
             missing = "class" if cells[columns.image] else "image"
             raise Error(f"{where} has no {missing}: {written}", hint="fill or remove it")
-        # A spreadsheet, and our own CSV, put a quote before what would be read as a formula.
-        image, name = (re.sub("^'(?=[-=+@'])", "", cell) for cell in (cells[columns.image], name))
-        rows.append(TruthRow(line, image, name, number))
+        image = _unquoted(cells[columns.image])
+        rows += [TruthRow(line, image, _unescaped(n, classes), number) for n in names or [""]]
     if not rows:
         raise Error(f"there are no images in {path}", hint="each row needs a path and a class")
     return rows
@@ -59,13 +73,23 @@ def _named_class(cells: list[str], delimiter: str, classes: ClassLookup) -> str:
     return joined if is_split and classes.matches(joined) else cells[0]
 
 
-def _marked_class(cells: list[str], columns: Columns, where: str) -> str:
+def _marked_classes(cells: list[str], columns: Columns, where: str, lists: bool) -> list[str]:
     marked = [name for column, name in columns.one_hot.items() if is_marked(cells[column])]
-    if len(marked) != 1:
+    if len(marked) != 1 and not lists:
         found = " and ".join(map(repr, marked)) or "no class"
-        hint = "where each class has a column, every row needs a 1 in exactly one of them"
+        hint = "mark exactly one in each row, or for a multi-label model give --scores sigmoid"
         raise Error(f"{where} marks {found}", hint=hint)
-    return marked[0]
+    return marked
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet, and our own CSV, put a quote before what would be read as a formula."""
+    return re.sub("^'(?=[-=+@'])", "", cell)
+
+
+def _unescaped(name: str, classes: ClassLookup) -> str:
+    """Our own CSV writes some characters as `\\xNN`."""
+    return unescaped(name) if "\\x" in name and classes.matches(unescaped(name)) else name
 
 
 def _is_comment(cells: list[str]) -> bool:

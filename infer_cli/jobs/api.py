@@ -37,6 +37,7 @@ def classify(
     classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     classes_file: PathLike | None = None,
     groups: PathLike | Mapping[str, Sequence[str | int]] | None = None,
+    threshold: float | None = None,
 ) -> Iterator[Result]:
     """Classify files and folders, yielding one `Result` per image, in order, as they finish.
 

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Input: TypeAlias = "PathLike | bytes | Image | Array"
 
+_WITH_RUNNERS_UP = 5
+
 
 class Classifier:
     """Loads a model once, and classifies paths, bytes, PIL images and arrays, from any thread.
@@ -39,6 +41,7 @@ class Classifier:
 
     _delegate = False
     _ray: str | None = None
+    _runners_up = False
 
     def __init__(
         self,
@@ -63,6 +66,7 @@ class Classifier:
         classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
         classes_file: PathLike | None = None,
         groups: PathLike | Mapping[str, Sequence[str | int]] | None = None,
+        threshold: float | None = None,
     ) -> None:
         self._configure(*options_from_keywords(locals()))
         self.runner_for(1, self.context)
@@ -76,22 +80,29 @@ class Classifier:
         fast: bool = False,
         delegate: bool = False,
         ray: str | None = None,
+        runners_up: bool = False,
     ) -> Self:
         """Make a classifier that loads nothing until a job needs it.
 
         With `delegate`, a service that comes first in `context` also loads the model and decodes
-        the images. `ray` is the address of a Ray cluster to run on.
+        the images. `ray` is the address of a Ray cluster to run on. With `runners_up`, results have
+        at least five classes, though a job's records have only those that `run` asks for.
         """
         classifier = cls.__new__(cls)
         classifier._configure(model, run, context, fast)
-        classifier._delegate, classifier._ray = delegate, ray
+        classifier._delegate, classifier._ray, classifier._runners_up = delegate, ray, runners_up
         return classifier
 
     def with_recipe(self, name: str) -> Self:
         """Make a classifier that differs only in its recipe, without loading the model again."""
         options = self.model_options
         model = replace(options, model=options.graph, key_file=None, recipe=name)
-        return self.from_options(model, self._asked, self.context)
+        return self.from_options(model, self._asked, self.context, runners_up=self._runners_up)
+
+    def use_spec(self, spec: "Spec") -> None:
+        """Replace the Spec that was resolved. Call this before the first job."""
+        self.spec = spec
+        vars(self).pop("info", None)
 
     def _configure(
         self, model: ModelOptions, run: RunOptions, context: Context, fast: bool
@@ -123,7 +134,7 @@ class Classifier:
     def labels(self) -> Sequence[str]:
         """The name of each class, by index."""
         spec = self.spec
-        return tuple(spec.labels[i] for i in range(spec.output.classes or len(spec.labels.names)))
+        return tuple(spec.labels[i] for i in range(spec.classes or len(spec.labels.names)))
 
     @property
     def recipe(self) -> "Recipe":
@@ -154,9 +165,18 @@ class Classifier:
     @property
     def run_options(self) -> RunOptions:
         """Those that were asked for, with the model's own `min_score` if none was."""
-        if self._asked.min_score is not None:
-            return self._asked
-        return self._asked._replace(min_score=self.info.min_score)
+        asked, info = self._asked, self.info
+        min_score = info.min_score if asked.min_score is None else asked.min_score
+        if info.is_multi_label:  # An image is unsure if no label reaches the threshold.
+            min_score = max(x for x in (min_score, info.threshold) if x is not None)
+        return asked._replace(min_score=min_score)
+
+    @property
+    def _runner_options(self) -> RunOptions:
+        """The threshold alone decides how many labels a multi-label answer has."""
+        top_k = 1 if self.info.is_multi_label else self._asked.top_k
+        least = _WITH_RUNNERS_UP if self._runners_up else 1
+        return self.run_options._replace(top_k=max(least, top_k))
 
     @cached_property
     def info(self) -> SpecInfo:
@@ -203,7 +223,7 @@ class Classifier:
             if runner := self._long_runners.get(route):
                 return runner
             try:
-                runner = start_route(route, self.spec, context, self.run_options, work)
+                runner = start_route(route, self.spec, context, self._runner_options, work)
             except (DeviceError, ModelError):
                 if len(context.devices) == 1 and not self._runners:
                     raise
@@ -226,20 +246,20 @@ class Classifier:
         from infer_cli.runners.ray import RayRunner
 
         runner.close()  # It has settled the device and the precision for every actor.
-        return RayRunner(self._ray, self.spec, context, self.run_options, runner.plan)
+        return RayRunner(self._ray, self.spec, context, self._runner_options, runner.plan)
 
     def _start_on_this_machine(self, count: int | None, context: Context) -> Runner:
         if self._remote_spec:
             from infer_cli.runners.service import ServiceRunner
 
             try:
-                return ServiceRunner(self._remote_spec, context, self.run_options, count)
+                return ServiceRunner(self._remote_spec, context, self._runner_options, count)
             except DeviceError:
                 if len(context.devices) == 1:
                     raise
         from infer_cli.runners.starting import start_runner
 
-        return start_runner(self.spec, context, self.run_options, count)
+        return start_runner(self.spec, context, self._runner_options, count)
 
 
 def options_from_keywords(

@@ -20,7 +20,7 @@ from infer_cli.runners.runner import Batches, FinishedBatch, Runner, RunOptions,
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.results import Result
+from infer_cli.spec.results import Result, reaching
 from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.importing import import_object
 
@@ -98,6 +98,13 @@ class Job:
             return len(self._sources)
         return self.finder.count() if self.finder else None
 
+    def as_recorded(self, result: Result) -> Result:
+        """Return a result without the runners-up that its record does not hold."""
+        count = self._top_k
+        if self._threshold is not None:
+            count = max(1, len(reaching(result.top, self._threshold)))
+        return replace(result, top=result.top[:count]) if len(result.top) > count else result
+
     def _start(self, output: Output) -> Batches:
         """Load the model, start a runner and begin the output. Return the runner's batches."""
         classifier, options = self._classifier, self.options
@@ -107,9 +114,9 @@ class Job:
         if outputs := [path for path in (options.output, options.report) if path]:
             names = self.finder.names if self.finder else []
             check_destinations(outputs, [*names, *classifier.model_options.files, *info.files])
-        top_k, min_score, _ = classifier.run_options
-        top_k = info.limit_top_k(options.recorded_top_k or top_k)
-        run = classifier.run_options._replace(top_k=top_k)
+        run = classifier.run_options
+        run = run._replace(top_k=info.limit_top_k(run.top_k))
+        self._top_k, self._threshold = run.top_k, info.threshold if info.is_multi_label else None
         context = output.check_settings(info, classifier.model_options, run, classifier.context)
         sources = output.pending(self._sources, lambda: classifier.spec)
 
@@ -119,23 +126,26 @@ class Job:
         if options.sort_into:
             from infer_cli.jobs.sorting import Sorter
 
-            self._sorter = Sorter(options.sort_into, options.sort_mode or "copy", info.labels)
+            self._sorter = Sorter(options.sort_into, options.sort_mode or "copy", info)
             if output.previous and output.previous.died:
                 self._sorter.remove_unfinished_copies()
         if options.report:
-            from infer_cli.jobs.report import Report
+            from infer_cli.jobs.report.page import Report
 
             self._report = Report(classifier.spec)
         if output.format:
-            writer: Writer = import_object(FORMATS[output.format].writer)(
-                top_k=top_k,
-                marks_unsure=min_score is not None,
+            self.writer: Writer = import_object(FORMATS[output.format].writer)(
+                top_k=run.top_k,
+                marks_unsure=run.min_score is not None,
+                is_multi_label=info.is_multi_label,
+                known=options.known,
+                known_labels=options.known_labels,
                 on_terminal=output.on_terminal,
                 labels=info.labels,
                 classes=info.classes or 1,
                 names=[source.name for source in few or ()],
             )
-            output.begin(writer, self.runner)
+            output.begin(self.writer, self.runner)
         return self.runner.run(sources)
 
     def _start_runner(
@@ -164,10 +174,11 @@ class Job:
                     self._check_roots()
                     if stopped := self.options.fail_fast:
                         batch = batch[: failures[0] + 1]
-                for source, result in batch:
+                recorded = [(source, self.as_recorded(result)) for source, result in batch]
+                for source, result in recorded:
                     self._take(source, result)
                 with around_writing(batch):
-                    self.output.add(_shortened(batch, self.options.recorded_top_k))
+                    self._write(recorded, [result for _, result in batch])
                 yield from batch
                 if stopped:
                     break
@@ -182,8 +193,13 @@ class Job:
         self.counts["unsure"] += result.unsure
         if self._sorter:
             self._sorter.place(source, result)
+
+    def _write(self, recorded: FinishedBatch, whole: list[Result]) -> None:
+        """The runners-up are only for the report, which a resumed job makes from its state."""
+        self.output.add(recorded, whole if self._report else None)
         if self._report and not self.output.previous:
-            self._report.add(result)
+            for result in whole:
+                self._report.add(result)
 
     def _check_roots(self) -> None:
         if self.finder:
@@ -193,7 +209,7 @@ class Job:
         """After a resume, the report covers the earlier results too."""
         if self._report and self.options.report:
             for entry in self.output.previous.entries() if self.output.previous else ():
-                self._report.add(entry.result)
+                self._report.add(entry.with_runners_up)
             self._report.write(self.options.report)
 
 
@@ -213,7 +229,3 @@ def _look_ahead(
         if len(first) >= at_least and (len(first) >= most or time.monotonic() > deadline):
             return first, False, itertools.chain(first, rest)
     return first, True, first
-
-
-def _shortened(batch: FinishedBatch, top_k: int | None) -> FinishedBatch:
-    return [(s, replace(result, top=result.top[:top_k])) for s, result in batch] if top_k else batch

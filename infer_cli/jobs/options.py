@@ -1,5 +1,6 @@
 """`JobOptions`: what a job does with its results."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ class JobOptions(NamedTuple):
     sort_mode: str | None = None
     shard: tuple[int, int] | None = None
     fail_fast: bool = False
-    recorded_top_k: int | None = None
-    """How many classes go into a record, if that is fewer than the classifier gives."""
+    known: Mapping[str, Sequence[int]] | None = None
+    """The true classes of the inputs, by name, to go into their records."""
+    known_labels: Sequence[str] = ()
+    """The names of those classes."""
     must_finish: bool = False
     """Whether the caller needs every result, even if the reader of the records goes away."""
     may_approximate: bool = True

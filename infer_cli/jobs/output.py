@@ -1,7 +1,7 @@
 """Where a job's records go: stdout, a file, or nowhere."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +14,7 @@ from infer_cli.jobs.writers.writer import Writer
 from infer_cli.runners.runner import FinishedBatch, Runner, RunOptions, SpecInfo
 from infer_cli.sources.source import Sources
 from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.results import Result
 from infer_cli.support import files
 from infer_cli.support.notes import note
 
@@ -68,7 +69,8 @@ class Output:
             self.stale_state.unlink(missing_ok=True)
         self._start_afresh()
 
-    def add(self, batch: FinishedBatch) -> None:
+    def add(self, batch: FinishedBatch, with_runners_up: Sequence[Result] | None = None) -> None:
+        """Write a batch's records. A resumable output also keeps the runners-up, if given."""
         if self.format:
             self._write("".join(self._writer.record(result) for _, result in batch))
 

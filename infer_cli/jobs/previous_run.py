@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from infer_cli.errors import Error, ImageError
@@ -14,7 +15,7 @@ from infer_cli.jobs.state import Line, StateFile
 from infer_cli.sources.file import is_present
 from infer_cli.sources.kinds import source_named
 from infer_cli.sources.source import FailedSource, Source, Sources
-from infer_cli.spec.results import Result
+from infer_cli.spec.results import Prediction, Result
 from infer_cli.support.text import as_bytes, shared_ending
 
 _FILES_COMPARED = 20
@@ -27,6 +28,11 @@ class Entry(NamedTuple):
     result: Result
     line: Line
     run: int  # Which run wrote the line, from 1.
+
+    @property
+    def with_runners_up(self) -> Result:
+        more = (Prediction(*entry) for entry in self.line.get("runners_up", ()))
+        return replace(self.result, top=(*self.result.top, *more))
 
 
 class PreviousRun:
@@ -63,7 +69,7 @@ class PreviousRun:
 
     def _replay(self, line: Line, file: StateFile) -> None:
         if not self.settings:
-            if (version := line["format_version"]) != state.FORMAT_VERSION:
+            if (version := line["format_version"]) not in state.FORMAT_VERSIONS:
                 message = f"{file.path} has format {version}, which is newer than this release"
                 raise Error(message, hint="upgrade infer-cli")
             self.settings, self.revision = dict(line["settings"]), int(line.get("revision", 0))

@@ -1,7 +1,7 @@
 """An output file with a state file beside it, from which `--resume` continues."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -117,7 +117,10 @@ class ResumableOutput(Output):
         self._open()
         self._state.drop_unread()
         if not self.previous:
-            versions = {"format_version": state.FORMAT_VERSION, "revision": state.REVISION}
+            versions = {
+                "format_version": state.version_for(self._settings),
+                "revision": state.REVISION,
+            }
             self._state.append(versions | {"settings": self._settings})
         self._state.append({"started": True, "window": runner.window})
         self._running = True
@@ -126,8 +129,11 @@ class ResumableOutput(Output):
         else:
             self._start_afresh()
 
-    def add(self, batch: FinishedBatch) -> None:
+    def add(self, batch: FinishedBatch, with_runners_up: Sequence[Result] | None = None) -> None:
         lines = [state.to_line(source, result, self._sorted_into) for source, result in batch]
+        for line, whole in zip(lines, with_runners_up or ()):
+            if runners_up := whole.top[len(line.get("top", ())) :]:
+                line["runners_up"] = runners_up
         self._journal_renamed()
         self._state.append(*lines)
         super().add(batch)

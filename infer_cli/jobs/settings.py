@@ -21,20 +21,22 @@ def settings_of(info: SpecInfo, **options: object) -> Settings:
     """Return the settings as they will be read back from JSON."""
     from infer_cli.support.cache import digest
 
-    settings = {
+    settings: Settings = {
         "model": info.model,
         "recipe": info.recipe,
         "labels": digest(json.dumps(info.labels)),
         "scores": info.scores,
         "output_name": info.output_name,
     }
+    if info.threshold is not None:
+        settings["threshold"] = info.threshold
     return dict(json.loads(json.dumps(settings | options)))
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [
         _TOO_LONG_TO_SHOW.get(name, f"--{name.replace('_', '-')} was {old}, and is {now.get(name)}")
-        for name, old in before.items()
+        for name, old in {"threshold": None, **before}.items()
         if now.get(name) != old
     ]
 

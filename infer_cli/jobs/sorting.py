@@ -5,12 +5,13 @@ import itertools
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from infer_cli.errors import Error
+from infer_cli.runners.runner import SpecInfo
 from infer_cli.sources.file import FileSource
 from infer_cli.sources.source import Source
 from infer_cli.spec.labels.folder_names import UNSURE, folder_names
@@ -32,8 +33,9 @@ def _safe_path(key: str) -> PurePosixPath:
 class Sorter:
     """`mode` is `copy`, `link` or `symlink`. Whatever cannot be hard-linked is copied."""
 
-    def __init__(self, folder: Path, mode: str, labels: Sequence[str]) -> None:
-        self.folder, self._mode, self._names = folder, mode, folder_names(labels)
+    def __init__(self, folder: Path, mode: str, info: SpecInfo) -> None:
+        self.folder, self._mode, self._names = folder, mode, folder_names(info.labels)
+        self._is_multi_label = info.is_multi_label
         self._tidy_once = lru_cache(4096)(lambda place: _remove(place.glob(_UNFINISHED_COPY)))
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -45,18 +47,29 @@ class Sorter:
         _remove(self.folder.rglob(_UNFINISHED_COPY))
 
     def has(self, source: Source, result: Result) -> bool:
-        """Whether the image is in its place."""
-        first = self._class_folder(result) / source.key
+        """Whether the image is in the place of its best class."""
+        first = self._class_folders(result)[0] / source.key
         taken = itertools.takewhile(os.path.isfile, _numbered(first))
         with suppress(OSError):
             return any(source.equals_file(path, trust_version=True) for path in taken)
         return False
 
     def place(self, source: Source, result: Result, trust_version: bool = False) -> bool:
-        """Put an image in its folder, unless it is there. Return False if it cannot be sorted."""
+        """Put an image in its folders, unless it is there. Return False if it cannot be sorted."""
         if result.index is None or not source.can_reopen():
             return False
-        folder = self._class_folder(result)
+        for folder in self._class_folders(result):
+            self._place_in(folder, source, trust_version)
+        return True
+
+    def _class_folders(self, result: Result) -> list[Path]:
+        if result.unsure:
+            return [self.folder / UNSURE]
+        indices = [p.index for p in (result.top if self._is_multi_label else result.top[:1])]
+        names = self._names
+        return [self.folder / (names[i] if 0 <= i < len(names) else str(i)) for i in indices]
+
+    def _place_in(self, folder: Path, source: Source, trust_version: bool) -> None:
         try:
             try:
                 self._place_at(folder / source.key, source, trust_version)
@@ -68,12 +81,6 @@ class Sorter:
             message = f"cannot put {source.name} at {folder / source.key}: {error.strerror}"
             hint = "--sort-mode link or copy works on any disk" if self._mode == "symlink" else None
             raise Error(message, hint=hint) from error
-        return True
-
-    def _class_folder(self, result: Result) -> Path:
-        index = result.index or 0
-        name = self._names[index] if 0 <= index < len(self._names) else str(index)
-        return self.folder / (UNSURE if result.unsure else name)
 
     def _place_at(self, first: Path, source: Source, trust_version: bool) -> None:
         first.parent.mkdir(parents=True, exist_ok=True)

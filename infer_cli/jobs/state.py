@@ -15,7 +15,7 @@ from infer_cli.jobs.locked_file import LockedFile
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Prediction, Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 REVISION = 1
 """Raise this in a release that guesses a recipe or reads labels otherwise than the one before.
 
@@ -23,6 +23,11 @@ A resume can then tell such a change from one that the user made. A state withou
 """
 
 Line = dict[str, Any]
+
+
+def version_for(settings: Line) -> int:
+    """Only a job with a threshold needs version 2. Earlier releases can resume any other."""
+    return 2 if "threshold" in settings else 1
 
 
 def to_line(source: Source, result: Result, sorted_into: str | None = None) -> Line:
@@ -43,6 +48,13 @@ def to_result(line: Line, path: str, labels: Sequence[str] | None = None) -> Res
 
 def state_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.state")
+
+
+def settings_of_output(output: Path) -> Line | None:
+    """Return the settings with which an output was made, if it still has its state."""
+    with suppress(OSError, ValueError, KeyError, TypeError), open(state_path(output), "rb") as file:
+        return dict(json.loads(file.readline())["settings"])
+    return None
 
 
 def is_unfinished(output: Path) -> bool:

@@ -10,9 +10,10 @@ from itertools import islice
 import numpy as np
 
 from infer_cli.devices.model import Model
+from infer_cli.precision.decisions import decision_of
 from infer_cli.precision.guard import RUN_AGAIN
 from infer_cli.precision.network import Batch
-from infer_cli.spec.class_output import ClassOutput
+from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
 _LEAST_SECONDS = 2.0
@@ -29,20 +30,19 @@ class CheckResult:
 
 
 def check(
-    output: ClassOutput, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
+    spec: Spec, old: Model, new: Model, batches: Iterable[Batch], size: int, threads: int
 ) -> CheckResult:
-    """Run both models on batches of `size`, and compare their top classes and their times."""
+    """Run both models on batches of `size`, and compare their answers and their times."""
     result, pending, largest_chunk = CheckResult(), iter(batches), list[Batch]()
     seconds: dict[Model, list[float]] = {old: [], new: []}
+    output, decision = spec.output, decision_of(spec)
     names = [tensor.name for tensor in new.outputs]
     new_output = replace(output, position=names.index(output.tensor.name))
 
-    def top_classes(rows: Array) -> Array:
+    def agree(expected: Array, actual: Array) -> Array:
         if output.meaning == "indices":
-            return rows[:, 0]
-        middle = 0.5 if output.meaning == "probabilities" else 0
-        best = rows[:, 0] > middle if rows.shape[1] == 1 else rows.argmax(1)
-        return np.where(np.isfinite(rows.max(1)), best, np.nan)  # NaN agrees with nothing.
+            return np.asarray(expected[:, 0] == actual[:, 0])
+        return decision.agree(expected, actual)
 
     def time_both(chunk: list[Batch]) -> Iterable[tuple[Batch, list[Array], list[Array]]]:
         # The chunk is repeated as needed to fill every stream, and each model goes first in turn.
@@ -61,10 +61,9 @@ def check(
                 seconds = {old: [], new: []}
             largest_chunk = max(chunk, largest_chunk, key=len)
             for batch, before, after in time_both(chunk):
-                expected = top_classes(output.rows(before, size))
-                actual = top_classes(new_output.rows(after, size))
+                same = agree(output.rows(before, size), new_output.rows(after, size))
                 result.images += batch.count
-                result.differing += int((expected != actual)[: batch.count].sum())
+                result.differing += int((~same)[: batch.count].sum())
                 if RUN_AGAIN in names:
                     result.run_again += int(after[names.index(RUN_AGAIN)][: batch.count].sum())
         while sum(seconds[old]) < _LEAST_SECONDS and len(seconds[old]) < 200:

@@ -21,7 +21,6 @@ from infer_cli.precision import guard, search
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import layers_of
 from infer_cli.precision.layouts import ONNXRUNTIME, OPENVINO, Layout
-from infer_cli.precision.margins import Comparison
 from infer_cli.precision.network import Batch, Network, network_of
 from infer_cli.precision.quantizer import USUAL_EQUALISATION, Quantizer
 from infer_cli.precision.search import BeginStage
@@ -126,13 +125,13 @@ class Optimizer:
             return _Made(guard.plain(int8).SerializeToString(), None, layers, layout)
         tick, size = begin("choosing the threshold", 2 * len(images.tuning)), self._batch_size
         reference, quantized = (
-            search.logits(
+            search.scores(
                 network, images.batches(images.tuning, size, tick), size, self._threads, device
             )
             for network, device in ((self._network, "cpu"), (int8, layout.device))
         )
-        margin = Comparison(reference, quantized).threshold(goal)
-        classes = 1 if self._spec.output.classes == 1 else reference.shape[1]
+        margin = self._network.decision.safe_margin(reference, quantized, goal)
+        classes = reference.shape[1]
         model = guard.guarded(self._network, int8, margin, classes, self._spec.input.batch is None)
         return _Made(model.SerializeToString(), margin, layers, layout)
 
@@ -145,7 +144,7 @@ class Optimizer:
         calibration = Calibration(self._network, self._layers, batches, threads)
         few = list(images.batches(images.tuning[: search.TRIAL_IMAGES], size, tick=None))
         layout = self._quicker_layout(calibration, few[:threads], begin)
-        run = partial(search.logits, batches=few, size=size, threads=threads, device=layout.device)
+        run = partial(search.scores, batches=few, size=size, threads=threads, device=layout.device)
         best = search.cheapest(calibration, layout, run, goal, begin)
         return best.quantizer.network(best.int8_layers), len(best.int8_layers), layout
 
@@ -188,7 +187,7 @@ class Optimizer:
             old_engine.build(self._spec.graph, threads) as old,
         ):
             batches = images.batches(images.check, size, tick)
-            return check(self._spec.output, old, new, batches, size, threads), new_engine
+            return check(self._spec, old, new, batches, size, threads), new_engine
 
 
 def _merged(model: bytes, addition: onnx.ModelProto) -> bytes:

@@ -1,11 +1,13 @@
 """Telling which of a quick model's answers are too close to trust."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from infer_cli.precision.margins import Comparison, as_logits, top_two_gap
-from infer_cli.spec.heads.monotonic import MonotonicHead
+from infer_cli.precision.decisions import decision_of, logit
+from infer_cli.spec.heads.thresholded import MultiLabel
+from infer_cli.spec.results import Ranking
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
@@ -19,18 +21,18 @@ class Margins:
     """How far a quick model's outputs stray from fp32's, and so which answers to run again."""
 
     noise: float  # The mean change in the gaps between the best logits.
-    gap: float  # The best two logits have to be this far apart.
+    gap: float  # The best two logits have to be this far apart, and each this far from a threshold.
     score: float  # The best score has to be this far from `--min-score`, as a logit.
 
     @classmethod
     def measure(cls, spec: Spec, reference: Array, quick: Array) -> "Margins":
         """Both arguments are rows of outputs, for the same images."""
-        comparison = Comparison(logits_of(spec, reference), logits_of(spec, quick))
+        decision = decision_of(spec)
         caution = max(1.0, _ENOUGH_IMAGES / len(quick)) ** 0.5
-        gap = max(LEAST_MARGIN, caution * comparison.threshold(GOAL))
+        gap = max(LEAST_MARGIN, caution * decision.safe_margin(reference, quick, GOAL))
         moved = np.abs(_best_scores(spec, quick) - _best_scores(spec, reference))
         score = max(2 * gap, 1.5 * caution * float(np.nan_to_num(moved).max()))
-        return cls(comparison.noise, gap, score)
+        return cls(decision.comparisons(reference, quick)[0].noise, gap, score)
 
     def widened(self, factor: float) -> "Margins":
         return replace(
@@ -39,7 +41,7 @@ class Margins:
 
     def are_close(self, spec: Spec, rows: Array, min_score: float | None) -> Array:
         """Return for each row whether it has to be run again. That includes any that is NaN."""
-        sure = (top_two_gap(logits_of(spec, rows)) >= self.gap) & np.isfinite(rows.max(1))
+        sure = (decision_of(spec).margins(rows) >= self.gap) & np.isfinite(rows.max(1))
         if min_score is not None:
             sure &= np.abs(_best_scores(spec, rows) - _unsquashed(spec, min_score)) >= self.score
         return np.asarray(~sure)
@@ -47,25 +49,15 @@ class Margins:
 
 def can_guard(spec: Spec) -> bool:
     """It takes scores to tell a close call, and samples of one shape for the quick models."""
-    return spec.preprocessor.is_uniform and isinstance(spec.head, MonotonicHead)
-
-
-def logits_of(spec: Spec, rows: Array) -> Array:
-    are_probabilities = spec.output.meaning == "probabilities"
-    if are_probabilities and rows.shape[1] == 1:  # Its rival is the other class.
-        rows = np.concatenate([rows, 1 - rows], axis=1)
-    return as_logits(rows, are_probabilities)
+    return spec.preprocessor.is_uniform and spec.output.meaning not in ("indices", "features")
 
 
 def _best_scores(spec: Spec, rows: Array) -> Array:
-    assert isinstance(spec.head, MonotonicHead)
-    rankings = spec.head.rank(rows, 1, spec.labels)
+    head = spec.head.base if isinstance(spec.head, MultiLabel) else spec.head
+    rankings = cast(list[Ranking], head.rank(rows, 1, spec.labels))
     return _unsquashed(spec, np.array([top[0].score if top else np.nan for top in rankings], float))
 
 
 def _unsquashed(spec: Spec, scores: Array | float) -> Array:
     """Turn probabilities into logits, in which the noise is about the same for any score."""
-    if not spec.head.gives_probabilities and spec.output.meaning != "probabilities":
-        return np.asarray(scores)
-    clipped = np.clip(scores, 1e-6, 1 - 1e-6)
-    return np.asarray(np.log(clipped / (1 - clipped)))
+    return logit(scores) if spec.gives_probabilities else np.asarray(scores)

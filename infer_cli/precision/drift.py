@@ -7,8 +7,8 @@ from collections import deque
 
 import numpy as np
 
-from infer_cli.precision.close_calls import GOAL, LEAST_MARGIN, Margins, logits_of
-from infer_cli.precision.margins import Comparison
+from infer_cli.precision.close_calls import GOAL, LEAST_MARGIN, Margins
+from infer_cli.precision.decisions import decision_of
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
@@ -60,7 +60,7 @@ class DriftWatch:
     """Compares a quick model's answers with better ones, as a job goes on."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec, self._lock = spec, threading.Lock()
+        self._decision, self._lock = decision_of(spec), threading.Lock()
         self._noises = deque[float](maxlen=_DRIFT_WINDOW)
         self._trusted = self._wrong = 0
 
@@ -68,12 +68,12 @@ class DriftWatch:
         """Record one image's two rows. If they show drift, return how much to widen margins."""
         if not (np.isfinite(quick.max()) and np.isfinite(better.max())):
             return None
-        pair = Comparison(logits_of(self._spec, better[None]), logits_of(self._spec, quick[None]))
-        gap = float(pair.margins[0])
+        decision, rows = self._decision, (better[None], quick[None])
+        gap = float(decision.margins(quick[None])[0])
         with self._lock:
-            self._noises.append(pair.noise)
+            self._noises.append(decision.comparisons(*rows)[0].noise)
             self._trusted += gap >= margins.gap
-            if gap >= margins.gap and pair.quantized.argmax() != pair.reference.argmax():
+            if gap >= margins.gap and not decision.agree(*rows)[0]:
                 self._wrong += 1
                 if self._wrong > 2 * (1 - GOAL) * self._trusted:
                     return 1.5 * gap / margins.gap

@@ -1,11 +1,13 @@
 """Joining the int8 and the float network in one standard ONNX model.
 
 scores = int8(x)
-close  = the rows of scores whose best two are less than the threshold apart
+close  = the rows of scores whose margin, such as the gap between the best two, is too small
 scores[close] = float(x[close]), inside an If, so that it costs nothing when there are none
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from infer_cli.formats.rewriting import attributes, needed, prefixed
 from infer_cli.formats.tape import ints
+from infer_cli.precision.decisions import LEAST_PROBABILITY, Decision
 from infer_cli.precision.network import Network
 
 RUN_AGAIN = "guard/close"
@@ -47,16 +50,8 @@ def guarded(
         into.append(helper.make_node(operator, names, outputs, output, **settings))
         return output
 
-    logits = rows = op(nodes, "Reshape", "rows", int8.scores, ints(-1, classes))
-    if reference.gives_probabilities:
-        logits = op(nodes, "Log", "logits", op(nodes, "Max", "positive", rows, np.float32(1e-30)))
-    if classes == 1:
-        margin = op(nodes, "Abs", "margin", logits)
-    else:
-        best = op(nodes, "TopK", "best", logits, ints(2), axis=1)
-        first, second = (op(nodes, "Gather", f"best{n}", best, ints(n), axis=1) for n in (0, 1))
-        margin = op(nodes, "Sub", "margin", first, second)
-    margins = op(nodes, "Reshape", "margins", margin, ints(-1))
+    rows = op(nodes, "Reshape", "rows", int8.scores, ints(-1, classes))
+    margins = _margins(partial(op, nodes), rows, reference.decision)
     # A NaN margin compares as false, and so is run again.
     confident = op(nodes, "GreaterOrEqual", "sure", margins, np.float32(threshold))
     places = op(nodes, "NonZero", "places", op(nodes, "Not", "close", confident))
@@ -90,6 +85,32 @@ def guarded(
     if_node = next(node for node in model.graph.node if node.name == updates)
     attributes(if_node)["then_branch"].initializer.extend(copy.initializers(copy.body))
     return model
+
+
+def _margins(op: Callable[..., str], rows: str, decision: Decision) -> str:
+    """Add the nodes that compute `decision.margins(rows)`."""
+    parts = []
+    if not decision.has_two_sides:
+        logits = rows
+        if decision.are_probabilities:
+            logits = op("Log", "logits", op("Max", "positive", rows, np.float32(1e-30)))
+        best = op("TopK", "best", logits, ints(2), axis=1)
+        first, second = (op("Gather", f"best{n}", best, ints(n), axis=1) for n in (0, 1))
+        parts.append(op("Sub", "margin", first, second))
+    if decision.threshold is not None:
+        scores = op("Softmax", "shares", rows, axis=1) if decision.needs_softmax else rows
+        if decision.needs_softmax or decision.are_probabilities:
+            ends = np.float32(LEAST_PROBABILITY), np.float32(1 - LEAST_PROBABILITY)
+            clipped = op("Clip", "clipped", scores, *ends)
+            odds = op("Div", "odds", clipped, op("Sub", "rest", np.float32(1), clipped))
+            scores = op("Log", "log_odds", odds)
+        distances = op("Abs", "far", op("Sub", "above", scores, np.float32(decision.threshold)))
+        if decision.is_multi_label:
+            parts.append(op("TopK", "nearest", distances, ints(1), axis=1, largest=0))
+        else:
+            parts.append(op("Gather", "last", distances, ints(-1), axis=1))
+    margin = op("Min", "least", *parts) if len(parts) > 1 else parts[0]
+    return op("Reshape", "margins", margin, ints(-1))
 
 
 def _with_prefix(network: Network, prefix: str, x: str) -> Network:

@@ -16,12 +16,12 @@ _SMALL_MARGIN = 4  # In units of the noise.
 
 
 def as_logits(scores: Array, are_probabilities: bool) -> Array:
-    """Return rows of scores as logits. A single logit gets a second one of zero to compete with."""
+    """Return rows of scores as finite logits."""
     with np.errstate(all="ignore"):
         logits = np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores
     if not np.isfinite(logits := logits.astype(np.float64, copy=False)).all():
         logits = np.nan_to_num(logits, nan=0, posinf=1e30, neginf=-1e30)
-    return np.pad(logits, [(0, 0), (0, 1)]) if logits.shape[1] == 1 else logits
+    return logits
 
 
 def top_two_gap(logits: Array) -> Array:

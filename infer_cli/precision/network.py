@@ -15,13 +15,16 @@ from infer_cli.formats import onnx_file
 from infer_cli.formats.onnx_loader import from_memory
 from infer_cli.formats.rewriting import copy_of, make_model, needed, reads, rename_values
 from infer_cli.formats.tape import IR_VERSION
+from infer_cli.precision.decisions import Decision, decision_of
 from infer_cli.precision.simplifying import simplified
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
+_SQUASHING = ("Softmax", "Sigmoid")
 # Operators that leave the order of the classes as it is, or only report it.
 _AFTER_SCORES = {
-    *("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "TopK", "ZipMap"),
+    *_SQUASHING,
+    *("LogSoftmax", "ArgMax", "TopK", "ZipMap"),
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
 }
 
@@ -44,8 +47,8 @@ class Network:
     outputs: list[onnx.ValueInfoProto]
     constants: dict[str, Array]
     opsets: list[onnx.OperatorSetIdProto]
-    gives_probabilities: bool
-    """Whether `scores` comes after a softmax that is spelt out, and so could not be cut off."""
+    decision: Decision
+    """How `scores` decide the answer. They are logits, unless a softmax is spelt out."""
 
     @cached_property
     def consumers(self) -> dict[str, list[NodeProto]]:
@@ -87,9 +90,10 @@ def network_of(spec: Spec) -> Network:
     nodes = [copy_of(node) for node in graph.node]
     producers = {name: node for node in nodes for name in node.output}
 
-    cut, squashed = output_name, False
+    cut, squashing = output_name, None
     while (node := producers.get(cut)) and node.op_type in _AFTER_SCORES:
-        cut, squashed = node.input[0], squashed or node.op_type in ("Softmax", "Sigmoid")
+        cut = node.input[0]
+        squashing = node.op_type if node.op_type in _SQUASHING else squashing
     scores = f"{cut}/scores"  # A name of its own, because the tensor may be an output too.
     body = [*needed(nodes, [cut]), helper.make_node("Identity", [cut], [scores])]
     rename_values(body, {cut: f"{cut}/raw"}.get)
@@ -114,5 +118,5 @@ def network_of(spec: Spec) -> Network:
         outputs=outputs,
         constants=constants,
         opsets=[copy_of(opset) for opset in model.opset_import if opset.domain in domains],
-        gives_probabilities=spec.output.meaning == "probabilities" and not squashed,
+        decision=decision_of(spec, squashing),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from infer_cli.precision.calibration import Calibration
 from infer_cli.precision.layers import Layer
 from infer_cli.precision.layouts import Layout
-from infer_cli.precision.margins import Comparison, as_logits
+from infer_cli.precision.margins import Comparison
 from infer_cli.precision.network import Batch, Network
 from infer_cli.precision.quantizer import USUAL_EQUALISATION, Quantizer, Tick
 from infer_cli.precision.selection import without_noisy_layers, work_shares, worthwhile_layers
@@ -29,10 +29,10 @@ _SECTIONS = 6
 _INT8_COSTS = {"cpu": 0.3, "openvino": 0.55}
 
 
-def logits(
+def scores(
     network: Network, batches: Iterable[Batch], size: int, threads: int, device: str = "cpu"
 ) -> Array:
-    """Run a network on batches of `size`, and return one row of logits for each image."""
+    """Run a network on batches of `size`, and return one row of scores for each image."""
     model, pending = network.on_cpu([network.scores], threads, threads, device), iter(batches)
     rows: list[Array] = []
 
@@ -42,7 +42,7 @@ def logits(
     with model, ThreadPoolExecutor(threads) as pool:
         while chunk := list(islice(pending, 4 * threads)):
             rows += pool.map(run, chunk)
-    return as_logits(np.concatenate(rows), network.gives_probabilities)
+    return np.concatenate(rows)
 
 
 class Trial(NamedTuple):
@@ -62,13 +62,14 @@ def cheapest(
     goal: float,
     begin: BeginStage,
 ) -> Trial:
-    """Search for the trial of the least cost. `run` gives a network's logits on a few images."""
-    reference = run(calibration.network)
+    """Search for the trial of the least cost. `run` gives a network's scores on a few images."""
+    logits = calibration.network.decision.logits
+    reference = logits(run(calibration.network))
     work = work_shares(calibration)
 
     def attempt(quantizer: Quantizer, layers: list[Layer], skip: Sequence[Layer] = ()) -> Trial:
         layers = [layer for layer in layers if layer not in skip]
-        comparison = Comparison(reference, run(quantizer.network(layers)))
+        comparison = Comparison(reference, logits(run(quantizer.network(layers))))
         saved = (1 - _INT8_COSTS[layout.device]) * sum(work[layer] for layer in layers)
         cost = 1 - saved + comparison.share_run_again(goal)
         return Trial(quantizer, layers, comparison.noise, cost)

@@ -9,7 +9,14 @@ from infer_cli.preprocess.execute import OnStage
 from infer_cli.runners.loop import LoopRunner
 from infer_cli.runners.runner import BatchPlan, RunOptions
 from infer_cli.sources.source import Source
-from infer_cli.spec.results import Answer, EmbeddingResult, Result
+from infer_cli.spec.results import (
+    Answer,
+    EmbeddingResult,
+    Ranking,
+    Result,
+    ScoredRanking,
+    ScoredResult,
+)
 from infer_cli.spec.spec import Spec
 from infer_cli.support.arrays import Array
 
@@ -35,7 +42,7 @@ class LocalRunner(LoopRunner):
     def classify(
         self, batch: Sequence[Source], options: RunOptions, on_stage: OnStage | None = None
     ) -> list[Result]:
-        top_k = min(options.top_k, self.spec.output.classes or options.top_k)
+        top_k = min(options.top_k, self.spec.classes or options.top_k)
         outcomes = self.rank(batch, top_k, on_stage)
         return to_results(batch, outcomes, options.min_score, self.plan.precision)
 
@@ -49,15 +56,20 @@ def to_results(
     min_score: float | None,
     precision: str = "fp32",
 ) -> list[Result]:
-    results = []
+    def is_unsure(top: Ranking) -> bool:
+        return min_score is not None and (top[0].score or 0) < min_score
+
+    results: list[Result] = []
     for source, top in zip(batch, outcomes, strict=True):
         if isinstance(top, ImageError):
             results.append(Result(source.name, (), str(top), top.kind))
         elif not isinstance(top, tuple):
             results.append(EmbeddingResult(source.name, embedding=top))
+        elif isinstance(top, ScoredRanking):
+            unsure = is_unsure(top.top)
+            results.append(ScoredResult(source.name, top.top, unsure=unsure, scores=top.scores))
         elif top:
-            unsure = min_score is not None and (top[0].score or 0) < min_score
-            results.append(Result(source.name, top, unsure=unsure))
+            results.append(Result(source.name, top, unsure=is_unsure(top)))
         else:
             remedy = "" if precision == "fp32" else "; try --precision fp32"
             message = f"the model gave NaN or infinite scores{remedy}"

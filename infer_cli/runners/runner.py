@@ -35,6 +35,8 @@ class SpecInfo(NamedTuple):
     batch_size: int  # The batch size on a CPU, unless another is asked for.
     files: list[str]  # The model's own files, and its sidecar files.
     min_score: float | None = None
+    threshold: float | None = None
+    is_multi_label: bool = False
 
     def limit_top_k(self, top_k: int) -> int:
         return min(top_k, self.classes or top_k)

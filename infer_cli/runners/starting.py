@@ -46,8 +46,10 @@ def spec_info(spec: Spec) -> SpecInfo:
         labels=list(spec.labels.names),
         scores=spec.head.name,
         output_name=spec.output.tensor.name,
-        classes=spec.output.classes,
+        classes=spec.classes,
         batch_size=batching.batch_size(spec, None),
         files=[*map(str, spec.files)],
         min_score=spec.min_score,
+        threshold=spec.threshold,
+        is_multi_label=spec.is_multi_label,
     )

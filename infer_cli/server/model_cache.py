@@ -55,9 +55,9 @@ class ModelCache:
             # A new file beside the model can bring labels or a recipe, and changes its folder.
             folders = [file.parent for file in spec.files[:1]]
             folders += [folder.parent for folder in folders if folder.name == "onnx"]
-            values = info._asdict()
-            if info.min_score is None:
-                del values["min_score"]  # A client of an earlier release does not know the key.
+            # A client of an earlier release does not know the keys that have defaults.
+            unset = info._field_defaults.items()
+            values = dict(item for item in info._asdict().items() if item not in unset)
             model = ResolvedModel(spec, json.dumps(values).encode(), digest)
             return model, spec.files + folders
 
@@ -71,7 +71,7 @@ class ModelCache:
         path = os.path.join(folder, name)
         if name and (os.path.isfile(path) or (os.path.exists(path) and name not in CARDS)):
             name = path
-        elif name not in self._cards and not name.startswith("hf:") and os.path.lexists(name):
+        elif name not in CARDS and not name.startswith("hf:") and os.path.lexists(name):
             name = path  # Never a file of that name in the service's own folder.
         if isinstance(recipe, str) and recipe not in RECIPES:
             is_file = os.path.exists(path := os.path.join(folder, recipe)) or path.endswith(".toml")

@@ -23,7 +23,8 @@ _OWN_FACTS |= dict.fromkeys(("tflite", "mslite"), (PRODUCER, OPERATORS))
 
 def describe(options: ModelOptions) -> dict[str, Any]:
     """Describe any graph. What stops it from classifying is listed under `problems`."""
-    spec = resolve(options) if options.has_words or options.groups else None
+    is_derived = options.has_words or options.groups or options.threshold is not None
+    spec = resolve(options) if is_derived else None
     options = options.allowing_no_head()
     graph = spec.graph if spec else options.graph
     summary, metadata = graph.summary, graph.summary["metadata"]
@@ -44,6 +45,7 @@ def describe(options: ModelOptions) -> dict[str, Any]:
         "onnx_operators": summary["operators"],
         "optimized": stored.optimization(graph),
         **dict.fromkeys(_PARTS),
+        "threshold": spec.threshold if spec else stored.number(graph, "threshold"),
         "problems": [],
     }
     try:
@@ -116,6 +118,8 @@ def to_text(facts: dict[str, Any]) -> str:
         count = head["classes"] or "unknown"
         rows.append(("classes", f"{count}, as {head['output_holds']} in {head['output']}"))
         rows.append(("scores", head["scores"]))
+    if facts["threshold"] is not None:
+        rows.append(("threshold", f"{facts['threshold']:g}"))
     if labels := facts["labels"]:
         names = labels["names"]
         names = [*names[:_LABELS_SHOWN], "..."] if len(names) > _LABELS_SHOWN else names

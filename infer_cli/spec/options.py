@@ -38,6 +38,7 @@ class ModelOptions:
     classes: str | Sequence[str] | Mapping[str, Sequence[str]] | None = None
     classes_file: str | os.PathLike[str] | None = None
     groups: str | os.PathLike[str] | Mapping[str, Sequence[str | int]] | None = None
+    threshold: float | None = None
     as_backbone: bool | None = None
     """Whether the model is to give features, and not classes."""
     first_run: Mapping[str, Any] | None = None

@@ -1,5 +1,6 @@
 """`resolve`: from a user's options to a Spec."""
 
+from infer_cli.spec.families import stored
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.resolver import Resolver
 from infer_cli.spec.spec import Spec
@@ -14,11 +15,18 @@ def resolve(options: ModelOptions) -> Spec:
     elif options.as_backbone:
         from infer_cli.spec.backbone import backbone_spec
 
-        spec = backbone_spec(Resolver(options), options.output_name)
+        return backbone_spec(Resolver(options), options.output_name)
     else:
         spec = Resolver(options).spec()
-    if options.groups is None:
-        return spec
-    from infer_cli.spec.categories.groups import grouped
+    threshold = options.threshold
+    if options.groups is not None:
+        from infer_cli.spec.categories.groups import grouped
 
-    return grouped(spec, options.groups, options.encoding)
+        spec = grouped(spec, options.groups, options.encoding)
+    elif threshold is None and not options.has_words:
+        threshold = stored.number(spec.graph, "threshold")
+    if threshold is None and not spec.gives_lone_score:
+        return spec
+    from infer_cli.spec.thresholds import apply_threshold
+
+    return apply_threshold(spec, threshold)

@@ -49,7 +49,7 @@ class Resolver:
             labels=self.labels,
             head=self.head,
             sidecar_files=frozenset(self.bundle.files_read),
-            min_score=stored.min_score(self._graph),
+            min_score=stored.number(self._graph, "min_score"),
         )
 
     @cached_property
@@ -93,8 +93,10 @@ class Resolver:
             return labels.INDICES
         if names.guessed:
             note("the labels are a guess (ImageNet's, from the class count); choose with --labels")
-        spare_last = comes_from_mindspore(self._graph)
-        return labels.aligned(names, self.output.classes, self._options.label_offset, spare_last)
+        count, offset = self.output.classes, self._options.label_offset
+        if count == 1 and self.output.meaning != "indices" and offset is None:
+            count = min(2, len(names.names))  # Two labels name the two sides of one output.
+        return labels.aligned(names, count, offset, spare_last=comes_from_mindspore(self._graph))
 
     @cached_property
     def _found_output(self) -> ClassOutput:

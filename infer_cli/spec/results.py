@@ -19,7 +19,16 @@ class Prediction(NamedTuple):
 
 Ranking = tuple[Prediction, ...]
 """The best classes for one image, best first."""
-Answer: TypeAlias = "Ranking | Array"
+
+
+class ScoredRanking(NamedTuple):
+    """A ranking, with the score of every class."""
+
+    top: Ranking
+    scores: "Array"
+
+
+Answer: TypeAlias = "Ranking | ScoredRanking | Array"
 """What a head makes of one image's outputs: its classes or its features. () means neither."""
 
 
@@ -32,7 +41,8 @@ class Result:
     error: str | None = None
     error_kind: str | None = None
     unsure: bool = False
-    """The score is under `min_score`, which is the caller's or else the model's own."""
+    """The score is under `min_score`, which is the caller's or else the model's own, or no label
+    reaches a multi-label model's threshold."""
 
     @property
     def index(self) -> int | None:
@@ -52,3 +62,15 @@ class EmbeddingResult(Result):
     """Either an image's `embedding`, or an `error` with its `error_kind`."""
 
     embedding: "Array | None" = None
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ScoredResult(Result):
+    """A result with the score of every class, which `eval` needs of a multi-label model."""
+
+    scores: "Array | None" = None
+
+
+def reaching(top: Ranking, threshold: float) -> Ranking:
+    """Return the labels whose scores reach a threshold."""
+    return tuple(p for p in top if p.score is not None and p.score >= threshold)

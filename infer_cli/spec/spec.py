@@ -85,6 +85,28 @@ class Spec:
     def graph(self) -> Graph:
         return self.model.load()
 
+    @property
+    def classes(self) -> int | None:
+        """How many classes there are. With a threshold, one output makes two."""
+        return 2 if self.output.classes == 1 and self.threshold is not None else self.output.classes
+
+    @property
+    def threshold(self) -> float | None:
+        return self.head.threshold
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.head.is_multi_label
+
+    @property
+    def gives_lone_score(self) -> bool:
+        """Whether the model has one output, and no threshold to make two classes of it."""
+        return self.classes == 1 and self.output.meaning != "indices"
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.head.gives_probabilities or self.output.meaning == "probabilities"
+
     @cached_property
     def preprocessor(self) -> Preprocessor:
         return Preprocessor(self.input, self.recipe)

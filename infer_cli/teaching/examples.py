@@ -3,13 +3,14 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.truth import images_of_rows, note_left_out
-from infer_cli.evaluation.truth_files import read_rows
+from infer_cli.evaluation.truth_files import TruthRow, read_rows
+from infer_cli.evaluation.truth_images import note_left_out, one_class, rows_by_image
 from infer_cli.sources import folder
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.selection import Selection
@@ -20,7 +21,9 @@ from infer_cli.spec.labels.lookup import ClassLookup, normalized
 from infer_cli.support.notes import note
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_NO_NAME = re.compile(r"(?is)true|false|[-+.\de]*\d|.*, .*")  # A flag, a score, or several cells.
+_NO_NAME = re.compile(
+    r"(?is)true|false|[-+.\de]*\d|.*(, |;).*"
+)  # A flag, a score, or several cells.
 _LAYOUT_HINT = "put the examples of each class in a folder of its name, or give --truth"
 
 
@@ -87,14 +90,27 @@ def _from_folders(root: str, sources: Sequence[Source], selection: Selection) ->
 def _from_file(
     path: Path, root: str, sources: Sequence[Source], selection: Selection, encoding: str | None
 ) -> dict[Source, str]:
-    rows = read_rows(path, _AnyName(), encoding)
+    rows = _with_one_class(read_rows(path, _AnyName(), encoding), path)
     if repeated := _spellings_of_one_name({row.name for row in rows}, _any_case):
         note(f"in {path}, {' and '.join(repeated)} are taken as one class")
     usual = {_any_case(row.name): row.name for row in reversed(rows)}
     if blank := next((row for row in rows if not row.name), None):
         raise Error(f"line {blank.line} of {path} has no class", hint="fill or remove it")
-    names = [usual[_any_case(row.name)] for row in rows]
-    return images_of_rows(rows, names, path, root, sources, selection, "not used")
+    by_image = rows_by_image(rows, path, root, sources, selection, "not used")
+    return {
+        source: one_class(own, [usual[_any_case(row.name)] for row in own], path)
+        for source, own in by_image.items()
+    }
+
+
+def _with_one_class(rows: list[TruthRow], path: Path) -> list[TruthRow]:
+    """Leave out the lines of a multi-label report's CSV that list several classes, or none."""
+    on_line = Counter(row.line for row in rows)
+    kept = [row for row in rows if on_line[row.line] == 1 and (row.name or row.number)]
+    if not kept:
+        raise Error(f"no image in {path} has exactly one class, which is what teach learns from")
+    note_left_out(len(on_line) - len(kept), "with several classes or none", "not used")
+    return kept
 
 
 def _spellings_of_one_name(names: Iterable[str], form: Callable[[str], str]) -> list[str]:

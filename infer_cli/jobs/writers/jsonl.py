@@ -15,7 +15,10 @@ class JsonlWriter(Writer):
         if not result.path.isascii() and re.search("[\ud800-\udfff]", result.path):
             record["path_bytes"] = base64.b64encode(as_bytes(result.path)).decode()
         if result.error is not None:
-            return to_json(record | {"error": result.error, "error_kind": result.error_kind})
-        top = [{"index": p.index, "label": p.label, "score": rounded(p.score)} for p in result.top]
-        record |= {**top[0], "top": top}
-        return to_json(record | {"unsure": result.unsure} if self.marks_unsure else record)
+            record |= {"error": result.error, "error_kind": result.error_kind}
+        else:
+            top = [{"index": i, "label": name, "score": rounded(x)} for i, name, x in result.top]
+            record |= {**top[0], "top": top}
+            if self.marks_unsure:
+                record["unsure"] = result.unsure
+        return to_json(record | self.known_fields(result.path))

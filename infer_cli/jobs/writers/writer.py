@@ -1,8 +1,9 @@
 """The interface of a record format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from infer_cli.spec.results import Result
 
@@ -17,6 +18,23 @@ class Writer(ABC):
     labels: Sequence[str] = ()
     classes: int = 1
     names: Sequence[str] = ()  # The names of all the inputs, if there are only a few.
+    is_multi_label: bool = False
+    known: Mapping[str, Sequence[int]] | None = None  # The true classes, by the input's name.
+    known_labels: Sequence[str] = ()
+
+    def known_fields(self, path: str) -> dict[str, Any]:
+        """Return the fields for an input's true classes, if the job has any.
+
+        `--truth` gives no weight to their names, so it takes a corrected `label` instead.
+        """
+        if self.known is None:
+            return {}
+        indices, labels, names = self.known.get(path), None, self.known_labels
+        if indices is not None:
+            labels = [names[i] if i < len(names) else str(i) for i in indices]
+        if self.is_multi_label:
+            return {"known_labels": labels}
+        return {"known_index": indices and indices[0], "known_label": labels and labels[0]}
 
     def header(self) -> str:
         return ""

@@ -9,6 +9,7 @@ import numpy as np
 
 from infer_cli.errors import ImageError
 from infer_cli.precision.close_calls import Margins
+from infer_cli.precision.decisions import decision_of
 from infer_cli.precision.drift import Check, DriftWatch, SpotChecks
 from infer_cli.runners.decoders import DecoderPool
 from infer_cli.runners.guarded.stages import Stage
@@ -78,7 +79,7 @@ class GuardedRunner(LoopRunner):
             rows = self._rows(quick, images, options.min_score)
             if quick is not self._quick:  # int8 has drifted meanwhile, so these may be wrong too.
                 return self.classify(batch, options)
-            top_k = min(options.top_k, spec.output.classes or options.top_k)
+            top_k = min(options.top_k, spec.classes or options.top_k)
             rankings = spec.head.rank(rows, top_k, spec.labels)
         in_order = iter(rankings)
         outcomes = [x if isinstance(x, ImageError) else next(in_order) for x in decoded]
@@ -109,7 +110,7 @@ class GuardedRunner(LoopRunner):
             stages = [] if check is Check.IN_FP32 and not is_close else later
             if (better := self._better_row(stages, image, min_score)) is not None:
                 self._watch(first, row, better)
-                if is_close or better.argmax() != row.argmax():
+                if is_close or not decision_of(self._spec).agree(better[None], row[None])[0]:
                     row[:] = better
         return rows
 

@@ -140,7 +140,8 @@ class _Starter:
 
     def _key(self) -> str:
         spec, version = self._spec, self._openvino and self._openvino.detail
-        parts = [astuple(self._allowed), version, cpu_flags(), spec.recipe.tables(), spec.head.name]
+        head = spec.head.name, spec.threshold
+        parts = [astuple(self._allowed), version, cpu_flags(), spec.recipe.tables(), head]
         return cache.key(spec.graph.digest, "tuning", spec.output.tensor.name, json.dumps(parts))
 
     def _recalled(self) -> Choice | None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from infer_cli.errors import DeviceError, ModelError
-from infer_cli.precision.close_calls import Margins, logits_of
+from infer_cli.precision.close_calls import Margins
+from infer_cli.precision.decisions import decision_of
 from infer_cli.runners.guarded.choice import Engine
 from infer_cli.runners.guarded.stages import Stages
 from infer_cli.spec.spec import Spec
@@ -74,7 +75,7 @@ class Trials:
     def _resembles_truth(self, rows: Array) -> bool:
         if rows.shape != self._truth.shape:
             return False
-        got, truth = logits_of(self._spec, rows), logits_of(self._spec, self._truth)
+        got, truth = map(decision_of(self._spec).logits, (rows, self._truth))
         return bool(np.abs(got - truth).mean() < 0.5 * np.abs(truth - truth.mean(0)).mean())
 
     def _run(self, engine: Engine, samples: Sequence[Array]) -> tuple[Array, float]:

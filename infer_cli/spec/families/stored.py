@@ -15,7 +15,7 @@ from infer_cli.spec.labels import Labels
 from infer_cli.spec.spec import Spec
 
 ORIGIN = "the model's metadata"
-# Version 2 adds `min_score`. A file without that is written as 1, which every release reads.
+# Version 2 adds `min_score` and `threshold`. A file with neither is written as 1.
 _VERSIONS = ("1", "2")
 
 
@@ -41,8 +41,9 @@ def to_metadata(spec: Spec) -> dict[str, str]:
         "scores": spec.head.name,
         "output_name": spec.output.tensor.name,
     }
-    if spec.min_score is not None:
-        entries |= {"format_version": "2", "min_score": repr(spec.min_score)}
+    for key, setting in {"min_score": spec.min_score, "threshold": spec.threshold}.items():
+        if setting is not None:
+            entries |= {"format_version": "2", key: repr(setting)}
     return {PREFIX + key: text for key, text in entries.items()}
 
 
@@ -61,13 +62,13 @@ def optimization(graph: Graph) -> dict[str, Any] | None:
     return None
 
 
-def min_score(graph: Graph) -> float | None:
-    if (text := value(graph, "min_score")) is None:
+def number(graph: Graph, key: str) -> float | None:
+    if (text := value(graph, key)) is None:
         return None
     with suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return number
-    raise Error(f"{graph.name} has the min_score {text!r} in its metadata, which is not a number")
+        if math.isfinite(parsed := float(text)):
+            return parsed
+    raise Error(f"{graph.name} has the {key} {text!r} in its metadata, which is not a number")
 
 
 def _list(model: ModelBundle, key: str) -> list[str]:

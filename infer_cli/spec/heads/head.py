@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from infer_cli.spec.labels import Labels
@@ -15,7 +15,12 @@ class Head(ABC):
     """How a model's outputs become an answer."""
 
     name: str  # The value of `--scores`, which is also stored in ONNX metadata and in resume state.
-    gives_probabilities: ClassVar[bool] = True
+    threshold: float | None = field(default=None, kw_only=True)
+    is_multi_label: ClassVar[bool] = False
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return True
 
     @abstractmethod
     def rank(self, rows: Array, top_k: int, labels: Labels) -> Sequence[Answer]:
