@@ -4,8 +4,8 @@
 const MOST_IN_MATRIX = 20;
 const PLOT = {left: 46, top: 10, width: 290, height: 200};
 
-const chartSection = (title, explanation, chart, className = "") => element(
-  "section", {className}, element("h2", {}, title), element("p", {className: "quiet"}, explanation), chart);
+const chartSection = (title, explanation, chart) => element(
+  "section", {}, element("h2", {}, title), element("p", {className: "quiet"}, explanation), chart);
 
 /** Return the matrix, or nothing. `onCell` gets a cell's known class and answer, and its button. */
 function confusionMatrix(onCell) {
@@ -37,7 +37,7 @@ function confusionMatrix(onCell) {
   const part = present.size > labels.length ? ` These are the ${labels.length} most confused of ${counted(present.size)} classes.` : "";
   const explanation = `Rows are known classes, and columns the model's answers. Click a cell to see its pictures.${part}`;
   const chart = element("div", {className: "scroll"}, table);
-  return [chartSection("Confusion matrix", explanation, chart, labels.length > 6 ? "wide" : "")];
+  return [chartSection("Confusion matrix", explanation, chart)];
 }
 
 /** Return as many classes as fit, beginning with those of the commonest mistakes. */
