@@ -201,7 +201,11 @@ def records(output: click.Path) -> Decorator:
         ),
         option("-o --output", "Write the records to this file.", type=output),
         flag("--overwrite", "Replace an output that was left unfinished."),
-        option("--report FILE.html", "Write a page in which to review and correct the results.", type=FILE),
+        option(
+            "--report FILE.html",
+            "Write a page in which to review and correct the results.",
+            type=FILE,
+        ),
     )
 
 

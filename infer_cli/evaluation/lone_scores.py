@@ -11,6 +11,8 @@ from infer_cli.spec.spec import Spec
 from infer_cli.spec.thresholds import with_sides
 from infer_cli.support.notes import note
 
+_ROUNDING = 1e-5  # Of the scores in records.
+
 
 def by_side(
     records: Mapping[str, BaselineRecord], path: Path, spec: Spec
@@ -30,18 +32,19 @@ def _are_lone(records: Mapping[str, BaselineRecord], path: Path, spec: Spec) -> 
     tops = [record.top for record in records.values() if record.top]
     if any(len(top) > 1 or top[0].index != 0 or top[0].score is None for top in tops):
         return False
-    judged, names = with_sides(spec), {top[0].label for top in tops}
-    if names != {"0"}:  # A model's only label names the high side.
-        return names == {judged.labels[1]} and judged.labels[0] == f"not {judged.labels[1]}"
-    if spec.output.classes != 1 and judged.labels[0] == "0":
+    judged, name = with_sides(spec), tops[0][0].label
+    low, high = judged.labels[0], judged.labels[1]
+    if name == low and (name != "0" or spec.output.classes != 1):
         return False
     if settings := settings_of_output(path):
-        return "threshold" not in settings
+        return "threshold" not in settings and settings.get("scores") != "softmax"
     # The low side's score is 1 less the output, or for raw scores its negative.
     least = (1 if judged.gives_probabilities else 0) - (judged.threshold or 0)
-    if judged.labels[0] != "0" or spec.gives_lone_score:
+    if name == high or any((top[0].score or 0) < least - _ROUNDING for top in tops):
+        return True  # A model's only label names the high side.
+    if spec.gives_lone_score and name == spec.labels[0]:
         return True
-    if any((top[0].score or 0) < least - 1e-5 for top in tops):
-        return True
-    note(f"every record in {path} is of class 0; it is taken to be made with --threshold too")
-    return False
+    are_lone = spec.gives_lone_score or name != low
+    guess = "the scores of one output" if are_lone else "made with --threshold"
+    note(f"the records in {path} are all of class 0, and are taken to be {guess}")
+    return are_lone

@@ -115,7 +115,8 @@ def from_file(
     known: dict[Source, Classes] = {}
     for source, own in rows_by_image(rows, path, root, sources, selection, "not scored").items():
         if not lists:
-            one_class(own, [indices.get(row, -1) for row in own], path)
+            hint = "remove one, or for a multi-label model give --scores sigmoid"
+            one_class(own, [indices.get(row, -1) for row in own], path, hint)
         known[source] = tuple(sorted({indices[row] for row in own if row in indices}))
     is_single = not spec.is_multi_label and all(len(true) <= 1 for true in known.values())
     if is_single and (blank := next((row for row in rows if row not in indices), None)):

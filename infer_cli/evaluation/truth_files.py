@@ -89,7 +89,9 @@ def _unquoted(cell: str) -> str:
 
 def _unescaped(name: str, classes: ClassLookup) -> str:
     """Our own CSV writes some characters as `\\xNN`."""
-    return unescaped(name) if "\\x" in name and classes.matches(unescaped(name)) else name
+    if "\\x" not in name or (classes.matches(name) and not classes.matches(unescaped(name))):
+        return name
+    return unescaped(name)
 
 
 def _is_comment(cells: list[str]) -> bool:

@@ -47,11 +47,14 @@ def rows_by_image(
     return dict(known)
 
 
-def one_class(rows: Sequence[TruthRow], classes: Sequence[Class], path: Path) -> Class:
+def one_class(
+    rows: Sequence[TruthRow], classes: Sequence[Class], path: Path, hint: str | None = None
+) -> Class:
     """Return the class of one image's rows, which have to agree."""
     for row, other in zip(rows, classes):
         if other != classes[0]:
-            raise Error(f"line {row.line} of {path} gives {row.path} a second, different class")
+            message = f"line {row.line} of {path} gives {row.path} a second, different class"
+            raise Error(message, hint=hint)
     return classes[0]
 
 

@@ -189,8 +189,7 @@ class ResumableOutput(Output):
 
     def _refuse_changes(self, device: str, precision: str) -> None:
         self._settings = now = self._settings | {"device": device, "precision": precision}
-        before = self.previous.settings if self.previous else {}
-        if changes := differences(before, now):
+        if self.previous and (changes := differences(self.previous.settings, now)):
             message = f"{self.path} was begun with other settings: {'; '.join(changes)}"
             raise Error(message, hint="repeat the first run's, or start again with --overwrite")
 

@@ -30,6 +30,8 @@ class Decision(NamedTuple):
         """Return logits of which the largest is the best class."""
         if self.has_two_sides:
             return _against_zero(self._above_threshold(rows)[:, -1])
+        if self.is_multi_label:
+            return self._above_threshold(rows)
         return as_logits(rows, self.are_probabilities)
 
     def margins(self, rows: Array) -> Array:

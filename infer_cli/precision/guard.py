@@ -89,27 +89,29 @@ def guarded(
 
 def _margins(op: Callable[..., str], rows: str, decision: Decision) -> str:
     """Add the nodes that compute `decision.margins(rows)`."""
-    parts = []
-    if not decision.has_two_sides:
-        logits = rows
-        if decision.are_probabilities:
-            logits = op("Log", "logits", op("Max", "positive", rows, np.float32(1e-30)))
+
+    def gap(logits: str) -> str:
         best = op("TopK", "best", logits, ints(2), axis=1)
         first, second = (op("Gather", f"best{n}", best, ints(n), axis=1) for n in (0, 1))
-        parts.append(op("Sub", "margin", first, second))
-    if decision.threshold is not None:
-        scores = op("Softmax", "shares", rows, axis=1) if decision.needs_softmax else rows
-        if decision.needs_softmax or decision.are_probabilities:
-            ends = np.float32(LEAST_PROBABILITY), np.float32(1 - LEAST_PROBABILITY)
-            clipped = op("Clip", "clipped", scores, *ends)
-            odds = op("Div", "odds", clipped, op("Sub", "rest", np.float32(1), clipped))
-            scores = op("Log", "log_odds", odds)
-        distances = op("Abs", "far", op("Sub", "above", scores, np.float32(decision.threshold)))
-        if decision.is_multi_label:
-            parts.append(op("TopK", "nearest", distances, ints(1), axis=1, largest=0))
-        else:
-            parts.append(op("Gather", "last", distances, ints(-1), axis=1))
-    margin = op("Min", "least", *parts) if len(parts) > 1 else parts[0]
+        return op("Sub", "gap", first, second)
+
+    if decision.threshold is None:
+        if decision.are_probabilities:
+            rows = op("Log", "logits", op("Max", "positive", rows, np.float32(1e-30)))
+        return op("Reshape", "margins", gap(rows), ints(-1))
+    logits = op("Softmax", "shares", rows, axis=1) if decision.needs_softmax else rows
+    if decision.needs_softmax or decision.are_probabilities:
+        ends = np.float32(LEAST_PROBABILITY), np.float32(1 - LEAST_PROBABILITY)
+        share = op("Clip", "clipped", logits, *ends)
+        logits = op(
+            "Log", "logits", op("Div", "odds", share, op("Sub", "rest", np.float32(1), share))
+        )
+    distances = op("Abs", "far", op("Sub", "above", logits, np.float32(decision.threshold)))
+    if decision.is_multi_label:
+        nearest = op("TopK", "nearest", distances, ints(1), axis=1, largest=0)
+        margin = op("Min", "least", gap(logits), nearest)
+    else:
+        margin = op("Gather", "last", distances, ints(-1), axis=1)
     return op("Reshape", "margins", margin, ints(-1))
 
 

@@ -14,6 +14,7 @@ from common import (
     encoded,
     named_color_model,
     parse_jsonl,
+    records,
     save_color,
 )
 
@@ -44,14 +45,14 @@ def test_the_figures(data):
     assert (found["images"], found["failed"], found["top1"], found["top5"]) == (5, 1, 0.6, 0.8)
     assert found["top1_interval"] == pytest.approx([0.2307, 0.8824], abs=1e-4)
     assert [list(c.values()) for c in found["classes"]] == [
-        [0, "red", 3, 2, 1, 2 / 3],
-        [2, "blue", 2, 2, 0.5, 0.5],
+        [0, "red", 3, 2, 1, 2 / 3, 0.8],
+        [2, "blue", 2, 2, 0.5, 0.5, 0.5],
     ]
     assert [list(c.values()) for c in found["confusions"]] == [[0, "red", 2, "blue", 1]]
-    assert (
-        Path("out.jsonl").read_text()
-        == cli("classify", "data", "--format", "jsonl", "-k", "2", code=1).stdout
-    )
+    known = [{"known_index": 2, "known_label": "blue"}] * 2
+    known += [{"known_index": 0, "known_label": "red"}] * 3
+    expected = [a | b for a, b in zip(records("data", "-k", "2", code=1), known)]
+    assert parse_jsonl(Path("out.jsonl").read_text()) == expected
     assert "top-1     60.0% (95% interval 23.1% to 88.2%)" in cli("eval", "data", code=1).stdout
 
 
@@ -216,7 +217,7 @@ def test_names_stay_text_in_junit_and_markdown(tmp_path):
     assert "data/0/]]><i>\\x1b|\\n.png: was 0 <b>&amp;|" in failures["max-changed"]
     markdown = Path("out.md").read_text()
     assert not set("<>[]`@\x1b") & set(markdown)
-    assert markdown.splitlines()[-1].count("|") == 4
+    assert markdown.splitlines()[-1].count("|") == 5
 
 
 def test_a_real_model_with_wordnet_folders():

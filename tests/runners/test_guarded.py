@@ -133,7 +133,8 @@ def test_a_short_job_and_eval_stay_in_fp32():
     network(), pictures("few", 31), pictures("data/0")
     assert run(folder="few") == (exact(folder="few"), "")
     cli("eval", "data", "-m", "m.onnx", "-o", "eval.jsonl")
-    assert parse_jsonl(Path("eval.jsonl").read_text()) == exact(folder="data")
+    found = parse_jsonl(Path("eval.jsonl").read_text())
+    assert column(found, "top") == column(exact(folder="data"), "top")
 
 
 @needs_bf16
@@ -282,3 +283,13 @@ def test_resnet18_on_real_photographs():
     reference = records(*photos, "-m", "resnet18", "--device", "cpu")
     assert moved(quick, reference).mean() > 0.5
     assert np.not_equal(column(quick, "index"), column(reference, "index")).sum() <= 1
+
+
+@pytest.mark.parametrize("options", [[], ["--fast"]])
+def test_labels_close_to_a_threshold_run_again(options):
+    network("Sigmoid"), pictures()
+    lesser = sorted(row["top"][2]["score"] for row in exact("-k", "3"))
+    for limit in (lesser[30] * (1 + 3e-5), lesser[60] * (1 - 3e-5)):
+        found = run("--threshold", str(limit), *options)[0], exact("--threshold", str(limit))
+        got, expected = ([{p["index"] for p in row["top"]} for row in rows] for rows in found)
+        assert got == expected

@@ -34,6 +34,7 @@ from common import (
     save_color,
     save_model,
 )
+from score_support import logit_model, save_logits
 
 import infer_cli as ic
 from infer_cli.devices.service import wire
@@ -452,3 +453,15 @@ def test_words_and_groups_come_from_the_clients_folder(serve, here):
     assert {record["label"] for record in found} <= {"canine", "other"} and "unsure" in found[0]
     Path("groups.toml").write_text("[groups]\nwild = ['fox']")
     assert records(*options, *service.option) == records(*options) != found
+
+
+def test_thresholds_go_through_the_service(serve, here):
+    service = serve()
+    for outputs, logits in ((1, [0.5]), (3, [2, -1, 1])):
+        model = logit_model(f"{outputs}.onnx", outputs, "Sigmoid")
+        options = [save_logits("a.png", *logits), "-m", model]
+        found = [records(*options, "--threshold", limit) for limit in ("0.6", "0.8")]
+        assert found[0] != found[1]
+        assert [
+            records(*options, "--threshold", x, *service.option) for x in ("0.6", "0.8")
+        ] == found
