@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 from infer_cli.errors import Error
 from infer_cli.evaluation.moved import old_root
 from infer_cli.evaluation.reading import read_text
-from infer_cli.jobs.state import is_unfinished
+from infer_cli.jobs.state import is_unfinished, settings_of_output
 from infer_cli.jobs.writers.csv import from_cell, from_list_cell
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Prediction, Ranking
+from infer_cli.spec.spec import Spec
+from infer_cli.spec.thresholds import can_be_multi_label
 
 UNKNOWN_INDEX = -1  # The column `labels` of a CSV has only names.
 
@@ -51,6 +53,18 @@ def read(
         if inner in here or selection.takes_file(relative, os.path.join(root, relative)):
             kept[relative] = record
     return kept
+
+
+def require_its_threshold(records: Mapping[str, BaselineRecord], path: Path, spec: Spec) -> None:
+    """Refuse to compare only the best labels of a baseline that was made to hold them all."""
+    if spec.is_multi_label or not can_be_multi_label(spec):
+        return
+    threshold = (settings_of_output(path) or {}).get("threshold")
+    answers = [record.top for record in records.values() if record.top]
+    has_lists = any(p.index == UNKNOWN_INDEX for top in answers for p in top)
+    if threshold is not None or has_lists or len({*map(len, answers)}) > 1:
+        hint = f"give --threshold {threshold}" if threshold else "give the same --threshold"
+        raise Error(f"the baseline {path} was made with --threshold", hint=hint)
 
 
 def _parts(path: str) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 from infer_cli.evaluation.baseline import UNKNOWN_INDEX, BaselineRecord
@@ -51,6 +52,7 @@ class Comparison:
             "top1_before": right_before / max(1, paired),
             "top1": right_now / max(1, paired),
             "drop": (right_before - right_now) / max(1, paired),
+            "f1_drop": self._f1_drop(now, truth) if self._compares_sets else None,
             "fixed": fixed,
             "broken": broken,
             "p_value": mcnemar(fixed, broken),
@@ -62,6 +64,18 @@ class Comparison:
             **(with_truth if paired else dict.fromkeys(with_truth) | {"paired": 0}),
             "changes": changes,
         }
+
+    def _f1_drop(self, now: Mapping[str, Result], truth: Mapping[str, Classes]) -> float:
+        """Top-1 is blind to all but the best of several labels, and micro F1 is not."""
+        keys = [key for key in self.records if key in truth]
+
+        def f1(answers: list[set[int]]) -> Fraction:
+            right = sum(len(answer.intersection(truth[key])) for key, answer in zip(keys, answers))
+            total = sum(len(answer) + len(truth[key]) for key, answer in zip(keys, answers))
+            return Fraction(2 * right, total) if total else Fraction(1)
+
+        before = f1([self._answer_of(self.records[key]) for key in keys])
+        return float(before - f1([self._answer_now(now.get(key, Result(key))) for key in keys]))
 
     def _change(self, record: BaselineRecord, result: Result) -> dict[str, Any]:
         change: dict[str, Any] = {

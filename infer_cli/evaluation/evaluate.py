@@ -61,6 +61,7 @@ class Evaluation:
         judged, records = with_sides(spec), {}
         if options.baseline:
             records = baseline.read(options.baseline, path, sources, selection, encoding)
+            baseline.require_its_threshold(records, options.baseline, spec)
         if options.truth:
             self._truth = truth.from_file(options.truth, path, sources, judged, selection, encoding)
         else:
@@ -185,7 +186,7 @@ class Evaluation:
 
         report = Report(self._spec)
         for source, result in results.items():
-            report.add(result, self._truth.classes.get(source))
+            report.add(result, source.version(), self._truth.classes.get(source))
         tables = summaries.tables(summary, _MOST_CHANGES_IN_REPORT, with_drawn=False)
         drawn = {key: summary[key] for key in ("calibration", "coverage")}
         report.write(path, summaries.headline(summary), tables, drawn)

@@ -29,6 +29,8 @@ def judge(summary: Summary, options: EvalOptions) -> list[dict[str, Any]]:
             add("max-changed", options.max_changed or 0, baseline["changed"])
         if options.max_drop is not None:
             add("max-drop", options.max_drop, baseline["drop"])
+            if baseline["f1_drop"] is not None:
+                add("max-drop-f1", options.max_drop, baseline["f1_drop"])
     return gates
 
 
@@ -42,9 +44,10 @@ def describe(gate: Mapping[str, Any]) -> str:
     name, limit, value = gate["name"], gate["limit"], gate["value"]
     if name == "max-changed":
         return f"{value} changed, and at most {limit} may"
-    if name == "max-drop":
+    if name.startswith("max-drop"):
+        what = "top-1" if name == "max-drop" else "micro F1"
         change = f"fell by {value:.6g}" if value > 0 else "did not fall"
-        return f"top-1 {change}, and may fall by at most {limit:g}"
+        return f"{what} {change}, and may fall by at most {limit:g}"
     what = f"top-{name[-1]}"
     if name == "min-recall":
         what = f"the lowest recall, of class {gate['index']} {printable(gate['label'])},"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from infer_cli.errors import Error
 from infer_cli.evaluation.baseline import BaselineRecord
 from infer_cli.jobs.state import settings_of_output
 from infer_cli.spec.heads.thresholded import TwoClasses
@@ -21,6 +22,12 @@ def by_side(
     judged = with_sides(spec)
     if not isinstance(head := judged.head, TwoClasses) or not _are_lone(records, path, spec):
         return records
+    made_with = (settings_of_output(path) or {}).get("scores", head.name)
+    scores = (record.top[0].score or 0 for record in records.values() if record.top)
+    are_logits = judged.gives_probabilities and not all(0 <= score <= 1 for score in scores)
+    if are_logits or (made_with == "sigmoid" and not judged.gives_probabilities):
+        hint = "give both runs the same --scores, or make the baseline with --threshold"
+        raise Error(f"the baseline {path} holds another kind of scores", hint=hint)
     return {
         key: record._replace(top=head.from_score(Result("", record.top), judged.labels).top)
         for key, record in records.items()

@@ -23,7 +23,7 @@ def percent(share: float | None) -> str:
 def headline(summary: Summary) -> list[tuple[str, str]]:
     """Return the main figures and the gates' verdicts, as pairs of a name and a text."""
     rows = [("images", f"{summary['images']:,}, of which {summary['failed']:,} failed")]
-    for k in (1, 5):
+    for k in (1, 5) if summary["auc"] is None else (1,):  # Of two classes, top-5 says nothing.
         if (accuracy := summary[f"top{k}"]) is not None:
             low, high = map(percent, summary[f"top{k}_interval"])
             rows.append((f"top-{k}", f"{percent(accuracy)} (95% interval {low} to {high})"))
@@ -182,7 +182,7 @@ def junit(summary: Summary) -> str:
 
     def case(name: str, passed: bool, message: str) -> TestCase:
         details = [message]
-        if name in ("max-changed", "max-drop"):
+        if name.startswith("max-"):
             for path, before, now, effect in _changes(summary):
                 details.append(f"{path}: was {before}, now {now}{effect and f' ({effect})'}")
         elif name == "min-recall":

@@ -1,7 +1,7 @@
 """Each image's known class, from the folder that it is in or from a truth file."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +34,7 @@ class Truth(NamedTuple):
 
 
 def from_folders(
-    sources: Sequence[Source], spec: Spec, needed: bool, earlier_keys: Iterable[str]
+    sources: Sequence[Source], spec: Spec, needed: bool, earlier_keys: Collection[str]
 ) -> Truth:
     """Take classes from the top folders' names. Unless `needed`, unknown names give no truth."""
     names = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.lstrip("/")}
@@ -51,7 +51,8 @@ def from_folders(
         if unknown or not names:
             return Truth({})
     if not names:
-        hint = "put them in folders named after their classes, or give --truth or --baseline"
+        other = "" if earlier_keys else " or --baseline"
+        hint = f"put them in folders named after their classes, or give --truth{other}"
         raise Error("no image has a known class", hint=hint)
     indices = classes.resolve(names.values(), "the folder names")
     note_left_out(outside, "outside any class's folder")

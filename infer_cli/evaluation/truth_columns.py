@@ -24,6 +24,9 @@ _LABEL_TITLES = ("label", "class", "classname", "labelname", "category", "target
 _INDEX_TITLES = ("classindex", "classidx", "classid", "labelindex", "labelid", "index")
 _LIST_TITLES = ("truelabels", "labels", "tags", "classes", "categories", "keywords")
 _PREDICTION_TITLE = re.compile(r"(index|label)\d+|.*pred.*")  # Ours are label_2, label_3, ...
+_NUMBERED_TITLE = re.compile(r"(label|class|tag)\d+")
+_PRESENCE_TITLES = ("confidence", "present", "value")  # As in Open Images.
+_UNMARKED = ("false", "no", "-1", "")
 _TITLE_ROWS = 10
 
 _Rows = list[list[str]]
@@ -39,7 +42,8 @@ class Columns:
     number: int | None = None  # The class's index, where that stands beside its label.
     one_hot: Mapping[int, str] = field(default_factory=dict)
     """Instead of `label`, the class that a mark in each of these columns stands for."""
-    are_all_labels: bool = False  # Whether every cell from `label` on names a class.
+    more_labels: tuple[int, ...] = ()  # Further columns of classes, where an image has several.
+    presence: int | None = None  # A column whose 0 says that the row's class is absent.
 
 
 def is_marked(cell: str) -> bool:
@@ -88,6 +92,11 @@ class _Table:
             return Columns(self._start, self._image, truth[0])
         if (lists or len(self._header) == 2) and (listed := self._titled(_LIST_TITLES)):
             return Columns(self._start, self._image, listed[0])
+        if lists and self._titled(("label1", "class1", "tag1")):
+            first, *more = (
+                n for n in self._cells if _NUMBERED_TITLE.fullmatch(_title(self._header[n]))
+            )
+            return Columns(self._start, self._image, first, more_labels=tuple(more))
         titled = self._titled((*_LABEL_TITLES, *_INDEX_TITLES))
         counters = [n for n in self._titled(("index",)) if _is_row_number(self._cells[n])]
         informative = [n for n in titled if n not in counters]
@@ -109,7 +118,9 @@ class _Table:
             if other != label and other not in numeric and self._disagree(label, other):
                 used, ignored = self._header[label], self._header[other]
                 note(f"the classes in {path} are taken from {used!r}, and {ignored!r} differs")
-        return Columns(self._start, self._image, label, number)
+        flags = (n for n in self._titled(_PRESENCE_TITLES) if self._is_zero_or_one(n))
+        presence = next(flags, None) if lists else None
+        return Columns(self._start, self._image, label, number, presence=presence)
 
     def _titled(self, titles: tuple[str, ...]) -> list[int]:
         return [n for title in titles for n in self._cells if _title(self._header[n]) == title]
@@ -117,6 +128,9 @@ class _Table:
     def _is_numeric(self, column: int) -> bool:
         values = {*self._cells[column]} - {""}
         return bool(values) and all(as_number(value) is not None for value in values)
+
+    def _is_zero_or_one(self, column: int) -> bool:
+        return {*map(as_number, self._cells[column])} <= {0, 1}
 
     def _are_classes(self, column: int) -> list[bool]:
         return [bool(self._classes.matches(value)) for value in {*self._cells[column]} - {""}]
@@ -134,7 +148,7 @@ class _Table:
         """Return each column's class, if the table has a column of 0 and 1 for each class."""
 
         def is_flag(cell: str) -> bool:
-            return is_marked(cell) or as_number(cell) == 0 or cell.lower() in ("false", "no", "")
+            return is_marked(cell) or as_number(cell) == 0 or cell.lower() in _UNMARKED
 
         flags = {
             n: title if self._classes.matches(title) else re.sub("^(label|class)_", "", title)
@@ -159,7 +173,9 @@ def _by_content(rows: _Rows, start: int, classes: ClassLookup, path: Path, lists
     image = next((n for n, cell in enumerate(first) if IMAGE.fullmatch(cell)), 0)
     others = [n for n, cell in enumerate(first) if n != image and cell]
     if lists and all(_are_all_classes(row[image + 1 :], classes) for row in rows[start:]):
-        return Columns(start, image, image + 1, are_all_labels=True)
+        return Columns(
+            start, image, image + 1, more_labels=(*range(image + 2, max(map(len, rows))),)
+        )
     columns = [[*cells] for cells in zip_longest(*rows[start:], fillvalue="")]
     others = [n for n in others if not _is_row_number(columns[n])] or others
     if len(others) > 1 and not classes.matches(", ".join(first[n] for n in others)):

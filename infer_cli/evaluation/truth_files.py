@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from infer_cli.evaluation.reading import read_text
 from infer_cli.evaluation.truth_columns import ENDINGS, IMAGE, Columns, find_columns, is_marked
 from infer_cli.evaluation.truth_lists import listed_classes
 from infer_cli.jobs.writers.csv import LIST_SEPARATOR, unescaped
-from infer_cli.spec.labels.lookup import ClassLookup
+from infer_cli.spec.labels.lookup import ClassLookup, as_number
 
 _SPACED = re.compile(rf"(?i)\"?(.*?\.(?:{ENDINGS}))\"?\s+(.*)|(\S+)\s+(.*)")
 _REPORTS_LIST_HEADER = ["path", "labels"]  # Such a file is read as lists, whatever the model.
@@ -38,7 +39,7 @@ def read_rows(
     width = max((len(cells) for _, cells in table), default=0)
     # A list whose separators were not quoted runs on past the last column that has a title.
     header = table[columns.start - 1][1] if columns.start else []
-    runs_on = not any(header[columns.label + 1 :]) if header else columns.are_all_labels
+    runs_on = header and not any(header[columns.label + 1 :])
     may_be_blank, rows = lists or header == _REPORTS_LIST_HEADER, list[TruthRow]()
     for line, cells in table[columns.start :]:
         if columns.start and cells == table[columns.start - 1][1]:
@@ -50,12 +51,15 @@ def read_rows(
         elif header == _REPORTS_LIST_HEADER and not lists:
             cell = _unquoted(cells[columns.label])
             names = [cell] if classes.matches(cell) else cell.split(LIST_SEPARATOR)
+        elif columns.presence is not None and not is_marked(cells[columns.presence]):
+            names = []
         elif lists:
-            listed = cells[columns.label : None if runs_on else columns.label + 1]
+            listed = [cells[n] for n in (columns.label, *columns.more_labels)]
+            listed = cells[columns.label :] if runs_on else listed
             names = listed_classes([*map(_unquoted, listed)], delimiter, classes)
         else:
             names = [_unquoted(_named_class(cells[columns.label :], delimiter, classes))]
-        number = "" if columns.number is None or len(names) > 1 else cells[columns.number]
+        number = "" if columns.number is None or len(names) != 1 else cells[columns.number]
         if not cells[columns.image] or not (may_be_blank or names[0] or number):
             missing = "class" if cells[columns.image] else "image"
             raise Error(f"{where} has no {missing}: {written}", hint="fill or remove it")
@@ -63,7 +67,20 @@ def read_rows(
         rows += [TruthRow(line, image, _unescaped(n, classes), number) for n in names or [""]]
     if not rows:
         raise Error(f"there are no images in {path}", hint="each row needs a path and a class")
-    return rows
+    return _from_vectors(rows, classes) if lists else rows
+
+
+def _from_vectors(rows: list[TruthRow], classes: ClassLookup) -> list[TruthRow]:
+    """If every list has a 0 or a 1 for each class, return a row for each class that has a 1."""
+    lines = [list(of_line) for _, of_line in groupby(rows, lambda row: row.line)]
+    flags = [[as_number(row.name) for row in line] for line in lines]
+    if not all(len(line) == classes.count and {*line} <= {0, 1} for line in flags):
+        return rows
+    return [
+        line[0]._replace(name=name)
+        for line, marks in zip(lines, flags)
+        for name in [classes.name_of(n) for n, mark in enumerate(marks) if mark] or [""]
+    ]
 
 
 def _named_class(cells: list[str], delimiter: str, classes: ClassLookup) -> str:

@@ -24,10 +24,13 @@ def listed_classes(cells: list[str], delimiter: str, classes: ClassLookup) -> li
 def _split(cell: str, classes: ClassLookup) -> list[str]:
     if not cell or (classes.matches(cell) and not _NUMBERS_OR_IDS.fullmatch(cell)):
         return [cell] if cell else []
-    if re.fullmatch(r"(?s)[\[({].*[\])}]", cell):  # As JSON or pandas writes a list.
+    if cell == "set()":
+        return []
+    if re.fullmatch(r"(?s)[\[({].*[\])}]", cell):  # As JSON, pandas or NumPy writes a list.
+        with_commas = re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell[1:-1])
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return [str(item) for item in ast.literal_eval(f"[{cell[1:-1]}]")]
-        cell = cell[1:-1]
+            return [str(item) for item in ast.literal_eval(f"[{with_commas}]")]
+        cell = re.sub(r"\b([01])\.(?= |$)", r"\1", cell[1:-1])  # NumPy's floats.
     splits = ([part.strip() for part in cell.split(separator)] for separator in _SEPARATORS)
     readings = [[*filter(None, parts)] for parts in splits if len(parts) > 1]
     # If no reading fits, the likeliest is kept, so that the error names the class at fault.

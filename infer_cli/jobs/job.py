@@ -198,8 +198,8 @@ class Job:
         """The runners-up are only for the report, which a resumed job makes from its state."""
         self.output.add(recorded, whole if self._report else None)
         if self._report and not self.output.previous:
-            for result in whole:
-                self._report.add(result)
+            for (source, _), result in zip(recorded, whole):
+                self._report.add(result, source.version())
 
     def _check_roots(self) -> None:
         if self.finder:
@@ -209,7 +209,7 @@ class Job:
         """After a resume, the report covers the earlier results too."""
         if self._report and self.options.report:
             for entry in self.output.previous.entries() if self.output.previous else ():
-                self._report.add(entry.with_runners_up)
+                self._report.add(entry.with_runners_up, entry.line["stamp"])
             self._report.write(self.options.report)
 
 

@@ -18,15 +18,14 @@ def resolve(options: ModelOptions) -> Spec:
         return backbone_spec(Resolver(options), options.output_name)
     else:
         spec = Resolver(options).spec()
-    threshold = options.threshold
     if options.groups is not None:
         from infer_cli.spec.categories.groups import grouped
 
         spec = grouped(spec, options.groups, options.encoding)
-    elif threshold is None and not options.has_words:
-        threshold = stored.number(spec.graph, "threshold")
-    if threshold is None and not spec.gives_lone_score:
+    is_as_stored = options.groups is None and not options.has_words
+    has_own = is_as_stored and stored.number(spec.graph, "threshold") is not None
+    if options.threshold is None and not has_own and not spec.gives_lone_score:
         return spec
     from infer_cli.spec.thresholds import apply_threshold
 
-    return apply_threshold(spec, threshold)
+    return apply_threshold(spec, options.threshold)

@@ -1,5 +1,6 @@
 """`--threshold`: making two classes of one output, or letting a picture have several labels."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,9 +17,12 @@ from infer_cli.support.notes import note
 
 def apply_threshold(spec: Spec, threshold: float | None) -> Spec:
     """Return the Spec with the head that a threshold, or two labels for one output, call for."""
+    threshold = _stored_threshold(spec) if threshold is None else threshold
     if threshold is None and len(spec.labels.names) < 2:
         hint = "give two labels, the low side's first, with --labels, or give --threshold"
-        note(f"this model has one output, so every image is class 0; to get two classes, {hint}")
+        note(
+            f"this model has one output, so its records are all of class 0; for two classes, {hint}"
+        )
         return spec
     spec = with_threshold(spec, threshold)
     head = spec.head
@@ -26,12 +30,26 @@ def apply_threshold(spec: Spec, threshold: float | None) -> Spec:
         remedy = "; if a picture can have several, give --scores sigmoid"
         shared = "this model's scores add up to 1, so few labels can reach --threshold together"
         note(shared + remedy if isinstance(head.base, Softmax) else shared)
-    facts, own = stored.optimization(spec.graph), stored.number(spec.graph, "threshold")
-    made_for = _default_threshold(spec) if own is None and spec.classes == 2 else own
-    if facts and facts["guarded"] and head.threshold != made_for:
-        hint = f"optimize the original with --threshold {head.threshold:g}"
-        note(f"this model's guard was not made for this threshold, so answers may differ; {hint}")
+    if (facts := stored.optimization(spec.graph)) and facts["guarded"]:
+        own = stored.number(spec.graph, "threshold")
+        if head.threshold != (
+            _default_threshold(spec) if own is None and spec.classes == 2 else own
+        ):
+            hint = f"optimize the original with --threshold {head.threshold:g}"
+            note(
+                f"this model's guard was not made for this threshold, so answers may differ; {hint}"
+            )
     return spec
+
+
+def _stored_threshold(spec: Spec) -> float | None:
+    """Return the model's own threshold, on the scale of the scores that are now asked for."""
+    threshold, scores = stored.number(spec.graph, "threshold"), stored.value(spec.graph, "scores")
+    if threshold is None or scores in (None, spec.head.name):
+        return threshold
+    if scores == "sigmoid" and not spec.gives_probabilities and 0 < threshold < 1:
+        return math.log(threshold / (1 - threshold))
+    raise Error(f"this model's own threshold is for --scores {scores}", hint="give --threshold too")
 
 
 def with_threshold(spec: Spec, threshold: float | None = None) -> Spec:

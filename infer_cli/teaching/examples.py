@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.errors import Error
-from infer_cli.evaluation.truth_files import TruthRow, read_rows
+from infer_cli.evaluation.truth_files import read_rows
 from infer_cli.evaluation.truth_images import note_left_out, one_class, rows_by_image
 from infer_cli.sources import folder
 from infer_cli.sources.finder import Finder
@@ -90,27 +90,22 @@ def _from_folders(root: str, sources: Sequence[Source], selection: Selection) ->
 def _from_file(
     path: Path, root: str, sources: Sequence[Source], selection: Selection, encoding: str | None
 ) -> dict[Source, str]:
-    rows = _with_one_class(read_rows(path, _AnyName(), encoding), path)
+    rows = read_rows(path, _AnyName(), encoding)
     if repeated := _spellings_of_one_name({row.name for row in rows}, _any_case):
         note(f"in {path}, {' and '.join(repeated)} are taken as one class")
     usual = {_any_case(row.name): row.name for row in reversed(rows)}
-    if blank := next((row for row in rows if not row.name), None):
+    if blank := next((row for row in rows if row.number and not row.name), None):
         raise Error(f"line {blank.line} of {path} has no class", hint="fill or remove it")
+    # The CSV of a multi-label report may list several classes on a line, or none.
+    on_line = Counter(row.line for row in rows)
     by_image = rows_by_image(rows, path, root, sources, selection, "not used")
-    return {
+    classes = {
         source: one_class(own, [usual[_any_case(row.name)] for row in own], path)
         for source, own in by_image.items()
+        if all(row.name and on_line[row.line] == 1 for row in own)
     }
-
-
-def _with_one_class(rows: list[TruthRow], path: Path) -> list[TruthRow]:
-    """Leave out the lines of a multi-label report's CSV that list several classes, or none."""
-    on_line = Counter(row.line for row in rows)
-    kept = [row for row in rows if on_line[row.line] == 1 and (row.name or row.number)]
-    if not kept:
-        raise Error(f"no image in {path} has exactly one class, which is what teach learns from")
-    note_left_out(len(on_line) - len(kept), "with several classes or none", "not used")
-    return kept
+    note_left_out(len(by_image) - len(classes), "with several classes or none", "not used")
+    return classes
 
 
 def _spellings_of_one_name(names: Iterable[str], form: Callable[[str], str]) -> list[str]:

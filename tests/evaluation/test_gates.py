@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 from common import cli
 from score_support import evaluated, logit_model, save_logits
@@ -165,4 +164,22 @@ def test_any_label_of_several_is_a_change(name):
         (["cat", "a;b"], ["cat"], "broken"),
         (["cat", "=bird"], ["cat"], "fixed"),
     ]
-    assert np.isclose(found["baseline"]["drop"], 0)
+    assert found["baseline"]["drop"] == 0
+
+    for stem in rows:  # A model that says yes to all keeps its best label and its recall.
+        save_logits(f"in/{stem}.png", 3, 2, 1)
+    gates = ["--baseline", name, "--truth", "truth.csv", "--max-drop", "0.34"]
+    found = evaluated("in", *options, *gates, code=3)["gates"]
+    assert [(g["name"], g["passed"]) for g in found] == [("max-drop", True), ("max-drop-f1", False)]
+    assert found[1]["value"] == pytest.approx(6 / 7 - 6 / 12)
+
+    os.remove(f"{name}.state")
+    assert "made with --threshold" in cli("eval", "in", *MODEL, "--baseline", name, code=2).stderr
+
+
+def test_lone_scores_of_another_kind_are_no_baseline():
+    logit_model("m.onnx", 1), save_logits("in/a.png", -2)
+    for before, now in (([], ["--scores", "raw"]), (["--scores", "raw"], [])):
+        cli("classify", "in", *MODEL, *before, "-o", "before.csv")
+        done = cli("eval", "in", *MODEL, *now, "--baseline", "before.csv", code=2)
+        assert "another kind of scores" in done.stderr

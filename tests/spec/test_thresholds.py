@@ -162,6 +162,8 @@ def test_convert_stores_the_threshold(three):
     cli("convert", "plain.onnx", "--threshold", "0.6", "-o", "m.onnx")
     assert [a[1] for a in answers()] == ["not dog", "not dog", "dog"]
     assert [a[1] for a in answers("--threshold", "0.1")] == ["dog"] * 3
+    save_logits("in/d.png", 0.4375)  # Over the threshold as a logit, and not as a number.
+    assert [a[0] for a in answers("--scores", "raw")] == [0, 0, 1, 1]
     assert json.loads(cli("inspect", "m.onnx", "--json").stdout)["threshold"] == 0.6
     cli("convert", "plain.onnx", "-o", "same.onnx")
     for name, version in (("m.onnx", "2"), ("same.onnx", "1")):

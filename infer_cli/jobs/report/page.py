@@ -17,7 +17,6 @@ import jinja2
 from infer_cli.jobs.report import attention
 from infer_cli.jobs.report.pictures import picture_of
 from infer_cli.jobs.scratch_database import ScratchDatabase
-from infer_cli.sources.kinds import source_named
 from infer_cli.spec.labels.folder_names import folder_names
 from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
@@ -43,17 +42,25 @@ class Report:
     def __init__(self, spec: Spec) -> None:
         self._spec, self._as_judged = with_sides(spec), as_judged(spec)
         self._table = ScratchDatabase(
-            "create table image (name, attention, sureness, class, top, unsure, error, known)"
+            "create table image (name, id, attention, sureness, class, top, unsure, error, known)"
         )
 
-    def add(self, result: Result, known: Sequence[int] | None = None) -> None:
-        """`known` are the image's true classes, if the page is for an evaluation."""
+    def add(
+        self, result: Result, version: object = None, known: Sequence[int] | None = None
+    ) -> None:
+        """`version` is the source's. `known` are its true classes, in an evaluation."""
         result = self._as_judged(result)
         place = attention.place_of(result, known, self._spec)
         top = json.dumps([(p.index, p.score) for p in result.top])
         outcome = result.index, top, result.unsure, result.error and printable(result.error)
-        row = (as_bytes(result.path), *place, *outcome, json.dumps(known))
-        self._table.execute("insert into image values (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        row = (
+            as_bytes(result.path),
+            _identity(result.path, version),
+            *place,
+            *outcome,
+            json.dumps(known),
+        )
+        self._table.execute("insert into image values (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def write(
         self,
@@ -130,7 +137,7 @@ class Report:
                 rest.pop()
             yield [
                 _text(name),
-                _identity(name),
+                row["id"],
                 row["attention"],
                 scores,
                 given,
@@ -177,7 +184,7 @@ def _text(text: str) -> str:
     return _TO_ESCAPE.sub(hex_escape, text)
 
 
-def _identity(name: str) -> str:
+def _identity(name: str, version: object) -> str:
     """Return the short id under which a browser keeps this version of an image's correction."""
-    digest = cache.digest(name, str(source_named(name).version()))
+    digest = cache.digest(name, json.dumps(version))
     return base64.b64encode(bytes.fromhex(digest[:12])).decode()

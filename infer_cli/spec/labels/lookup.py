@@ -36,7 +36,7 @@ class ClassLookup:
     """Finds classes by name. An exact label wins, then looser spellings, and last an index."""
 
     def __init__(self, labels: Labels, count: int | None) -> None:
-        self._labels, self._count = labels, count
+        self._labels, self.count = labels, count
         names, synsets = labels.names, _synsets(labels)
         wordnet_names = [imagenet_synsets().get(synset, "") for synset in synsets]
         full = [f"{name},{wordnet_name}" for name, wordnet_name in zip(names, wordnet_names)]
@@ -55,7 +55,12 @@ class ClassLookup:
         if named := self._by_name(name):
             return named
         number = as_number(name)
-        return {number} if number is not None and number < (self._count or 2**31) else set()
+        return {number} if number is not None and number < (self.count or 2**31) else set()
+
+    def name_of(self, index: int) -> str:
+        """Return a name that matches just this class."""
+        label = self._labels[index]
+        return label if self.matches(label) == {index} else str(index)
 
     def is_index(self, name: str) -> bool:
         """Whether this is a number, and not also a label."""
@@ -72,7 +77,7 @@ class ClassLookup:
             problems.append(f"and {len(unlisted)} more")
         hint = "use a label, a WordNet id or an index of the model's, or give --labels"
         numbers = {as_number(name) for name in matched}
-        if self._count and self._count in numbers and not numbers & {0, None}:
+        if self.count and self.count in numbers and not numbers & {0, None}:
             hint = "these classes seem to be numbered from 1, and a model's indices start at 0"
         raise Error(f"in {origin}, {'; '.join(problems)}", hint=hint)
 
@@ -90,7 +95,7 @@ class ClassLookup:
             return f"the class {name!r} matches several labels: {self._listed(matches)}"
         subject, aliases = f"the class {name!r}", self._aliases
         if not self._labels.names:
-            return f"{subject} is not an index below {self._count}, and there are no labels"
+            return f"{subject} is not an index below {self.count}, and there are no labels"
         spelling = normalized(name)
         near = get_close_matches(spelling, _shortlist(spelling, aliases), 3, 0.6)
         near += [alias for alias in aliases if spelling in alias and spelling in alias.split()][:5]
