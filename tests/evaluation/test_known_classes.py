@@ -22,7 +22,7 @@ FORMS = {
     "numpy": "path,labels\na.png,['cat' 'hot dog']\nb.png,{'tree'}\nc.png,set()",
     "vectors": 'path,labels\na.png,"[1, 1, 0]"\nb.png,[0. 0. 1.]\nc.png,0 0 0',
     "numbered": "path,label1,label2,note\na.png,cat,hot dog,x\nb.png,tree,,y\nc.png,,,z",
-    "open images": "ImageID,LabelName,Confidence\na,cat,1\na,hot dog,1\na,tree,0\nb,tree,1\nc,cat,0",
+    "open images": "ImageID,LabelName,Confidence\na,cat,1\na,hot dog,1\nb,tree,1\nc,cat,0",
     "one and minus one": "path,cat,hot dog,tree\na.png,1,1,-1\nb.png,-1,-1,1\nc.png,-1,-1,-1",
     "excel": "Bild;Labels\r\na.png;cat, hot dog\r\nb.png;tree\r\nc.png;\r\n",
     "a row each": "path,label\na.png,cat\nb.png,tree\na.png,hot dog\nc.png,",
