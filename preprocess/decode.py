@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO
@@ -152,6 +152,8 @@ class _FileDecoder:
     def decode(self) -> Picture:
         if self.format == "JPEG":
             return self._decode_jpeg()
+        if self.format == sniff.CAMERA_RAW:
+            return self._decode_raw()
         if self.format == "JXL":
             return self._load(readers.open_jxl(self.file, self.settings._reducer))
         if self.format == "TIFF":
@@ -200,7 +202,10 @@ class _FileDecoder:
         return self._decode_with_pillow()
 
     def _decode_tiff(self) -> Picture:
-        self.file, inherited = tiff_pages.full_picture(self.file)
+        try:
+            self.file, inherited = tiff_pages.full_picture(self.file)
+        except tiff_pages.IsCameraRaw:
+            return self._decode_raw()
         reducer, purpose = self.settings._reducer, "this TIFF is damaged, or it"
         try:
             image: Image.Image = (opened := self._open(self.file))
@@ -221,6 +226,27 @@ class _FileDecoder:
         image = page.load()
         image.info["icc_profile"] = image.info["icc_profile"] or inherited.get("icc_profile")
         return self._finish(image, inherited.get("orientation") or orientations.of(image))
+
+    def _decode_raw(self) -> Picture:
+        from infer_cli.preprocess import camera_raw
+
+        with camera_raw.opened(self.file, self.target) as raw:
+            if preview := raw.preview():
+                content, orientation = preview
+                if isinstance(content, Image.Image):
+                    return self._finish(content, orientation)
+                with suppress(
+                    OSError, EOFError, SyntaxError, ImageError
+                ):  # The sensor's data may be sound.
+                    self.file, self.file_size, self.format = (
+                        io.BytesIO(content),
+                        len(content),
+                        "JPEG",
+                    )
+                    return self._decode_jpeg(orientation)
+            self._reserve(raw.width, raw.height, camera_raw.BYTES_PER_PIXEL)
+            self.scale = 1
+            return self._finish(raw.developed(), raw.orientation)
 
     def _load(self, opened: readers.OpenedImage) -> Picture:
         self._reserve(opened.width, opened.height, opened.bytes_per_pixel)
@@ -248,7 +274,8 @@ class _FileDecoder:
         if cost > _LARGE_PICTURE_BYTES:
             return_large_blocks()
 
-    def _decode_jpeg(self) -> Picture:
+    def _decode_jpeg(self, orientation: int | None = None) -> Picture:
+        """`orientation` is for a JPEG that is part of another file."""
         try:
             header = self._open(self.file)
         except SyntaxError:
@@ -258,7 +285,7 @@ class _FileDecoder:
             self.file = io.BytesIO(cleaned)
             header = self._open(self.file)
         data = self._read_all()
-        (width, height), orientation = header.size, orientations.of(header)
+        (width, height), orientation = header.size, orientation or orientations.of(header)
         if self.target:
             full = (width, height) if orientation > 4 else (height, width)
             ratio = min(side // wanted for side, wanted in zip(full, self.target(full)))

@@ -27,7 +27,7 @@ _FORMAT = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), magic) for name, magic in _FORMATS.items()), re.DOTALL
 )
 
-CAMERA_RAW = "a camera RAW file, which has to be developed first: export it as JPEG or TIFF"
+CAMERA_RAW = "camera RAW file"
 # Other makers' files start as any TIFF does, and tiff_pages.py tells them apart.
 _RAW_SIGNATURES = (
     rb"....ftypcrx |II\*\0....CR\x02|II\x1a\0\0\0HEAPCCDR",  # Canon's CR3, CR2 and CRW
@@ -56,7 +56,7 @@ _OTHER_FILES = {
 def image_format(head: bytes) -> str:
     """Name the format of a file that starts with `head`, or raise what it is instead."""
     if _RAW.match(head):
-        raise ImageError(CAMERA_RAW, "not_an_image")
+        return CAMERA_RAW
     if (match := _FORMAT.match(head)) and match.lastgroup:
         return match.lastgroup
     if not head:

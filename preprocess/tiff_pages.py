@@ -1,13 +1,10 @@
-"""Finding the picture among a TIFF's pages. Most camera RAW files are TIFFs, and are refused."""
+"""Finding the picture among a TIFF's pages. Most camera RAW files are TIFFs too."""
 
 import io
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
-
-from infer_cli.errors import ImageError
-from infer_cli.preprocess.sniff import CAMERA_RAW
 
 _NEW_SUBFILE_TYPE, _SUBFILE_TYPE, _WIDTH, _HEIGHT = 254, 255, 256, 257
 _COMPRESSION, _PHOTOMETRIC, _ORIENTATION, _SUB_PAGES, _ICC_PROFILE = 259, 262, 274, 330, 34675
@@ -21,6 +18,10 @@ _SENSOR_COMPRESSIONS = (262, 65000, 32767, 32769, 32770, 32772, 34713, 65535)
 # CFARepeatPatternDim, CFAPattern, DNGVersion, and DNGPrivateData, which Sony uses too. A converter
 # may copy these into an ordinary TIFF, so they count only where the first page is not the picture.
 _RAW_TAGS = (33421, 33422, 50706, 50740)
+
+
+class IsCameraRaw(Exception):
+    """The TIFF holds a sensor's data, so none of its pages is the picture."""
 
 
 class _Page(NamedTuple):
@@ -57,11 +58,11 @@ def full_picture(file: IO[bytes]) -> tuple[IO[bytes], dict[str, Any]]:
         return file, {}
     first = next(iter(pages.values()))
     if any(page.holds_sensor_data for page in pages.values()):
-        raise ImageError(CAMERA_RAW, "not_an_image")
+        raise IsCameraRaw
     if not first.is_preview and not first.children:
         return file, {}
     if any(tag in page.tags for page in pages.values() for tag in _RAW_TAGS):
-        raise ImageError(CAMERA_RAW, "not_an_image")
+        raise IsCameraRaw
     for offset, page in pages.items():
         is_eligible = first.is_preview or offset in first.children
         if is_eligible and not page.is_preview and page.area > first.area:

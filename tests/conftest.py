@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.update(RAY_worker_niceness="0")  # Or the other tests starve the workers.
 pytest.register_assert_rewrite("common", "decode_support", "opencl_support", "torch_support")
 

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from infer_cli.errors import Error, ImageError
+from infer_cli.sources.fetched import in_memory
 from infer_cli.sources.file import FileSource
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.spec import Spec
@@ -18,7 +19,8 @@ _MOST_IMAGES = 256
 def readable(spec: Spec, sources: Sources, on_failure: Callable[[str, str], None]) -> list[Source]:
     """Return the first sources that can be decoded. This also warms the system's file cache."""
     kept = []
-    for source in itertools.islice(filter(None, sources), _MOST_IMAGES):
+    first = itertools.islice(filter(None, sources), _MOST_IMAGES)
+    for source in in_memory(first, spec.recipe.decode.max_bytes):
         if isinstance(outcome := source.to_repeatable_sample(spec.preprocessor), ImageError):
             on_failure(source.name, str(outcome))
         else:

@@ -10,6 +10,7 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import flag, make_context, number, option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context
 from infer_cli.errors import DeviceError
 from infer_cli.spec.options import ModelOptions
@@ -40,7 +41,10 @@ class Settings(NamedTuple):
             yield name or "auto", context, size
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples=["bench -m model.onnx", "bench photos/ --device cpu --device openvino --threads 1,4"],
+)
 @click.argument("paths", nargs=-1, metavar="[PATH...]")
 @options.model
 @option(

@@ -8,6 +8,7 @@ import click
 
 from infer_cli.cli import options
 from infer_cli.cli.arguments import flag, number, option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context
 from infer_cli.errors import Error
 from infer_cli.jobs.options import JobOptions
@@ -24,16 +25,28 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> Any
     return int(match[1]), int(match[2])
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples=[
+        "classify photo.jpg",
+        "classify photos/ more.zip s3://bucket/2024/ -k 5 -o results.jsonl --resume",
+        'classify photos/ --classes "dog,receipt,sunset" --sort-into sorted/',
+        "classify photos/ -m model.onnx --min-score 0.5 --xmp --report report.html",
+        "classify inbox/ -o seen.jsonl --inbox --sort-into sorted/ --sort-mode move",
+    ],
+)
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @options.model
 @options.records(options.FILE_OR_STDOUT)
 @flag("--resume", "Continue -o: do only new, changed and failed files.")
+@flag(
+    "--inbox", "Resume as a nightly job needs: no images is success, and old failures keep quiet."
+)
 @number("--min-score X", "Mark weaker answers as unsure.")
 @flag("--fail-fast", "Stop at the first input that fails.")
 @option("--files-from FILE", "Also take the paths listed here; - is stdin.")
 @flag("-0 --null", "The list is separated by NUL, not by newlines.")
-@options.globs
+@options.selection
 @flag("--no-recursive", "Stay out of subfolders.")
 @option(
     "--sort-into DIR",
@@ -42,9 +55,11 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> Any
 )
 @option(
     "--sort-mode",
-    "How --sort-into does it. By default it copies; link makes hard links where it can.",
-    type=click.Choice(["copy", "link", "symlink"]),
+    "How --sort-into does it. By default it copies; link makes hard links where it can, "
+    "and move takes sidecars along.",
+    type=click.Choice(["copy", "link", "symlink", "move"]),
 )
+@flag("--xmp", "Write each answer as a keyword in IMAGE.xmp, for photo managers.")
 @option("--shard I/N", "Do only part I of N, from 1.", callback=_shard)
 @option("--ray ADDRESS", "Run on this Ray cluster; local starts one.")
 @options.recipe
@@ -69,7 +84,8 @@ def classify(
 ) -> None:
     """Classify image files and folders.
 
-    Folders are searched recursively, and - reads one image from stdin.
+    A PATH may also be a zip or tar archive, a Parquet table, a URL or an s3:// prefix. Folders
+    are searched recursively, and - reads one image from stdin.
     """
     from infer_cli.cli.progress import run_with_progress
     from infer_cli.jobs.classifier import Classifier
@@ -89,15 +105,23 @@ def classify(
     path_list = PathList(files_from, null, model.encoding) if files_from else None
     finder = Finder(paths, selection, path_list)
     finder.require_an_input()
+    if job.needs_own_files:
+        from infer_cli.jobs.filing.filing import require_own_file
+
+        for name in finder.known_names():
+            require_own_file(job, name)
     if any(map(selection.is_sorting_folder, paths)):
         hint = f"try --sort-into {shlex.quote(f'{job.sort_into}/sorted')}"
         raise Error(f"cannot sort {job.sort_into} into itself", hint=hint)
 
+    job = job._replace(resume=job.resume or job.inbox)
+    may_be_empty = job.inbox or (job.resume and job.sort_mode == "move")
     job = job if job.output or job.format else job._replace(format="text")
     classifier = Classifier.from_options(
         model, run, context, fast, delegate=True, ray=ray, runners_up=bool(job.report)
     )
-    results = run_with_progress(Job(classifier, finder.start(), job, finder))
-    with classifier, closing(results):
-        failures = sum(result.error is not None for _, result in results)
-    raise click.exceptions.Exit(1 if failures else 0)
+    work = Job(classifier, finder.start(may_be_empty), job, finder)
+    with classifier, closing(run_with_progress(work)) as results:
+        for _ in results:
+            pass
+    raise click.exceptions.Exit(1 if work.has_failures else 0)

@@ -4,10 +4,17 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.help import Command
 from infer_cli.spec.options import ModelOptions
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples=[
+        "convert model.mindir -o model.onnx",
+        "convert model.onnx --labels names.txt --recipe torchvision -o complete.onnx",
+    ],
+)
 @click.argument("model", required=False)
 @options.output_file("OUT.onnx")
 @options.loading

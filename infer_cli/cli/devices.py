@@ -4,10 +4,11 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import option, typed_options
+from infer_cli.cli.help import Group
 from infer_cli.devices.context import Context
 
 
-@click.group(invoke_without_command=True)
+@click.group(cls=Group, invoke_without_command=True, examples=["devices", "devices check opencl"])
 @options.as_json
 def devices(as_json: bool) -> None:
     """List the devices, and why any is unavailable."""
@@ -18,7 +19,7 @@ def devices(as_json: bool) -> None:
     console.show(listing.survey(), as_json, listing.to_text)
 
 
-@devices.command()
+@devices.command(examples=["devices check cuda --junit devices.xml"])
 @click.argument("device", metavar="NAME")
 @option("--junit FILE.xml", "Write the cases as JUnit.", type=options.FILE)
 @option("--only GLOB", "Run only the cases of such names.", multiple=True)

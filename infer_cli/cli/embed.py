@@ -8,6 +8,7 @@ import click
 
 from infer_cli.cli import options
 from infer_cli.cli.arguments import option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.selection import Selection
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
     from infer_cli.support.arrays import Array
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples=[
+        "embed photos/ -o vectors.npz",
+        "embed photos.tar -m dinov2-small -o vectors.parquet",
+    ],
+)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @option(
     "-o --output OUT",
@@ -26,7 +33,7 @@ if TYPE_CHECKING:
     required=True,
 )
 @options.backbone
-@options.globs
+@options.selection
 @options.recipe
 @options.limits
 @options.device

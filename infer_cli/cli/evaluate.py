@@ -2,6 +2,7 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import flag, number, option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context
 from infer_cli.evaluation.options import EvalOptions
 from infer_cli.jobs.options import JobOptions
@@ -14,10 +15,22 @@ _NOT_WITH_FIND_RECIPE = (*_GATES, "output", "junit", "summary", "report")
 _SHARE = click.FloatRange(0, 1)
 
 
-@click.command("eval")
-@click.argument("path", type=click.Path(exists=True))
+@click.command(
+    "eval",
+    cls=Command,
+    examples=[
+        "eval validation/ -m model.onnx --min-top1 0.9 --min-recall 0.7",
+        "eval test.parquet -m new.onnx --baseline results.jsonl --max-drop 0.01",
+        "eval photos/ --truth truth.csv --report report.html",
+    ],
+)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @options.model
-@option("--truth", "Each image's class. By default its folder's name.", type=options.FILE)
+@option(
+    "--truth",
+    "Each image's class. By default its folder's name, or the data set's own.",
+    type=options.FILE,
+)
 @number("--min-top1 X", "Exit 3 if top-1 accuracy is lower.", type=_SHARE)
 @number("--min-top5 X", "Exit 3 if top-5 accuracy is lower.", type=_SHARE)
 @number("--min-recall X", "Exit 3 if any class's recall is lower.", type=_SHARE)
@@ -38,7 +51,7 @@ _SHARE = click.FloatRange(0, 1)
 @option("--junit", "Write the gates as JUnit XML.", type=options.FILE)
 @option("--summary", "Write the summary as Markdown.", type=options.FILE)
 @options.records(options.FILE)
-@options.globs
+@options.selection
 @options.recipe
 @options.limits
 @options.classes
@@ -47,7 +60,7 @@ _SHARE = click.FloatRange(0, 1)
 @options.batch_size
 @typed_options
 def evaluate(
-    path: str,
+    paths: tuple[str, ...],
     selection: Selection,
     model: ModelOptions,
     run: RunOptions,
@@ -77,7 +90,7 @@ def evaluate(
     from infer_cli.jobs.classifier import Classifier
 
     with Classifier.from_options(model, run, context, runners_up=True) as classifier:
-        evaluation = Evaluation(path, selection, classifier, checks, job, run_with_progress)
+        evaluation = Evaluation(paths, selection, classifier, checks, job, run_with_progress)
         summary = evaluation.rank_recipes() if find_recipe else evaluation.run()
     console.show(summary, as_json, summaries.ranking if find_recipe else summaries.text)
     passed = find_recipe or summary["passed"]

@@ -2,10 +2,11 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.help import Command
 from infer_cli.spec.options import ModelOptions
 
 
-@click.command()
+@click.command(cls=Command, examples=["inspect model.onnx", "inspect resnet18 --json"])
 @click.argument("model", required=False, envvar="INFER_CLI_MODEL")
 @options.as_json
 @options.loading

@@ -55,12 +55,31 @@ class _LazyGroup(click.Group):
         return name, command, rest
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and not _COMMANDS.keys() & args:
+            _suggest_classify(args)
         with _closed_pipe_is_success():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         with _closed_pipe_is_success():
             return super().invoke(ctx)
+
+
+def _suggest_classify(arguments: list[str]) -> None:
+    """Raise if a line without a command begins with an input, or with options and has one."""
+    has_options = (
+        arguments
+        and arguments[0].startswith("-")
+        and not {"-h", "--help", "--version"} & {*arguments}
+    )
+    words = arguments if has_options else arguments[:1]
+    if any(os.path.lexists(word) or {*word} & {*"./\\"} for word in words):
+        import shlex
+
+        from infer_cli.sources.urls import public_name
+
+        line = shlex.join(map(public_name, arguments))
+        raise Error("a command has to come first", hint=f"try infer-cli classify {line}")
 
 
 def load_command(name: str) -> Any:

@@ -6,6 +6,7 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import flag, number, option, together
+from infer_cli.cli.help import Group
 
 if TYPE_CHECKING:
     from infer_cli.ops.standalone import OperatorReport
@@ -21,12 +22,12 @@ _device_options = together(
 )
 
 
-@click.group()
+@click.group(cls=Group, examples=["op reduce-min tensor.npy --device opencl"])
 def op() -> None:
     """Run one operator on a device: a first test for a new board."""
 
 
-@op.command("reduce-min")
+@op.command("reduce-min", examples=["op reduce-min tensor.npy --device opencl"])
 @click.argument("source", type=options.FILE, metavar="IN.npy")
 @_device_options
 def reduce_min(**arguments: Any) -> None:
@@ -36,7 +37,7 @@ def reduce_min(**arguments: Any) -> None:
     _show(reduce_min_file(**arguments))
 
 
-@op.command()
+@op.command(examples=["op fft signal.csv -o spectrum.csv"])
 @click.argument("source", type=options.FILE, metavar="IN.csv|IN.npy")
 @option("-o --output", "A .csv or .npy file. By default, stdout.", type=options.FILE)
 @flag("--inverse", "Go from a spectrum to its signal.")

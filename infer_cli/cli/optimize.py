@@ -6,11 +6,18 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import flag, number, option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples=[
+        "optimize model.onnx photos/ -o fast.onnx",
+        "optimize resnet50 photos/ --no-guard -o int8.onnx",
+    ],
+)
 @click.argument("model")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @options.output_file("OUT.onnx")
@@ -27,7 +34,7 @@ from infer_cli.spec.options import ModelOptions
     default=2500,
 )
 @options.as_json
-@options.globs
+@options.selection
 @options.loading
 @options.recipe
 @options.limits
@@ -70,6 +77,8 @@ def optimize(
     with closing(StageBars()) as bars, no_warnings:
         images = Images(spec, sources, max_images, threads, bars.begin, bars.failure)
         optimized, summary = optimizer.run(images, goal, not no_guard, bars.begin)
+    if passed_over := selection.passed_over_text():
+        note(passed_over)
     summary["output"] = None if summary["missed"] else str(output)
     if summary["output"]:
         with files.replacing(output) as file:

@@ -209,9 +209,11 @@ def records(output: click.Path) -> Decorator:
     )
 
 
-globs = together(
+selection = together(
     option("--include GLOB", "Take only images that match.", multiple=True),
     option("--exclude GLOB", "Skip files or folders that match.", multiple=True),
+    flag("--raw", "Take camera RAW files too."),
+    flag("--list-skipped", "Name each file that is passed over."),
 )
 
 batch_size = option("--batch-size N", "Images in each call.", type=COUNT)

@@ -4,11 +4,12 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.help import Command
 from infer_cli.errors import Error, ImageError
 from infer_cli.spec.options import ModelOptions
 
 
-@click.command()
+@click.command(cls=Command, examples=["preprocess photo.jpg -m model.onnx -o seen.png"])
 @click.argument("image")
 @options.output_file("OUT", "An .npy or .png file.")
 @options.model
@@ -33,12 +34,12 @@ def preprocess(image: str, model: ModelOptions, output: Path) -> None:
     if folder.claims(image):
         raise Error(f"{image} is a folder", hint="name one image")
     if not (source := source_named(image)).exists():
-        raise Error(f"there is no {image}")
+        raise Error(f"there is no {source.name}")
     model = model.allowing_no_head()
     preprocessor = Resolver(model).preprocessor
     refuse_to_overwrite(output, [image, *model.graph.files, *model.files])
     if isinstance(sample := source.to_sample(preprocessor), ImageError):
-        console.say("error", f"{image}: {sample}")
+        console.say("error", f"{source.name}: {sample}")
         raise click.exceptions.Exit(1)
     with files.replacing(output) as file:
         if ending == ".npy":

@@ -100,9 +100,8 @@ def _on_terminal() -> bool:
 def _summarize(job: Job, done: str) -> None:
     counts, seconds = job.counts, time.monotonic() - job.start_time
     tried = counts["classified"] + counts["failed"]
-    if passed_over := job.finder and job.finder.selection.passed_over:
-        files = plural(passed_over, "file")
-        console.say("note", f"passed over {files}: hidden, left out or no image")
+    if passed_over := job.finder and job.finder.selection.passed_over_text():
+        console.say("note", passed_over)
     if _on_terminal() and (tried > 1 or job.reused):
         parts = {"unsure": counts["unsure"], "failed": counts["failed"], "done before": job.reused}
         more = "".join(f", {count:,} {what}" for what, count in parts.items() if count)

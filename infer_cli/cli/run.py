@@ -4,11 +4,12 @@ import click
 
 from infer_cli.cli import options
 from infer_cli.cli.arguments import typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context
 from infer_cli.spec.options import ModelOptions
 
 
-@click.command()
+@click.command(cls=Command, examples=["run model.onnx inputs.npz -o outputs.npz"])
 @click.argument("model")
 @click.argument("inputs", type=options.FILE, metavar="INPUTS.npz")
 @options.output_file("OUT.npz")

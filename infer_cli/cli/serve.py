@@ -6,11 +6,14 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import number, option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.support.notes import set_up_logging
 
 
-@click.command()
+@click.command(
+    cls=Command, examples=["serve", "serve --device cuda --socket /tmp/infer-cli.socket"]
+)
 @option(
     "--socket PATH",
     "Where to listen. By default in $XDG_RUNTIME_DIR, or else a private temporary folder.",

@@ -5,19 +5,26 @@ import click
 
 from infer_cli.cli import console, options
 from infer_cli.cli.arguments import option, typed_options
+from infer_cli.cli.help import Command
 from infer_cli.devices.context import Context
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 
 
-@click.command()
-@click.argument("examples", type=click.Path(exists=True))
+@click.command(
+    cls=Command,
+    examples=[
+        "teach examples/ -o mine.onnx",
+        "teach photos/ --truth report-corrections.csv -m resnet18 -o mine.onnx",
+    ],
+)
+@click.argument("examples", nargs=-1, required=True, metavar="EXAMPLES...")
 @options.output_file("OUT.onnx")
 @option("--truth", "Each example's class. By default its folder's name.", type=options.FILE)
 @options.backbone
 @options.as_json
-@options.globs
+@options.selection
 @options.encoding
 @options.recipe
 @options.limits
@@ -25,7 +32,7 @@ from infer_cli.spec.options import ModelOptions
 @options.batch_size
 @typed_options
 def teach(
-    examples: str,
+    examples: tuple[str, ...],
     output: Path,
     truth: Path | None,
     selection: Selection,
@@ -36,8 +43,8 @@ def teach(
 ) -> None:
     """Make a classifier from examples of your own classes.
 
-    EXAMPLES has a folder for each class. An example that fails is reported and skipped, and the
-    exit code is then 1.
+    EXAMPLES has a folder for each class, or is a data set with its own classes. An example that
+    fails is reported and skipped, and the exit code is then 1.
     """
     from infer_cli.cli.progress import run_with_progress
     from infer_cli.teaching import summaries, teacher

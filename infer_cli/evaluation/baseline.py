@@ -8,16 +8,18 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.errors import Error
+from infer_cli.errors import Error, install_hint
 from infer_cli.evaluation.moved import old_root
 from infer_cli.evaluation.reading import read_text
 from infer_cli.jobs.state import is_unfinished, settings_of_output
 from infer_cli.jobs.writers.csv import from_cell, from_list_cell
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
+from infer_cli.sources.urls import public_name
 from infer_cli.spec.results import Prediction, Ranking
 from infer_cli.spec.spec import Spec
 from infer_cli.spec.thresholds import can_be_multi_label
@@ -39,7 +41,10 @@ def read(
     """Return the baseline's records by key, wherever the images were when it was made."""
     if is_unfinished(path):
         raise Error(f"the baseline {path} is from a run that did not finish", hint="--resume it")
-    records = {_parts(record.path): record for record in _parse_records(path, encoding)}
+    root, records = (
+        public_name(root),
+        {_parts(record.path): record for record in _parse_records(path, encoding)},
+    )
     answered = (parts for parts, record in records.items() if record.top)
     here = {tuple(source.key.split("/")) for source in sources}
     if (start := old_root(answered, here, _parts(os.path.abspath(root)))) is None:
@@ -75,8 +80,15 @@ def _parts(path: str) -> tuple[str, ...]:
 
 
 def _parse_records(path: Path, encoding: str | None) -> Iterator[BaselineRecord]:
+    if path.suffix.lower() == ".parquet":
+        yield from _from_parquet(path)
+        return
     content, line = read_text(path, "baseline", encoding), 0
     try:
+        if content.lstrip().startswith("["):
+            line = 1
+            yield from map(_from_json, json.loads(content))
+            return
         if content.startswith("path,index,"):
             for row in (rows := csv.DictReader(io.StringIO(content, newline=""))):
                 line = rows.line_num
@@ -89,6 +101,20 @@ def _parse_records(path: Path, encoding: str | None) -> Iterator[BaselineRecord]
     except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
         hint = "make it with infer-cli classify FOLDER -o baseline.jsonl"
         raise Error(f"line {line} of the baseline {path} is not a record", hint=hint) from None
+
+
+def _from_parquet(path: Path) -> Iterator[BaselineRecord]:
+    if not find_spec("pyarrow"):
+        raise Error("Parquet needs pyarrow, which is not installed", hint=install_hint("parquet"))
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        for batch in pyarrow.parquet.ParquetFile(path).iter_batches():
+            for row in batch.to_pylist():
+                yield _from_json({key: value for key, value in row.items() if value is not None})
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise Error(f"cannot read the baseline {path} as a table of records: {error}") from None
 
 
 def _from_csv(row: Mapping[str, Any]) -> BaselineRecord:

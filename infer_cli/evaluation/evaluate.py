@@ -1,7 +1,7 @@
 """`eval`, from start to finish. docs/formats.md gives the keys of its summaries."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +20,7 @@ from infer_cli.jobs.classifier import Classifier
 from infer_cli.jobs.destinations import check_destinations
 from infer_cli.jobs.job import Job, Results
 from infer_cli.jobs.options import JobOptions
-from infer_cli.sources.finder import Finder
+from infer_cli.sources.finder import Finder, without_failed_listings
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
 from infer_cli.spec.heads.thresholded import MultiLabel
@@ -42,7 +42,7 @@ class Evaluation:
 
     def __init__(
         self,
-        path: str,
+        paths: Sequence[str],
         selection: Selection,
         classifier: Classifier,
         options: EvalOptions,
@@ -51,24 +51,28 @@ class Evaluation:
     ) -> None:
         self._classifier, self._run_job = classifier, run_job
         self._options, self._job = options, job
-        self._finder = Finder([path], selection)
-        self._sources = sources = [source for source in self._finder.start() if source]
+        self._finder = Finder(paths, selection)
+        self._finder.require_every_input()
+        self._found, path = [source for source in self._finder.start() if source], self._finder.root
+        sources = without_failed_listings(self._found)
         spec, encoding = classifier.spec, classifier.model_options.encoding
         outputs = (job.output, job.report, options.junit, options.summary, options.save_recipe)
         inputs = [*filter(None, (options.truth, options.baseline)), *spec.files]
         inputs += classifier.model_options.files
-        check_destinations([*filter(None, outputs)], [path, *inputs])
+        check_destinations([*filter(None, outputs)], [*paths, *inputs])
         judged, records = with_sides(spec), {}
         if options.baseline:
             records = baseline.read(options.baseline, path, sources, selection, encoding)
             baseline.require_its_threshold(records, options.baseline, spec)
         if options.truth:
             self._truth = truth.from_file(options.truth, path, sources, judged, selection, encoding)
+        elif any(source.known_classes is not None for source in sources):
+            self._truth = truth.from_stored_classes(sources, judged, options.needs_truth)
         else:
             self._truth = truth.from_folders(sources, judged, options.needs_truth, records)
-        if not spec.is_multi_label and any(len(x) > 1 for x in self._truth.classes.values()):
+        if not spec.is_multi_label and any(len(x) != 1 for x in self._truth.classes.values()):
             classifier.use_spec(spec := with_threshold(spec))
-            several = f"{options.truth} has several labels for an image"
+            several = "some images have several labels or none"
             note(f"{several}, so the answers are those of --threshold {spec.threshold:g}")
         self._spec, self._as_judged = with_sides(spec), as_judged(spec)
         """What the answers are judged as. A lone score counts by the side that it is on."""
@@ -135,10 +139,14 @@ class Evaluation:
         if known and isinstance(spec.head, MultiLabel):
             self._classifier.use_spec(replace(spec, head=replace(spec.head, keeps_scores=True)))
             table = ScoreTable(known)
-        sources = {*known, *self._sources} if self._options.baseline else known
+        has_baseline = bool(self._options.baseline)
+        sources = [s for s in self._found if has_baseline or s in known or s.is_failed_listing]
+        sources += _by_key(known.keys() - sources)
+        if all(source.inner is None for source in sources):  # An archive reads best in its order.
+            sources = _by_key(sources)
         options = self._job._replace(report=None, must_finish=True)
         options = options._replace(known=self._known(), known_labels=self._spec.labels.names)
-        job = self._job_for(sorted(sources, key=lambda source: os.fsencode(source.key)), options)
+        job = self._job_for(sources, options)
         results = {}
         for source, result in self._results_of(job):
             if table:
@@ -151,7 +159,10 @@ class Evaluation:
         if self._check_numbering(judged) and options.output and options.output.is_file():
             job.writer.known = self._known()
             records = (job.writer.record(job.as_recorded(result)) for result in results.values())
-            _write(options.output, "".join([job.writer.header(), *records]))
+            with files.replacing(options.output) as file:
+                job.writer.assemble(
+                    map(str.encode, filter(None, [job.writer.header(), *records])), file
+                )
         return judged, table.average_precisions() if table else {}
 
     def _job_for(self, sources: list[Source], options: JobOptions) -> Job:
@@ -186,10 +197,14 @@ class Evaluation:
 
         report = Report(self._spec)
         for source, result in results.items():
-            report.add(result, source.version(), self._truth.classes.get(source))
+            report.add(result, source, source.version(), self._truth.classes.get(source))
         tables = summaries.tables(summary, _MOST_CHANGES_IN_REPORT, with_drawn=False)
         drawn = {key: summary[key] for key in ("calibration", "coverage")}
         report.write(path, summaries.headline(summary), tables, drawn)
+
+
+def _by_key(sources: Iterable[Source]) -> list[Source]:
+    return sorted(sources, key=lambda source: os.fsencode(source.key))
 
 
 def _write(path: Path, text: str) -> None:

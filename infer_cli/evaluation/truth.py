@@ -1,19 +1,20 @@
 """Each image's known class, from the folder that it is in or from a truth file."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli.errors import Error, ImageError
+from infer_cli.errors import Error
+from infer_cli.evaluation.class_folders import class_folders
 from infer_cli.evaluation.metrics import Classes
 from infer_cli.evaluation.truth_classes import classes_of
 from infer_cli.evaluation.truth_files import read_rows
 from infer_cli.evaluation.truth_images import note_left_out, one_class, rows_by_image
 from infer_cli.sources.selection import Selection
-from infer_cli.sources.source import Source
+from infer_cli.sources.source import BytesSource, KnownClass, Source
 from infer_cli.spec.labels.folder_names import UNSURE
 from infer_cli.spec.labels.lookup import ClassLookup
 from infer_cli.spec.spec import Spec
@@ -37,7 +38,7 @@ def from_folders(
     sources: Sequence[Source], spec: Spec, needed: bool, earlier_keys: Collection[str]
 ) -> Truth:
     """Take classes from the top folders' names. Unless `needed`, unknown names give no truth."""
-    names = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.lstrip("/")}
+    names = class_folders(sources, ClassLookup(spec.labels, spec.classes).matches)
     outside = len(sources) - len(names)
     if UNSURE not in spec.labels.names:
         names = {source: name for source, name in names.items() if name != UNSURE}
@@ -65,6 +66,33 @@ def from_folders(
     return Truth(known, all(map(classes.is_index, indices)), missing)
 
 
+def from_stored_classes(sources: Sequence[Source], spec: Spec, needed: bool) -> Truth:
+    """Take the classes that a table or a WebDataset holds. Names count, as in `from_folders`.
+
+    A class's number in the data set counts only if the model has no names, or has several alike.
+    """
+    stored = {s: s.known_classes for s in sources if s.known_classes is not None}
+    distinct = {known for own in stored.values() for known in own}
+    classes = _lookup(spec, (known.name for known in distinct))
+
+    def spelling(known: KnownClass) -> str:
+        matches = classes.matches(known.name)
+        by_number = known.number in matches if spec.labels.names else known.number is not None
+        return classes.name_of(known.number or 0) if by_number else known.name
+
+    names = {known: spelling(known) for known in sorted(distinct, key=str)}
+    if not needed and any(len(classes.matches(name)) != 1 for name in names.values()):
+        note("accuracy is not measured, as the data set's classes are not all the model's")
+        return Truth({})
+    if not can_be_multi_label(spec) and any(len(own) != 1 for own in stored.values()):
+        hint = "for a multi-label model, give --scores sigmoid"
+        raise Error("the data set has images with several classes or none", hint=hint)
+    indices = classes.resolve(names.values(), "the data set's classes")
+    note_left_out(len(sources) - len(stored), "without a class")
+    truth = {s: tuple(sorted({indices[names[k]] for k in own})) for s, own in stored.items()}
+    return Truth(truth, all(map(classes.is_index, indices)))
+
+
 def _lookup(spec: Spec, names: Iterable[str]) -> ClassLookup:
     """Beside a model's only label, any one other name is taken to be the low side's."""
     labels, classes = spec.labels, ClassLookup(spec.labels, spec.classes)
@@ -83,7 +111,7 @@ def _with_copies_joined(known: dict[Source, Classes]) -> dict[Source, Classes]:
     joined: dict[Source, Classes] = {}
     namesakes: defaultdict[object, list[Source]] = defaultdict(list)
     for source, classes in known.items():
-        earlier = namesakes[source.key.partition("/")[2], (source.version() or [0])[0]]
+        earlier = namesakes[source.key.rpartition("/")[2], (source.version() or [0])[0]]
         first = next((other for other in earlier if _are_copies(source, other)), source)
         earlier += [source] if first is source else []
         joined[first] = joined.get(first, ()) + classes
@@ -94,9 +122,8 @@ def _with_copies_joined(known: dict[Source, Classes]) -> dict[Source, Classes]:
 
 
 def _are_copies(source: Source, other: Source) -> bool:
-    with suppress(OSError, ImageError):
-        return source.equals_file(other.name)
-    return False
+    one, two = (each.loaded(sys.maxsize) for each in (source, other))
+    return isinstance(one, BytesSource) and isinstance(two, BytesSource) and one.data == two.data
 
 
 def from_file(

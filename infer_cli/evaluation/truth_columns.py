@@ -7,11 +7,11 @@ from itertools import zip_longest
 from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.sources.folder import IMAGE_SUFFIXES
+from infer_cli.sources.names import IMAGE_SUFFIXES, RAW_SUFFIXES
 from infer_cli.spec.labels.lookup import ClassLookup, as_number
 from infer_cli.support.notes import note
 
-ENDINGS = "|".join(suffix.decode()[1:] for suffix in IMAGE_SUFFIXES)
+ENDINGS = "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES | RAW_SUFFIXES)
 IMAGE = re.compile(rf"(?i).*\.(?:{ENDINGS})", re.DOTALL)
 
 # Column titles, the likeliest first.

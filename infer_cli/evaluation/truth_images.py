@@ -14,8 +14,10 @@ from infer_cli.evaluation.truth_files import TruthRow
 from infer_cli.jobs.writers.csv import unescaped
 from infer_cli.sources import folder
 from infer_cli.sources.file import FileSource, is_present
+from infer_cli.sources.kinds import is_local_file, source_named
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
+from infer_cli.sources.urls import joined, public_name
 from infer_cli.support.notes import note
 from infer_cli.support.text import plural
 
@@ -39,8 +41,10 @@ def rows_by_image(
             elsewhere.add(line)
         else:
             known[source] += same_image
-    if not any(is_present(source.name) for source in known):
-        message = f"none of the images in {path} is under {root}; the first is {rows[0].path}"
+    root = public_name(root)
+    if known.keys().isdisjoint(sources) and not any(is_present(source.name) for source in known):
+        first = public_name(rows[0].path)
+        message = f"none of the images in {path} is under {root}; the first is {first}"
         raise Error(message, hint="write the paths relative to that folder, or to the truth file")
     note_left_out(len(elsewhere), f"in {path} but left out or not under {root}", fate)
     note_left_out(len(set(sources) - set(known)), f"not in {path}", fate)
@@ -53,7 +57,9 @@ def one_class(
     """Return the class of one image's rows, which have to agree."""
     for row, other in zip(rows, classes):
         if other != classes[0]:
-            message = f"line {row.line} of {path} gives {row.path} a second, different class"
+            message = (
+                f"line {row.line} of {path} gives {public_name(row.path)} a second, different class"
+            )
             raise Error(message, hint=hint)
     return classes[0]
 
@@ -73,7 +79,9 @@ class _ImageLookup:
     def __init__(
         self, root: str, sources: Sequence[Source], truth_file: Path, rows: Sequence[TruthRow]
     ) -> None:
-        self._root = root if folder.claims(root) else os.path.dirname(root)
+        is_one_file = is_local_file(root) and not folder.claims(root)
+        self._root = os.path.dirname(root) if is_one_file else root
+        self._by_name = {source.name: source for source in sources if source.reading != "direct"}
         self._file = truth_file
         self._by_path = {os.path.abspath(source.name): source for source in sources}
         self._by_key: defaultdict[Parts, list[Source]] = defaultdict(list)
@@ -85,12 +93,13 @@ class _ImageLookup:
                 self._by_ending[parts[start:]].append(source)
             self._by_ending[os.path.splitext(parts[-1])[:1]].append(source)
         written = (_normalized(PureWindowsPath(self._path_in(row)).parts) for row in rows)
-        root_parts = _normalized(Path(root).absolute().parts)
+        root_parts = _normalized(Path(public_name(root)).absolute().parts)
         self._old_root = old_root(written, self._by_key, root_parts) or ()
 
     def named_by(self, row: TruthRow) -> Source | None:
         """Return the row's image, or None if it is outside the root. A missing one fails later."""
-        path = self._path_in(row)
+        if (path := self._path_in(row)) in self._by_name:
+            return self._by_name[path]
         written, inside = PureWindowsPath(path), os.path.join(os.path.abspath(self._root), "")
         places = [
             os.path.abspath(os.path.join(base, spelling))
@@ -117,9 +126,11 @@ class _ImageLookup:
     def _path_in(self, row: TruthRow) -> str:
         """Our own CSV writes odd bytes as `\\xNN`, which on Windows could also be a file's name."""
         if "\\x" not in row.path:
-            return row.path
+            return public_name(row.path)
         path = unescaped(row.path)
         return path if _normalized(path.split("/")[-1:]) in self._by_ending else row.path
 
     def _source(self, relative: str) -> Source:
+        if not is_local_file(self._root):
+            return source_named(joined(self._root, relative), relative)
         return FileSource(os.path.join(self._root, relative), relative.replace(os.sep, "/"))

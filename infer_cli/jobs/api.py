@@ -11,6 +11,7 @@ from infer_cli.formats.graph import Graph
 from infer_cli.jobs.classifier import Classifier, PathLike, options_from_keywords
 from infer_cli.jobs.job import Job
 from infer_cli.sources.finder import Finder
+from infer_cli.sources.selection import Selection
 from infer_cli.spec.results import Result
 
 
@@ -38,6 +39,7 @@ def classify(
     classes_file: PathLike | None = None,
     groups: PathLike | Mapping[str, Sequence[str | int]] | None = None,
     threshold: float | None = None,
+    raw: bool = False,
 ) -> Iterator[Result]:
     """Classify files and folders, yielding one `Result` per image, in order, as they finish.
 
@@ -45,7 +47,7 @@ def classify(
     `infer_cli.Error`. The keywords mean what the command's options do.
     """
     classifier = Classifier.from_options(*options_from_keywords(locals()))
-    return run_and_close(classifier, Finder(_as_names(paths)))
+    return run_and_close(classifier, Finder(_as_names(paths), Selection(raw=raw)))
 
 
 def run_and_close(classifier: Classifier, finder: Finder) -> Iterator[Result]:

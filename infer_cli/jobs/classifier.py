@@ -14,6 +14,7 @@ from infer_cli.jobs.job import Job
 from infer_cli.runners.runner import Runner, RunOptions, SpecInfo, Workload
 from infer_cli.sources.finder import Finder
 from infer_cli.sources.kinds import source_named
+from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import Result
 from infer_cli.support.notes import note
@@ -41,7 +42,7 @@ class Classifier:
 
     _delegate = False
     _ray: str | None = None
-    _runners_up = False
+    _runners_up = _raw = False
 
     def __init__(
         self,
@@ -67,7 +68,9 @@ class Classifier:
         classes_file: PathLike | None = None,
         groups: PathLike | Mapping[str, Sequence[str | int]] | None = None,
         threshold: float | None = None,
+        raw: bool = False,
     ) -> None:
+        self._raw = raw
         self._configure(*options_from_keywords(locals()))
         self.runner_for(1, self.context)
 
@@ -126,7 +129,7 @@ class Classifier:
 
     def stream(self, inputs: "Iterable[Input] | Input") -> Iterator[Result]:
         """Classify files, folders and images in memory, and yield a result for each, in order."""
-        finder = Finder(as_inputs(inputs))
+        finder = Finder(as_inputs(inputs), Selection(raw=self._raw))
         results = Job(self, finder.start(), is_lazy=finder.is_lazy).run()
         return (result for _, result in results)
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from infer_cli.errors import Error, ImageError
+from infer_cli.sources.containers import kind as containers
 from infer_cli.sources.file import is_same_file
-from infer_cli.sources.folder import IMAGE_SUFFIXES
+from infer_cli.sources.names import is_picture
 from infer_cli.support import files
 
 _MODELS_AND_TENSORS = (
@@ -27,13 +28,14 @@ _MODELS_AND_TENSORS = (
 def check_ending(path: Path, wanted: str) -> None:
     """Refuse a name whose ending is that of an image, or of another kind of model or tensor."""
     ending = path.suffix.lower()
-    is_known = ending in _MODELS_AND_TENSORS or os.fsencode(ending) in IMAGE_SUFFIXES
+    is_known = ending in _MODELS_AND_TENSORS or is_picture(path.name)
     if is_known and ending != wanted:
         raise Error(f"this command writes {wanted}, not {ending}", hint=f"end the name in {wanted}")
 
 
 def refuse_to_overwrite(output: Path, inputs: Sequence[str | Path]) -> None:
-    if output.is_file() and any(is_same_file(name, output) for name in inputs):
+    files_named = (containers.file_of(str(name)) for name in inputs)
+    if output.is_file() and any(is_same_file(name, output) for name in files_named):
         raise Error(f"writing {output} would overwrite an input", hint="choose another name")
 
 
@@ -56,4 +58,4 @@ def _is_image(path: Path) -> bool:
 
     with suppress(OSError, ImageError), open(path, "rb") as file:
         return bool(sniff.image_format(file.read(sniff.HEAD_BYTES)))
-    return os.fsencode(path.suffix.lower()) in IMAGE_SUFFIXES
+    return is_picture(path.name)

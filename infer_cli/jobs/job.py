@@ -14,6 +14,7 @@ from infer_cli.jobs.destinations import check_destinations
 from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.output import Output
 from infer_cli.jobs.resumable_output import open_output
+from infer_cli.jobs.state import Line
 from infer_cli.jobs.writers import FORMATS
 from infer_cli.jobs.writers.writer import Writer
 from infer_cli.runners.runner import Batches, FinishedBatch, Runner, RunOptions, SpecInfo, Workload
@@ -25,6 +26,9 @@ from infer_cli.support.cpus import usable_cpus
 from infer_cli.support.importing import import_object
 
 if TYPE_CHECKING:
+    from infer_cli.jobs.filing.filing import Filing
+    from infer_cli.jobs.report.page import Report
+    from infer_cli.sources.fetched import ReadAhead
     from infer_cli.spec.spec import Spec
 
 _BATCHES_OF_A_LONG_JOB = 8
@@ -72,6 +76,9 @@ class Job:
     ) -> None:
         self._classifier, self._sources, self.finder = classifier, sources, finder
         self.options, self._is_lazy = options or JobOptions(), is_lazy
+        self._filing: Filing | None = None
+        self._report: Report | None = None
+        self._read_ahead: ReadAhead | None = None
         self.counts: Counter[str] = Counter()
         """How many of this run's results were `classified`, `unsure` and `failed`."""
 
@@ -91,6 +98,11 @@ class Job:
     def reused(self) -> int:
         """How many sources have been skipped so far, because an earlier run did them."""
         return self.output.previous.reused if self.output.previous else 0
+
+    @property
+    def has_failures(self) -> bool:
+        """Whether any image has failed in this run, or could not be given its keywords."""
+        return bool(self.counts["failed"] or (self._filing and self._filing.failed_sidecars))
 
     def count_sources(self) -> int | None:
         """Count all the sources, which may mean a second search. None means it cannot be done."""
@@ -120,15 +132,13 @@ class Job:
         context = output.check_settings(info, classifier.model_options, run, classifier.context)
         sources = output.pending(self._sources, lambda: classifier.spec)
 
-        sources, few = self._start_runner(sources, context, output)
+        sources, all_names = self._start_runner(sources, context, output)
 
-        self._sorter = self._report = None
-        if options.sort_into:
-            from infer_cli.jobs.sorting import Sorter
+        if options.sort_into or options.xmp:
+            from infer_cli.jobs.filing.filing import Filing
 
-            self._sorter = Sorter(options.sort_into, options.sort_mode or "copy", info)
-            if output.previous and output.previous.died:
-                self._sorter.remove_unfinished_copies()
+            takes_raw = bool(self.finder and self.finder.selection.takes_raw)
+            self._filing = Filing(options, info, output.previous, takes_raw)
         if options.report:
             from infer_cli.jobs.report.page import Report
 
@@ -143,28 +153,43 @@ class Job:
                 on_terminal=output.on_terminal,
                 labels=info.labels,
                 classes=info.classes or 1,
-                names=[source.name for source in few or ()],
+                gives_probabilities=classifier.model_options.scores != "raw",
+                names=all_names,
             )
             output.begin(self.writer, self.runner)
-        return self.runner.run(sources)
+        batches = self.runner.run(self._with_read_ahead(sources, info.max_bytes))
+        if self._filing and self._filing.pairs_raw:
+            from infer_cli.jobs.filing.photographs import with_pairs_together
+
+            return with_pairs_together(batches)
+        return batches
 
     def _start_runner(
         self, sources: Sources, context: Context, output: Output
-    ) -> tuple[Sources, list[Source] | None]:
-        """Start a runner that suits the sources. Return them again, and as a list if few."""
+    ) -> tuple[Sources, list[str] | None]:
+        """Start a runner that suits the sources. Return them again, and their names if known."""
         classifier, threads = self._classifier, context.threads or usable_cpus()
         batch_size = classifier.run_options.batch_size or classifier.info.batch_size
         long_job = _BATCHES_OF_A_LONG_JOB * threads * batch_size
         first, has_ended, sources = _look_ahead(sources, long_job, self._is_lazy)
-        few = first if has_ended and len(first) < long_job else None
+        count = len(first) if has_ended and len(first) < long_job else None
         work = Workload(first, len(first) if has_ended else None, self.options.may_approximate)
         if output.previous:  # It goes on as it began.
             work = work._replace(
                 may_approximate=False, stages=output.previous.settings.get("stages")
             )
         runner = classifier.runner_for_long_job(work, context)
-        self.runner = runner or classifier.runner_for(None if few is None else len(few), context)
-        return sources, few
+        self.runner = runner or classifier.runner_for(count, context)
+        return sources, [source.name for source in first] if has_ended else None
+
+    def _with_read_ahead(self, sources: Sources, max_bytes: int) -> Sources:
+        are_direct = isinstance(sources, list) and all(s.reading == "direct" for s in sources)
+        if are_direct or self.runner.reads_elsewhere:
+            return sources
+        from infer_cli.sources.fetched import ReadAhead
+
+        self._read_ahead = ReadAhead(max_bytes)
+        return self._read_ahead.sources(sources)
 
     def _results(self, batches: Batches, around_writing: AroundWriting) -> Results:
         with self.output, closing(batches):
@@ -174,32 +199,36 @@ class Job:
                     self._check_roots()
                     if stopped := self.options.fail_fast:
                         batch = batch[: failures[0] + 1]
-                recorded = [(source, self.as_recorded(result)) for source, result in batch]
-                for source, result in recorded:
-                    self._take(source, result)
-                with around_writing(batch):
-                    self._write(recorded, [result for _, result in batch])
+                self._take(batch, around_writing)
                 yield from batch
                 if stopped:
                     break
             self._check_roots()
-            if self._sorter and not stopped:
-                self.output.sort_earlier_results(self._sorter)
+            if self._filing and not stopped:
+                self.output.amend(self._filing.file_earlier())
             self.output.end(complete=not stopped)
             self._write_report()
 
-    def _take(self, source: Source, result: Result) -> None:
-        self.counts["failed" if result.error else "classified"] += 1
-        self.counts["unsure"] += result.unsure
-        if self._sorter:
-            self._sorter.place(source, result)
+    def _take(self, batch: FinishedBatch, around_writing: AroundWriting) -> None:
+        """File a batch's images and write its records. Only then does a move remove anything."""
+        recorded = [(source, self.as_recorded(result)) for source, result in batch]
+        marks = self._filing.file(recorded) if self._filing else [Line() for _ in batch]
+        for (source, whole), (_, result), mark in zip(batch, recorded, marks):
+            self.counts["failed" if result.error else "classified"] += 1
+            self.counts["unsure"] += result.unsure
+            if self._report and whole is not result:  # A resumed job makes its report from these.
+                mark["runners_up"] = whole.top[len(result.top) :]
+            if self._report and not self.output.previous:
+                self._report.add(whole, self._moved(mark) or source, source.version())
+            if self._read_ahead:
+                self._read_ahead.release(source)
+        with around_writing(batch):
+            self.output.add(recorded, marks)
+        if self._filing:
+            self._filing.remove_moved()
 
-    def _write(self, recorded: FinishedBatch, whole: list[Result]) -> None:
-        """The runners-up are only for the report, which a resumed job makes from its state."""
-        self.output.add(recorded, whole if self._report else None)
-        if self._report and not self.output.previous:
-            for (source, _), result in zip(recorded, whole):
-                self._report.add(result, source.version())
+    def _moved(self, line: Line) -> Source | None:
+        return self._filing.moved(line) if self._filing else None
 
     def _check_roots(self) -> None:
         if self.finder:
@@ -209,7 +238,8 @@ class Job:
         """After a resume, the report covers the earlier results too."""
         if self._report and self.options.report:
             for entry in self.output.previous.entries() if self.output.previous else ():
-                self._report.add(entry.with_runners_up, entry.line["stamp"])
+                source = self._moved(entry.line) or (entry.source if entry.pickled else None)
+                self._report.add(entry.with_runners_up, source, entry.line["stamp"])
             self._report.write(self.options.report)
 
 

@@ -16,6 +16,8 @@ class JobOptions(NamedTuple):
     report: Path | None = None
     sort_into: Path | None = None
     sort_mode: str | None = None
+    xmp: bool = False
+    inbox: bool = False
     shard: tuple[int, int] | None = None
     fail_fast: bool = False
     known: Mapping[str, Sequence[int]] | None = None
@@ -26,3 +28,8 @@ class JobOptions(NamedTuple):
     """Whether the caller needs every result, even if the reader of the records goes away."""
     may_approximate: bool = True
     """Whether a long job may run in guarded low precision without being asked to."""
+
+    @property
+    def needs_own_files(self) -> bool:
+        """Whether every input has to be a file on this machine."""
+        return self.xmp or self.sort_mode in ("move", "symlink")

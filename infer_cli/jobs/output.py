@@ -1,7 +1,7 @@
 """Where a job's records go: stdout, a file, or nowhere."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -10,17 +10,16 @@ from infer_cli.errors import Error
 from infer_cli.jobs.locked_file import LockedFile
 from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.settings import Settings
+from infer_cli.jobs.state import Line
 from infer_cli.jobs.writers.writer import Writer
 from infer_cli.runners.runner import FinishedBatch, Runner, RunOptions, SpecInfo
 from infer_cli.sources.source import Sources
 from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.results import Result
 from infer_cli.support import files
 from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
     from infer_cli.jobs.previous_run import PreviousRun
-    from infer_cli.jobs.sorting import Sorter
     from infer_cli.spec.spec import Spec
 
 
@@ -37,7 +36,9 @@ class Output:
     def __init__(self, options: JobOptions, format: str | None) -> None:
         self.path, self.format = options.output, format
         self.on_terminal = bool(format) and not self.path and os.isatty(files.STDOUT)
-        self._must_finish = options.must_finish or options.sort_into or options.report
+        self._must_finish = (
+            options.must_finish or options.sort_into or options.report or options.xmp
+        )
         self._file: LockedFile | None = None
         self._stream = files.STDOUT  # Written to if there is no file: stdout, a pipe or a device.
 
@@ -69,13 +70,13 @@ class Output:
             self.stale_state.unlink(missing_ok=True)
         self._start_afresh()
 
-    def add(self, batch: FinishedBatch, with_runners_up: Sequence[Result] | None = None) -> None:
-        """Write a batch's records. A resumable output also keeps the runners-up, if given."""
+    def add(self, batch: FinishedBatch, marks: Sequence[Line]) -> None:
+        """Write a batch's records. `marks` are further keys for each one's line in the state."""
         if self.format:
             self._write("".join(self._writer.record(result) for _, result in batch))
 
-    def sort_earlier_results(self, sorter: "Sorter") -> None:
-        """Sort the images that earlier runs classified and did not sort."""
+    def amend(self, lines: Iterable[Line]) -> None:
+        """Replace the lines of inputs that earlier runs did, in the state."""
 
     def end(self, complete: bool) -> None:
         """Finish the output. `complete` is whether every source now has its record."""

@@ -3,31 +3,44 @@
 import heapq
 import json
 import os
+import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.jobs import state
-from infer_cli.jobs.scratch_database import ScratchDatabase
 from infer_cli.jobs.state import Line, StateFile
-from infer_cli.sources.file import is_present
+from infer_cli.sources.fetched import FetchedSource
+from infer_cli.sources.file import FileSource, is_present
 from infer_cli.sources.kinds import source_named
 from infer_cli.sources.source import FailedSource, Source, Sources
 from infer_cli.spec.results import Prediction, Result
+from infer_cli.support.scratch_database import ScratchDatabase
 from infer_cli.support.text import as_bytes, shared_ending
 
 _FILES_COMPARED = 20
 
 
-class Entry(NamedTuple):
+@dataclass(eq=False)
+class Entry:
     """What the state file says of one input."""
 
-    source: Source
+    key: str
     result: Result
     line: Line
     run: int  # Which run wrote the line, from 1.
+    is_present: bool = False  # Whether this run has come across it.
+    pickled: bytes | None = None  # Its source, if that is more than a file's name.
+
+    @cached_property
+    def source(self) -> Source:
+        if self.pickled:
+            return pickle.loads(self.pickled)  # type: ignore[no-any-return]
+        return source_named(self.result.path, self.key)
 
     @property
     def with_runners_up(self) -> Result:
@@ -54,12 +67,14 @@ class PreviousRun:
         self._runs = 0
         self._move: tuple[bytes, bytes] | None = None
         """The old and the new start of the paths, once a listed file is found to have moved."""
+        self._old_names: dict[str, str] = {}  # Of the pending sources that seem to be renamed.
         self._index = ScratchDatabase(
             "create table done"
-            " (input blob primary key, path blob unique, fingerprint, run, line, renamed)",
+            " (input blob primary key, path blob unique, fingerprint, stamp, run, line, renamed)",
             "create index by_fingerprint on done (fingerprint)",
+            "create index by_stamp on done (stamp)",
             "create index to_journal on done (renamed) where renamed",
-            "create table seen (input blob, path blob)",
+            "create table seen (input blob, path blob, source)",
         )
         try:
             for line in file.read():
@@ -69,7 +84,7 @@ class PreviousRun:
 
     def _replay(self, line: Line, file: StateFile) -> None:
         if not self.settings:
-            if (version := line["format_version"]) not in state.FORMAT_VERSIONS:
+            if (version := line["format_version"]) != state.version_for(line.get("settings", {})):
                 message = f"{file.path} has format {version}, which is newer than this release"
                 raise Error(message, hint="upgrade infer-cli")
             self.settings, self.revision = dict(line["settings"]), int(line.get("revision", 0))
@@ -78,6 +93,7 @@ class PreviousRun:
         elif "started" in line:
             self._runs += 1
             self.window, self.died = line["window"], True
+            self.settings["min_score"] = line.get("min_score", self.settings.get("min_score"))
         else:
             self.died = False
 
@@ -88,28 +104,58 @@ class PreviousRun:
 
     def _put(self, line: Line, run: int, renamed: bool) -> None:
         names = as_bytes(line["input"]), as_bytes(line["path"])
-        row = (*names, _fingerprint(line["path"], line["stamp"]), run, json.dumps(line), renamed)
-        self._index.execute("replace into done values (?, ?, ?, ?, ?, ?)", row)
+        stamps = _fingerprint(line["path"], line["stamp"]), json.dumps(line["stamp"])
+        row = (*names, *stamps, run, json.dumps(line), renamed)
+        self._index.execute("replace into done values (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def pending(self, sources: Sources) -> Iterator[Source | None]:
-        """Record the order of all the sources, and yield those that are new, changed or failed."""
+    def pending(self, sources: Sources, is_inbox: bool) -> Iterator[Source | None]:
+        """Record the order of all the sources, and yield those that are new, changed or failed.
+
+        In an inbox, one that would only fail as before is not tried again.
+        """
         for number, source in enumerate(sources):
             if source is None:
                 yield None
                 continue
-            if number == 0 and not source.from_list:
+            if number == 0 and isinstance(source, FileSource) and not source.from_list:
                 self._refuse_other_inputs(source)
             line = self._line_for(source)
-            self._index.execute("insert into seen values (?, ?)", _names(source))
+            pickled = pickle.dumps(source) if isinstance(source, FetchedSource) else None
+            self._index.execute("insert into seen values (?, ?, ?)", (*_names(source), pickled))
             version = source.version()
             unchanged = line and version and line["stamp"] == list(version)
-            gone = line and line["stamp"] and not version and not source.exists()
-            if line and "top" in line and (unchanged or gone):
+            # A good record also outlasts a server that is down, or a signature that has expired.
+            is_silent = not version and (source.reading == "remote" or not source.exists())
+            gone = line and line["stamp"] and is_silent
+            is_as_before = is_inbox and line and line["stamp"] == (version and list(version))
+            if (line and "top" in line and (unchanged or gone)) or (
+                line and is_as_before and "error" in line and _fails_as_before(source, line)
+            ):
                 self.reused += 1
             elif line and unchanged and line["error_kind"] == "crashed":
                 yield FailedSource(source, ImageError(line["error"], "crashed"))
             else:
+                if is_inbox and version:
+                    self._find_old_name(source)
                 yield source
+
+    def with_old_name(self, line: Line) -> Line:
+        """Have a renamed file's new line replace the one under its old name."""
+        old = self._old_names.pop(line["path"], None)
+        return line if old is None else line | {"was": old}
+
+    def _find_old_name(self, source: Source) -> None:
+        """That is the name of a file of the same size and time, which is no longer there.
+
+        Another file may share those, so the source is classified all the same.
+        """
+        query = f"select path from done where stamp = ? limit {_FILES_COMPARED}"
+        for (path,) in list(self._index.rows(query, (json.dumps(source.version()),))):
+            old = path.decode(errors="surrogateescape")
+            if old != source.name and not source_named(old).exists():
+                self._old_names[source.name] = old
+                self._index.execute("update done set stamp = null where path = ?", (path,))
+                return
 
     def _refuse_other_inputs(self, first: Source) -> None:
         """Refuse other images of the same keys, such as a second camera card's.
@@ -175,14 +221,20 @@ class PreviousRun:
 
     def results_so_far(self) -> Iterator[Result]:
         """Yield a result for each input that any run has done."""
-        for (data,) in self._index.rows("select line from done order by input"):
-            line = json.loads(data)
-            yield state.to_result(line, line["path"], self.labels)
+        return (entry.result for entry in self.entries_starting(""))
+
+    def entries_starting(self, start: str) -> Iterator[Entry]:
+        """Yield the entries whose keys start so, in the order of the keys."""
+        query = "select input, path, line, run from done where input >= ? order by input"
+        for row in self._index.rows(query, (prefix := as_bytes(start),)):
+            if not row[0].startswith(prefix):
+                return
+            yield self._entry(*row)
 
     def entries(self) -> Iterator[Entry]:
         """Yield an entry for each source in order, merged with those whose files are gone."""
         present = self._index.rows(
-            "select input, seen.path, line, run from seen join done using (input)"
+            "select input, seen.path, line, run, true, source from seen join done using (input)"
             " order by seen.rowid"
         )
         gone = self._index.rows(
@@ -190,10 +242,30 @@ class PreviousRun:
             " order by input"
         )
         files = (row for row in gone if not row[0].endswith(b"/"))  # Folders get another try.
-        for key, path, data, run in heapq.merge(present, files, key=lambda row: bytes(row[0])):
-            source = source_named(*(name.decode(errors="surrogateescape") for name in (path, key)))
-            line = json.loads(data)
-            yield Entry(source, state.to_result(line, source.name, self.labels), line, run)
+        for row in heapq.merge(present, files, key=lambda row: bytes(row[0])):
+            yield self._entry(*row)
+
+    def _entry(self, key: bytes, path: bytes, data: str, *rest: Any) -> Entry:
+        """Whether a result is unsure follows the latest `--min-score`: `--inbox` can change it."""
+        line, min_score = json.loads(data), self.settings.get("min_score")
+        result = state.to_result(line, path.decode(errors="surrogateescape"), self.labels)
+        unsure = result.score is not None and min_score is not None and result.score < min_score
+        if unsure != result.unsure:
+            result = replace(result, unsure=unsure)
+        return Entry(key.decode(errors="surrogateescape"), result, line, *rest)
+
+
+def _fails_as_before(source: Source, line: Line) -> bool:
+    """Whether a source that has not changed would get the same error again."""
+    if isinstance(source, FailedSource):
+        return bool(str(source.error) == line["error"])
+    if line["error_kind"] not in ("unreadable", "not_found"):
+        return True
+    try:  # Permissions and servers are mended without a change to the file.
+        with source.open(sys.maxsize):
+            return False
+    except ImageError as error:
+        return bool(error.kind == line["error_kind"])
 
 
 def _names(source: Source) -> tuple[bytes, bytes]:

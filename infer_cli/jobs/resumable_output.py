@@ -1,13 +1,13 @@
 """An output file with a state file beside it, from which `--resume` continues."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infer_cli.devices.context import Context
-from infer_cli.errors import DeviceError, Error
+from infer_cli.errors import DeviceError, Error, install_hint
 from infer_cli.jobs import state
 from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.output import Output
@@ -23,7 +23,6 @@ from infer_cli.support.notes import note
 
 if TYPE_CHECKING:
     from infer_cli.jobs.previous_run import PreviousRun
-    from infer_cli.jobs.sorting import Sorter
     from infer_cli.spec.spec import Spec
 
 
@@ -31,13 +30,24 @@ def open_output(options: JobOptions) -> Output:
     """Return a resumable output if the file and its format allow one, or else a plain one."""
     path = options.output
     format = options.format or (format_for(path) if path else None)
+    resuming = "--inbox" if options.inbox else "--resume"
     if options.resume and options.overwrite:
-        raise Error("--resume and --overwrite contradict each other")
+        raise Error(f"{resuming} and --overwrite contradict each other")
     if path and format and FORMATS[format].resumable and not files.is_special(path):
         return ResumableOutput(options, format)
     if options.resume:
-        raise Error("--resume needs a JSONL or CSV file to continue", hint="add -o results.jsonl")
+        raise Error(
+            f"{resuming} needs a JSONL or CSV file to continue", hint="add -o results.jsonl"
+        )
     output = Output(options, format)
+    if format and (needs := FORMATS[format].needs) and not find_spec(needs[0]):
+        raise Error(
+            f"{format} needs {needs[0]}, which is not installed", hint=install_hint(needs[1])
+        )
+    if format and FORMATS[format].is_whole:
+        from infer_cli.jobs.whole_output import WholeOutput
+
+        output = WholeOutput(options, format)
     if path and state.state_path(path).exists():
         with ResumableOutput(options, format):  # It refuses an unfinished or a running output.
             output.stale_state = state.state_path(path)
@@ -53,7 +63,7 @@ class ResumableOutput(Output):
         super().__init__(options, format)
         self._settings: Settings = {"format": format}
         self._shard, self._running = options.shard, False
-        self._sorted_into = _seen_from(self.path, options.sort_into) if options.sort_into else None
+        self._is_inbox = options.inbox
         self._state = state.StateFile(self.path)
         try:
             if self.path.exists():  # Deleting the output starts afresh, whatever state is left.
@@ -83,6 +93,8 @@ class ResumableOutput(Output):
         self._settings |= settings_of(info, **options)
         if not self.previous:
             return context
+        if self._is_inbox:
+            self.previous.settings["min_score"] = run.min_score
         if stages := self.previous.settings.get("stages"):
             self._settings["stages"] = stages
         before = self.earlier_releases_settings
@@ -102,11 +114,12 @@ class ResumableOutput(Output):
         sources = map(_with_version_taken, sources)
         if not (previous := self.previous):
             return sources
+        pending = previous.pending(_with_remote_versions(sources), self._is_inbox)
         if not previous.died:
-            return previous.pending(sources)
+            return pending
         from infer_cli.runners.screening import screened
 
-        pending, preprocessor = previous.pending(sources), get_spec().preprocessor
+        preprocessor = get_spec().preprocessor
         return screened(pending, preprocessor, previous.window, previous.done_in_last_run)
 
     def begin(self, writer: Writer, runner: Runner) -> None:
@@ -122,32 +135,31 @@ class ResumableOutput(Output):
                 "revision": state.REVISION,
             }
             self._state.append(versions | {"settings": self._settings})
-        self._state.append({"started": True, "window": runner.window})
+        changed = {"min_score": self._settings["min_score"]} if self._is_inbox else {}
+        self._state.append({"started": True, "window": runner.window} | changed)
         self._running = True
         if self.previous:
             self._rewrite(self.previous.results_so_far())  # This mends a torn last record.
         else:
             self._start_afresh()
 
-    def add(self, batch: FinishedBatch, with_runners_up: Sequence[Result] | None = None) -> None:
-        lines = [state.to_line(source, result, self._sorted_into) for source, result in batch]
-        for line, whole in zip(lines, with_runners_up or ()):
-            if runners_up := whole.top[len(line.get("top", ())) :]:
-                line["runners_up"] = runners_up
+    def add(self, batch: FinishedBatch, marks: Sequence[state.Line]) -> None:
+        lines = [
+            state.to_line(source, result) | more for (source, result), more in zip(batch, marks)
+        ]
+        if self.previous:
+            lines = [self.previous.with_old_name(line) for line in lines]
         self._journal_renamed()
         self._state.append(*lines)
-        super().add(batch)
+        super().add(batch, marks)
         if self.previous:
             for line in lines:
                 self.previous.add(line)
 
-    def sort_earlier_results(self, sorter: "Sorter") -> None:
-        if self.previous and self._sorted_into:
-            from infer_cli.jobs.resumed_sorting import sort_earlier_results
-
-            self._journal_renamed()
-            for line in sort_earlier_results(self.previous, sorter, self._sorted_into):
-                self._state.append(line)
+    def amend(self, lines: Iterable[state.Line]) -> None:
+        self._journal_renamed()
+        for line in lines:
+            self._state.append(line)
 
     def end(self, complete: bool) -> None:
         assert self._file
@@ -209,15 +221,15 @@ class ResumableOutput(Output):
         self._open()
 
 
-def _seen_from(output: Path, folder: Path) -> str:
-    """Name a folder by the way to it from the output, which stays the same if both are moved."""
-    with suppress(ValueError):  # Windows has no way from one drive to another.
-        return os.path.relpath(folder.resolve(), output.parent.resolve())
-    return str(folder.resolve())
-
-
 def _with_version_taken(source: Source | None) -> Source | None:
     """Take the version before the source is read, so that a later change is seen on resuming."""
-    if source:
+    if source and source.reading != "remote":  # Fetching a remote one tells its version.
         source.version()
     return source
+
+
+def _with_remote_versions(sources: Sources) -> Sources:
+    """Ask servers for many versions at once, since those decide what has to be done again."""
+    from infer_cli.sources.fetched import ahead
+
+    return (pair and pair[0] for pair in ahead(sources, lambda source: source.version()))

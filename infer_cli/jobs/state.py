@@ -15,7 +15,6 @@ from infer_cli.jobs.locked_file import LockedFile
 from infer_cli.sources.source import Source
 from infer_cli.spec.results import Prediction, Result
 
-FORMAT_VERSIONS = (1, 2)
 REVISION = 1
 """Raise this in a release that guesses a recipe or reads labels otherwise than the one before.
 
@@ -30,12 +29,11 @@ def version_for(settings: Line) -> int:
     return 2 if "threshold" in settings else 1
 
 
-def to_line(source: Source, result: Result, sorted_into: str | None = None) -> Line:
+def to_line(source: Source, result: Result) -> Line:
     line: Line = {"input": source.key, "stamp": source.version(), "path": result.path}
     if result.error is not None:
         return line | {"error": result.error, "error_kind": result.error_kind}
-    line |= {"top": result.top, "unsure": result.unsure}
-    return line | {"sorted": [sorted_into]} if sorted_into else line
+    return line | {"top": result.top, "unsure": result.unsure}
 
 
 def to_result(line: Line, path: str, labels: Sequence[str] | None = None) -> Result:

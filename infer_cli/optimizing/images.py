@@ -6,11 +6,13 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import itemgetter
 
 from infer_cli.errors import Error, ImageError
 from infer_cli.precision.network import Batch
 from infer_cli.precision.quantizer import Tick
 from infer_cli.precision.search import BeginStage
+from infer_cli.sources.fetched import in_memory
 from infer_cli.sources.source import Source, Sources
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
@@ -20,6 +22,7 @@ from infer_cli.support.text import plural
 _MOST_TO_CALIBRATE = 64
 _MOST_TO_TUNE = 500
 _CHUNK = 32
+_MOST_BYTES_FETCHED = 2 << 30
 
 
 class Images:
@@ -36,7 +39,7 @@ class Images:
     ) -> None:
         self._spec, self._threads = spec, threads
         self.failed = self.copies = 0
-        candidates = _sample(filter(None, sources), 2 * most)
+        candidates = _fetched(_sample(filter(None, sources), 2 * most), most, spec)
         tick = begin_stage("reading", min(most, len(candidates)))
         usable: dict[str, Source] = {}
         for source, outcome in zip(candidates, self._decoded(candidates)):
@@ -79,13 +82,29 @@ class Images:
                 yield from list(pool.map(decode, sources[start : start + _CHUNK]))
 
 
-def _sample(sources: Iterable[Source], most: int) -> list[Source]:
-    """Draw a seeded reservoir sample, and shuffle it, since folders are often sorted by class."""
+def _fetched(sample: list[tuple[int, Source]], most: int, spec: Spec) -> list[Source]:
+    """Read slow sources into memory once, in the order in which they were found.
+
+    Only a few more are read than are wanted, and no more than there is room for.
+    """
+    slow = [pair for pair in sample if pair[1].reading != "direct"]
+    sizes = itertools.accumulate(source.listed_size for _, source in slow[: most + _CHUNK])
+    wanted = sorted(slow[: sum(size <= _MOST_BYTES_FETCHED for size in sizes)], key=itemgetter(0))
+    contents = in_memory((source for _, source in wanted), spec.recipe.decode.max_bytes)
+    fetched = {number: content for (number, _), content in zip(wanted, contents)}
+    return [fetched.get(n, s) for n, s in sample if n in fetched or s.reading == "direct"]
+
+
+def _sample(sources: Iterable[Source], most: int) -> list[tuple[int, Source]]:
+    """Draw a seeded reservoir sample, and shuffle it, since folders are often sorted by class.
+
+    Each source comes with its place among all.
+    """
     rng, kept = random.Random(0), []
     for number, source in enumerate(sources):
         if number < most:
-            kept.append(source)
+            kept.append((number, source))
         elif (place := rng.randrange(number + 1)) < most:
-            kept[place] = source
+            kept[place] = number, source
     rng.shuffle(kept)
     return kept

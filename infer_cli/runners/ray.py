@@ -1,28 +1,35 @@
 """The runner for a Ray cluster: each actor runs a local runner on chunks of the sources."""
 
+import itertools
 import logging
 import os
-import pickle
 import signal
 import sys
-from collections import Counter
+import threading
+from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from infer_cli.devices.context import Context, DeviceInfo
 from infer_cli.errors import Error, install_hint
 from infer_cli.runners.runner import Batches, BatchPlan, Runner, RunOptions
 from infer_cli.runners.screening import screened
 from infer_cli.runners.starting import start_runner
-from infer_cli.sources.source import Source, Sources
+from infer_cli.sources.fetched import ReadAhead
+from infer_cli.sources.remote.stores import adopt_s3_settings, s3_settings
+from infer_cli.sources.source import BytesSource, Source, Sources, Version
 from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
 
 _CHUNK = 32
 _CHUNKS_AHEAD_PER_ACTOR = 8
-_MOST_ATTEMPTS = 5  # Ray itself would retry a chunk that kills its worker for ever.
+_CHUNKS_AT_ONCE_PER_ACTOR = 2  # So that it fetches one while it works on the other.
+_MOST_BYTES_AHEAD = 512 << 20  # Of the images that the driver has to read for the actors.
+_MOST_ATTEMPTS = 5  # For a chunk whose worker dies.
+
+_Outcome = list[tuple[Result, Version | None]] | Error
 
 
 class ActorPlan(NamedTuple):
@@ -47,11 +54,22 @@ def plan_actors(plan: BatchPlan, threads: int | None, cpus: int, gpus: int) -> A
     return ActorPlan(actors, "cuda", cpus_each, 1, 4 * plan.workers * plan.batch_size)
 
 
+@dataclass(eq=False)
+class _Chunk:
+    sources: list[Source]
+    portable: list[Source]  # The same, as they are sent.
+    size: int  # How many bytes of images are sent with them.
+    attempts: int = 0
+    outcome: _Outcome | None = None
+
+
 class RayRunner(Runner):
     """The address `local` starts a cluster on this machine, which ends when the runner closes.
 
     `plan` is that of a local runner, whose device and precision every actor then uses.
     """
+
+    reads_elsewhere = True
 
     def __init__(
         self, address: str, spec: Spec, context: Context, options: RunOptions, plan: BatchPlan
@@ -59,48 +77,113 @@ class RayRunner(Runner):
         with ExitStack() as cleanup:
             # Ray prints news of its workers to sys.stdout. Records do not go through that object.
             cleanup.enter_context(redirect_stdout(sys.stderr))
-            self._ray = _connect(address)
-            cleanup.callback(self._ray.shutdown)
-            resources = self._ray.cluster_resources()
-            self._cpus, gpus = max(1, int(resources.get("CPU", 1))), int(resources.get("GPU", 0))
-            self._actors = actors = plan_actors(plan, context.threads, self._cpus, gpus)
+            self._ray = ray = _connect(address)
+            cleanup.callback(ray.shutdown)
+            resources = ray.cluster_resources()
+            cpus, gpus = max(1, int(resources.get("CPU", 1))), int(resources.get("GPU", 0))
+            self._actors = actors = plan_actors(plan, context.threads, cpus, gpus)
             self._cleanup = cleanup.pop_all()
-        self.plan, self._window = plan, actors.chunk_size * _CHUNKS_AHEAD_PER_ACTOR * actors.actors
+        self.plan, self._max_bytes = plan, spec.recipe.decode.max_bytes
         context = context.pinned_to(actors.device, plan.precision).replace(threads=actors.cpus)
-        self._actor_arguments = spec, context, options
+        self._arguments = spec, context, options, s3_settings()
+        self._actor_class = ray.remote(
+            num_cpus=min(actors.cpus, cpus),
+            num_gpus=actors.gpus,
+            max_restarts=-1,
+            max_concurrency=_CHUNKS_AT_ONCE_PER_ACTOR,
+        )(_Actor)
+        self._started = 0
+        self._free: deque[Any] = deque()  # An actor is here once for each chunk it has room for.
+        self._calls: dict[Any, tuple[Any, _Chunk | None]] = {}  # None asks whether it is ready.
+        self._unsent: deque[_Chunk] = deque()
 
     @property
     def window(self) -> int:
-        return self._window
+        return self._actors.chunk_size * _CHUNKS_AHEAD_PER_ACTOR * self._actors.actors
 
     def run(self, sources: Sources) -> Batches:
-        ray, size = self._ray, self._actors.chunk_size
-        everything = [source.portable() for source in sources if source]
-        if not (chunks := [everything[n : n + size] for n in range(0, len(everything), size)]):
-            return
-        items = [{"number": n, "sources": pickle.dumps(chunk)} for n, chunk in enumerate(chunks)]
-        actors = min(len(chunks), self._actors.actors)
-        attempts = ray.remote(num_cpus=0)(_AttemptCounter).remote()
-        dataset = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
-            _Actor,
-            fn_constructor_args=(*self._actor_arguments, attempts),
-            batch_size=None,
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
-            num_cpus=min(self._actors.cpus, self._cpus),
-            num_gpus=self._actors.gpus,
-        )
-        try:
-            for block in dataset.iter_batches(batch_size=None):
-                for number, data in zip(block["number"], block["results"]):
-                    if isinstance(results := pickle.loads(data), Error):
-                        raise results
-                    yield list(zip(chunks[number], results, strict=True))
-        except ray.exceptions.RayError as error:
-            hint = "go on with --resume"
-            raise Error(f"the run on Ray failed: {_first_line(error)}", hint=hint) from error
+        """Only so many chunks are under way, so the driver never holds the whole listing."""
+        under_way: deque[_Chunk] = deque()
+        most = _CHUNKS_AHEAD_PER_ACTOR * self._actors.actors
+
+        def is_full() -> bool:
+            return len(under_way) >= most or sum(c.size for c in under_way) > _MOST_BYTES_AHEAD
+
+        for chunk in self._chunks(sources):
+            if chunk:
+                under_way.append(chunk)
+                self._unsent.append(chunk)
+                self._start_an_actor()
+                self._exchange(wait=False)
+            while under_way and (not chunk or is_full() or under_way[0].outcome):
+                while not (outcome := under_way[0].outcome):
+                    self._exchange(wait=True)
+                if isinstance(outcome, Error):
+                    raise outcome
+                finished = under_way.popleft().sources
+                for source, (_, version) in zip(finished, outcome, strict=True):
+                    source.take_version(version)
+                yield [(source, result) for source, (result, _) in zip(finished, outcome)]
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _chunks(self, sources: Sources) -> Iterator[_Chunk | None]:
+        """Yield chunks, and None at each pause and at the end."""
+        chunk, most_bytes = _Chunk([], [], 0), _MOST_BYTES_AHEAD // (2 * self._actors.actors)
+        for source in itertools.chain(sources, [None]):
+            if source:
+                chunk.sources.append(source)
+                chunk.portable.append(portable := source.portable(self._max_bytes))
+                chunk.size += len(portable.data) if isinstance(portable, BytesSource) else 0
+            is_full = len(chunk.sources) == self._actors.chunk_size or chunk.size > most_bytes
+            if chunk.sources and (is_full or not source):
+                yield chunk
+                chunk = _Chunk([], [], 0)
+            if not source:
+                yield None
+
+    def _start_an_actor(self) -> None:
+        if self._started < self._actors.actors:
+            self._started += 1
+            actor = self._actor_class.remote(*self._arguments)
+            for _ in range(_CHUNKS_AT_ONCE_PER_ACTOR):
+                self._ask_if_ready(actor)
+
+    def _ask_if_ready(self, actor: Any) -> None:
+        """An actor gets no work before it answers, since the cluster may never find room for it."""
+        self._calls[actor.ready.options(max_task_retries=_MOST_ATTEMPTS).remote()] = actor, None
+
+    def _exchange(self, wait: bool) -> None:
+        """Give chunks to the actors that have room, and take in the next answer."""
+        ray = self._ray
+        while self._unsent and self._free:
+            chunk, actor = self._unsent.popleft(), self._free.popleft()
+            chunk.attempts += 1
+            self._calls[actor.classify.remote(chunk.portable, chunk.attempts > 1)] = actor, chunk
+        for call in ray.wait([*self._calls], timeout=None if wait else 0)[0]:
+            actor, sent = self._calls.pop(call)
+            try:
+                outcome = ray.get(call)
+            except ray.exceptions.RayError as error:
+                self._after_failure(sent, error)
+                self._ask_if_ready(actor)
+                continue
+            self._free.append(actor)
+            if sent:
+                sent.outcome = outcome
+
+    def _after_failure(self, chunk: _Chunk | None, error: Exception) -> None:
+        lost = self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError
+        if not chunk or not isinstance(error, lost):
+            hint = "go on with --resume"
+            raise Error(f"the run on Ray failed: {_first_line(error)}", hint=hint) from error
+        if chunk.attempts < _MOST_ATTEMPTS:
+            self._unsent.appendleft(chunk)
+        else:
+            chunk.outcome = Error(
+                f"Ray workers keep dying on the files from {chunk.sources[0].name} on"
+            )
 
 
 def _connect(address: str) -> Any:
@@ -109,7 +192,6 @@ def _connect(address: str) -> Any:
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
         import ray
-        import ray.data
     except ImportError:
         raise Error("--ray needs the ray extra", hint=install_hint("ray")) from None
     our_handler = signal.getsignal(signal.SIGTERM)
@@ -121,53 +203,41 @@ def _connect(address: str) -> Any:
         raise Error(f"cannot connect to Ray at {address}: {_first_line(error)}") from error
     finally:
         signal.signal(signal.SIGTERM, our_handler)
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    data = ray.data.DataContext.get_current()
-    data.execution_options.preserve_order = True
-    data.enable_progress_bars = data.print_on_execution_start = False
     return ray
-
-
-class _AttemptCounter:
-    """Counts how often each chunk has been begun. As an actor of its own, it outlives a worker."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[int] = Counter()
-
-    def begin(self, chunk: int) -> int:
-        self._counts[chunk] += 1
-        return self._counts[chunk]
 
 
 class _Actor:
     """Errors are returned and not raised, since Ray would only start the actor again."""
 
-    def __init__(self, spec: Spec, context: Context, options: RunOptions, attempts: Any) -> None:
-        self._spec, self._attempts = spec, attempts
+    def __init__(
+        self, spec: Spec, context: Context, options: RunOptions, settings: dict[str, str]
+    ) -> None:
+        adopt_s3_settings(settings)
+        self._spec, self._turn = spec, threading.Lock()
         self._runner: Runner | Error
         try:
             self._runner = start_runner(spec, context, options, None)
         except Error as error:
-            hint = "every node needs the model and the images at the same paths"
+            hint = "every node needs the model at the same path, unless it is on the hub"
             self._runner = Error(f"on a Ray worker: {error}", hint=hint)
 
-    def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
-        chunks = zip(block["number"].tolist(), map(pickle.loads, block["sources"]))
-        results = [pickle.dumps(self._classify(number, chunk)) for number, chunk in chunks]
-        return {"number": block["number"], "results": np.array(results, object)}
+    def ready(self) -> None:
+        pass
 
-    def _classify(self, number: int, chunk: list[Source]) -> list[Result] | Error:
-        import ray
-
+    def classify(self, chunk: list[Source], may_crash: bool) -> _Outcome:
+        """`may_crash` says that a worker has died on this chunk before."""
         if isinstance(self._runner, Error):
             return self._runner
-        if (attempt := ray.get(self._attempts.begin.remote(number))) > _MOST_ATTEMPTS:
-            return Error(f"Ray workers keep dying on the files from {chunk[0].name} on")
-        sources = screened(chunk, self._spec.preprocessor, len(chunk)) if attempt > 1 else [*chunk]
         try:
-            return [result for batch in self._runner.run(sources) for _, result in batch]
+            sources = screened(chunk, self._spec.preprocessor, len(chunk)) if may_crash else chunk
+            sources = [
+                *filter(None, ReadAhead(self._spec.recipe.decode.max_bytes).sources(sources))
+            ]
+            with self._turn:
+                done = [pair for batch in self._runner.run(sources) for pair in batch]
         except Error as error:
             return error
+        return [(result, s.version() if s.reading == "remote" else None) for s, result in done]
 
 
 def _first_line(error: Exception) -> str:

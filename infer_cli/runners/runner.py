@@ -66,6 +66,7 @@ class Runner(ABC):
     """Sources in, results out, in order."""
 
     plan: BatchPlan
+    reads_elsewhere = False  # Whether other machines read the sources, so that none is read ahead.
     stages: dict[str, Any] | None = None  # What a guarded runner chose, for a resume to keep.
 
     @property

@@ -65,7 +65,7 @@ class FileSource(Source):
     def local_path(self) -> str:
         return self.path
 
-    def portable(self) -> "FileSource":
+    def portable(self, max_bytes: int) -> "FileSource":
         other = copy(self)
         other.path = os.path.join(os.getcwd(), self.path)
         return other
@@ -116,7 +116,7 @@ class StdinSource(Source):
         except OSError as error:
             raise _unreadable(error) from None
 
-    def portable(self) -> Source:
+    def portable(self, max_bytes: int) -> Source:
         raise Error("--ray cannot read an image from stdin")
 
 

@@ -3,17 +3,18 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
+from pathlib import Path
 
 from infer_cli.errors import Error
-from infer_cli.sources import file, folder
+from infer_cli.sources import file, folder, urls
+from infer_cli.sources.containers import kind as containers
 from infer_cli.sources.file import STDIN
 from infer_cli.sources.kinds import kind_of
 from infer_cli.sources.listed_file import ListedFile
 from infer_cli.sources.lists import PathList
+from infer_cli.sources.remote import kind as remote
 from infer_cli.sources.selection import Selection
-from infer_cli.sources.source import Source, Sources
-from infer_cli.support.text import plural
+from infer_cli.sources.source import FailedSource, Source, Sources
 
 _MOST_BYTES_HELD = 256 << 20
 """Images from memory are copied. After this many bytes of them, the run pauses to catch up."""
@@ -44,20 +45,35 @@ class Finder:
         return [*names, self._path_list.name] if self._path_list else names
 
     @property
+    def root(self) -> str:
+        """The one input that was named, or the deepest folder that holds several."""
+        first = self.names[0]
+        if len(self.names) == 1:
+            return first
+        if not all(map(urls.is_url, self.names)):
+            return _common_folder([name for name in self.names if not urls.is_url(name)])
+        return f"{first.partition('://')[0]}:/{Path(_common_folder(self.names)).as_posix()}"
+
+    @property
     def is_lazy(self) -> bool:
         """Whether the inputs come from an iterator, which may be slow to give them."""
         return not isinstance(self._inputs, Sequence)
 
-    def start(self) -> Sources:
+    def start(self, may_be_empty: bool = False) -> Sources:
         """Return the sources. Having none is an error, raised before a model is downloaded."""
         sources = self._in_shard()
         first = next(filter(None, sources), None)
-        if not self._found_any:
-            count = self.selection.passed_over
-            passed_over = f" ({plural(count, 'file')} passed over)" if count else ""
+        if not self._found_any and not may_be_empty:
+            passed_over = (text := self.selection.passed_over_text()) and f" ({text})"
             hint = "folders are searched by extension; a file that you name is always tried"
             raise Error(f"no images found{passed_over}", hint=hint)
         return itertools.chain([first] if first else [], sources)
+
+    def require_every_input(self) -> None:
+        """Refuse a name that is not there, for a command whose result would be wrong without it."""
+        for name in self.names:
+            if kind_of(name) is file and not os.path.exists(name):
+                raise Error(f"{name} does not exist")
 
     def require_an_input(self) -> None:
         """Refuse to start if none of the named inputs is there, which is likely a typing error."""
@@ -66,11 +82,19 @@ class Finder:
             raise Error(f"no images found: there is no {self.names[0]}")
 
     def count(self) -> int | None:
-        """Search again, to count the sources. Return None if the list can be read only once."""
+        """Search again, to count the sources. Return None if that is impossible or costly."""
         if self._path_list and not self._path_list.can_reopen():
             return None
-        again = Finder(self._inputs, copy(self.selection), self._path_list)
+        if any(map(containers.is_slow_to_list, self.known_names())):
+            return None
+        again = Finder(self._inputs, self.selection.silent_copy(), self._path_list)
         return sum(source is not None for source in again._in_shard())
+
+    def known_names(self) -> Iterator[str]:
+        """Yield the inputs that were named, and those of a list that can be read again."""
+        yield from self.names[:-1] if self._path_list else self.names
+        if self._path_list and self._path_list.can_reopen():
+            yield from filter(None, self._path_list)
 
     def check_roots(self) -> None:
         """Raise if an input folder has vanished. That is a lost drive, and not many bad files."""
@@ -85,14 +109,19 @@ class Finder:
                 yield source
 
     def _from_inputs(self) -> Iterator[Source | None]:
-        base, held = os.getcwd(), 0
-        if names := self.names[:-1] if self._path_list else self.names:
-            self._watch(base := _common_folder(names))
+        names, held = self.names[:-1] if self._path_list else self.names, 0
+        local = [name for name in names if not urls.is_url(name)]
+        base, remote_base = os.getcwd(), os.sep
+        if local:
+            self._watch(base := _common_folder(local))
+        elif names:  # Beside local inputs, the keys of remote ones keep their host.
+            remote_base = _common_folder(names)
         for item in self._inputs:
             if isinstance(item, str):
                 if (kind := kind_of(item)) is folder:
                     self._watch(item)
-                yield from kind.find(item, _key(item, base), self.selection)
+                key = _key(item, remote_base if urls.is_url(item) else base)
+                yield from kind.find(item, key, self.selection)
                 continue
             from infer_cli.sources import memory
 
@@ -109,13 +138,17 @@ class Finder:
                 continue
             name = f"./{entry}" if entry == STDIN else entry
             if (kind := kind_of(name)) is not file:
-                yield from kind.find(name, _key(name, base), self.selection)
+                key = _key(name, os.sep if urls.is_url(name) else base)
+                if _holds_many(name) or self.selection.takes_file(key):
+                    yield from kind.find(name, key, self.selection)
+                else:
+                    self.selection.pass_over(urls.public_name(name))
             elif self.selection.takes_file(key := _key(name, base)):
                 if os.path.dirname(name) != last_folder:
                     self._watch_drive_of(last_folder := os.path.dirname(name))
                 yield ListedFile(name, key, from_list=True)
             else:
-                self.selection.passed_over += 1
+                self.selection.pass_over(name)
 
     def _watch(self, root: str) -> None:
         self._roots.setdefault(root, folder.identity_of(root))
@@ -129,15 +162,36 @@ class Finder:
 
 def _common_folder(names: list[str]) -> str:
     """Return the deepest folder that holds all these files, and is or holds all these folders."""
-    paths = [os.path.abspath(name) for name in names]
+    folders = [_path(n) if _holds_many(n) else os.path.dirname(_path(n)) for n in names]
     try:
-        return os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in paths])
+        return os.path.commonpath(folders)
     except ValueError:  # They are on different drives.
         return os.getcwd()
 
 
+def _holds_many(name: str) -> bool:
+    if containers.claims(name):
+        return containers.is_folder(name)
+    return remote.is_prefix(name) if urls.is_url(name) else os.path.isdir(name)
+
+
+def _path(name: str) -> str:
+    """Return an absolute path. That of a URL starts with its host."""
+    return (
+        os.path.normpath(f"/{urls.as_path(name)}") if urls.is_url(name) else os.path.abspath(name)
+    )
+
+
 def _key(name: str, base: str) -> str:
     """Return the path relative to `base`, or to the root if it lies outside. It has no `..`."""
-    path, base = os.path.abspath(name) + os.sep, base.rstrip(os.sep) + os.sep
+    path, base = _path(name) + os.sep, base.rstrip(os.sep) + os.sep
     inner = path[len(base) :] if path.startswith(base) else os.path.splitdrive(path)[1]
     return inner.strip(os.sep).replace(os.sep, "/")
+
+
+def without_failed_listings(found: Sequence[Source]) -> list[Source]:
+    """Return the sources that stand for images. If a failure left none, raise that."""
+    failed = [s for s in found if isinstance(s, FailedSource) and s.inner == ""]
+    if failed and len(failed) == len(found):
+        raise Error(f"{failed[0].name}: {failed[0].error}")
+    return [source for source in found if source.inner != ""]

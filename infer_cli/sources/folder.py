@@ -6,18 +6,9 @@ from typing import NamedTuple
 
 from infer_cli.errors import ImageError
 from infer_cli.sources.file import STDIN, FileSource
+from infer_cli.sources.names import is_hidden
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import FailedSource, Source
-
-IMAGE_SUFFIXES = frozenset(
-    b".jpg .jpeg .jpe .jfif .jif .pjpeg .pjp .mpo .png .apng .gif .bmp .tif .tiff .webp .avif "
-    b".avifs .heic .heif .hif .jxl .jp2 .j2k .jpf .jpx .ppm .pgm .pbm .pnm .pfm .ico .qoi "
-    b".psd".split()
-)
-_SYSTEM_FILES = {  # In lower case.
-    *(b"thumbs.db", b"ehthumbs.db", b"desktop.ini", b"__macosx", b"$recycle.bin", b"recycler"),
-    *(b"system volume information", b"lost+found", b"@eadir", b"#recycle", b"@recycle"),
-}
 
 Identity = tuple[int, int]  # A folder's device and inode numbers.
 
@@ -61,7 +52,7 @@ def find(name: str, key: str, selection: Selection) -> Iterator[Source]:
         elif selection.takes_file(inner, prefix + inner, path):
             yield FileSource(path, prefix + inner, is_regular=True)
         else:
-            selection.passed_over += 1
+            selection.pass_over(path)
 
 
 def subfolders(root: str, selection: Selection) -> list[str]:
@@ -81,29 +72,30 @@ def identity_of(folder: str) -> Identity | None:
 def _entries(folder: str, selection: Selection) -> list[bytes]:
     """List the images and subfolders. A slash after each folder makes whole paths sort bytewise."""
     names = []
-    with os.scandir(os.fsencode(folder)) as entries:
+    with os.scandir(folder) as entries:
         for entry in entries:
-            name = entry.name
-            if name.startswith(b".") or name.lower() in _SYSTEM_FILES:
-                selection.passed_over += 1
+            if is_hidden(entry.name):
+                selection.pass_over(entry.path, "hidden")
             elif _is_folder(entry):
-                names.append(name + b"/")
-            elif os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and _is_file(entry):
-                names.append(name)
+                names.append(os.fsencode(entry.name) + b"/")
+            elif kind := selection.objection(entry.name):
+                selection.pass_over(entry.path, kind)
+            elif _is_file(entry):
+                names.append(os.fsencode(entry.name))
             else:
-                selection.passed_over += 1
+                selection.pass_over(entry.path, "pipe or device")
     names.sort()
     return names
 
 
-def _is_folder(entry: os.DirEntry[bytes]) -> bool:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
     except OSError:
         return False
 
 
-def _is_file(entry: os.DirEntry[bytes]) -> bool:
+def _is_file(entry: os.DirEntry[str]) -> bool:
     """Accept a regular file, or a broken link, which gets a record. A pipe would block the run."""
     try:
         return entry.is_file() or not os.path.exists(entry.path)

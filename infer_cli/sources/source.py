@@ -2,10 +2,10 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Literal, NamedTuple
 
 from infer_cli.errors import ImageError
 
@@ -16,7 +16,14 @@ if TYPE_CHECKING:
     from infer_cli.spec.preprocessor import Preprocessor
     from infer_cli.support.arrays import Array
 
-Version = tuple[int, int]  # A size in bytes, and a time of modification in nanoseconds.
+Version = tuple[int, int]  # A size in bytes, and a time of modification or a checksum.
+
+
+class KnownClass(NamedTuple):
+    """A class that is stored with an image. `number` is its place in the data set's own list."""
+
+    name: str
+    number: int | None = None
 
 
 class Source(ABC):
@@ -28,6 +35,11 @@ class Source(ABC):
     """
 
     from_list = False  # If `--files-from` named it, its key starts from no named folder.
+    reading: Literal["direct", "remote", "in order"] = "direct"
+    """Whether it is quick to read, takes a request, or is quick only after the one before it."""
+    listed_size = 0  # In bytes, if finding it showed that.
+    inner: str | None = None  # Its path in the archive that was named, if it is in one.
+    known_classes: Sequence[KnownClass] | None = None
 
     def __init__(self, name: str, key: str = "") -> None:
         self.name, self.key = name, key
@@ -49,6 +61,19 @@ class Source(ABC):
         """Return a stamp that changes when the content does, or None if there is none."""
         return None
 
+    def take_version(self, version: Version | None) -> None:  # noqa: B027
+        """Keep the version that another process found, if asking again would take a request."""
+
+    @property
+    def file_name(self) -> str:
+        """The relative path that a copy of it gets."""
+        return self.key
+
+    @property
+    def is_failed_listing(self) -> bool:
+        """Whether it stands for a folder or an archive whose images could not all be found."""
+        return self.key.endswith("/")
+
     def exists(self) -> bool:
         return True
 
@@ -60,7 +85,7 @@ class Source(ABC):
         """Return a path by which another process on this machine could read it."""
         return None
 
-    def portable(self) -> "Source":
+    def portable(self, max_bytes: int) -> "Source":
         """Return an equal source for a process that has another working folder."""
         return self
 
@@ -108,7 +133,7 @@ class Source(ABC):
 
     def to_repeatable_sample(self, preprocessor: "Preprocessor") -> "Array | ImageError":
         """As `to_sample`, for work that will read the source again, which rules out a pipe."""
-        if self.exists() and not self.can_reopen():
+        if not self.can_be_read_twice() and self.exists():
             return ImageError("it is not a file that can be read twice", "unreadable")
         return self.to_sample(preprocessor)
 
@@ -156,6 +181,15 @@ class FailedSource(Source):
 
     def exists(self) -> bool:
         return False
+
+
+def failed_listing(
+    name: str, key: str, error: ImageError, version: Version | None = None
+) -> Source:
+    """Return the source by which a job reports that not all under a name could be listed."""
+    source = FailedSource(BytesSource(name, f"{key}/", data=b""), error)
+    source.inner, source._version = "", version
+    return source
 
 
 def read_stream(stream: IO[bytes], max_bytes: int) -> bytes:

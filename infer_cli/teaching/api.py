@@ -41,6 +41,7 @@ def teach(
     truth: PathLike | None = None,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    raw: bool = False,
     **keywords: Unpack[BackboneKeywords],
 ) -> dict[str, Any]:
     """Write a classifier for the classes of some examples, and return what `teach --json` shows."""
@@ -48,18 +49,22 @@ def teach(
         if not isinstance(path, str | os.PathLike):
             raise Error(f"{name} is a path, not {type(path).__name__}")
     root, truth_file = os.fspath(examples), Path(truth) if truth else None
-    selection = Selection(_as_list(include), _as_list(exclude))
+    selection = Selection(_as_list(include), _as_list(exclude), raw=raw)
     with _backbone(model, keywords) as backbone:
-        return teacher.teach(root, Path(output), truth_file, selection, backbone, Job.run)
+        return teacher.teach([root], Path(output), truth_file, selection, backbone, Job.run)
 
 
 def embed(
     inputs: "Iterable[Input] | Input",
     model: PathLike | Graph | None = None,
+    *,
+    raw: bool = False,
     **keywords: Unpack[BackboneKeywords],
 ) -> Iterator[EmbeddingResult]:
     """Yield each image's feature vector, in order. The inputs are those of `Classifier.stream`."""
-    results = run_and_close(_backbone(model, keywords), Finder(as_inputs(inputs)))
+    results = run_and_close(
+        _backbone(model, keywords), Finder(as_inputs(inputs), Selection(raw=raw))
+    )
     return (_as_embedding(result) for result in results)
 
 

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.errors import Error
+from infer_cli.evaluation.class_folders import class_folders
 from infer_cli.evaluation.truth_files import read_rows
 from infer_cli.evaluation.truth_images import note_left_out, one_class, rows_by_image
 from infer_cli.sources import folder
-from infer_cli.sources.finder import Finder
+from infer_cli.sources.finder import Finder, without_failed_listings
+from infer_cli.sources.kinds import is_local_file
 from infer_cli.sources.selection import Selection
 from infer_cli.sources.source import Source
+from infer_cli.sources.urls import public_name
 from infer_cli.spec.labels import INDICES
 from infer_cli.spec.labels.folder_names import UNSURE
 from infer_cli.spec.labels.lookup import ClassLookup, normalized
@@ -30,6 +33,7 @@ _LAYOUT_HINT = "put the examples of each class in a folder of its name, or give 
 class Examples(NamedTuple):
     names: list[str]  # Of the classes, in order.
     classes: dict[Source, int]
+    failed_listings: list[Source]  # The archives and prefixes that could not be read to their end.
 
 
 class _AnyName(ClassLookup):
@@ -45,28 +49,47 @@ class _AnyName(ClassLookup):
 
 
 def find_examples(
-    root: str, truth: Path | None, selection: Selection, encoding: str | None
+    paths: Sequence[str], truth: Path | None, selection: Selection, encoding: str | None
 ) -> Examples:
-    if not folder.claims(root):
-        raise Error(f"{root} is not a folder", hint=_LAYOUT_HINT)
-    sources = [source for source in Finder([root], selection).start() if source]
+    (finder := Finder(paths, selection)).require_every_input()
+    if not truth and is_local_file(finder.root) and not folder.claims(finder.root):
+        raise Error(f"{finder.root} is not a folder", hint=_LAYOUT_HINT)
+    found, root = [source for source in finder.start() if source], public_name(finder.root)
+    sources = without_failed_listings(found)
+    if passed_over := selection.passed_over_text():
+        note(passed_over)
     if truth:
-        written = _from_file(truth, root, sources, selection, encoding)
+        written = _from_file(truth, finder.root, sources, selection, encoding)
+    elif any(source.known_classes is not None for source in sources):
+        written = _from_stored_classes(sources)
     else:
-        written = _from_folders(root, sources, selection)
+        written = _from_folders(root, sources, selection, is_whole=len(paths) == 1)
     names = sorted(set(written.values()), key=_natural_order)
     if len(names) < 2:
-        found = f"only one class, {names[0]!r}" if names else "no class"
+        count = f"only one class, {names[0]!r}" if names else "no class"
         hint = "add examples of what the other pictures show" if names else _LAYOUT_HINT
-        raise Error(f"{truth or root} has {found}, and it takes two to choose between", hint=hint)
+        raise Error(f"{truth or root} has {count}, and it takes two to choose between", hint=hint)
     if alike := _spellings_of_one_name(names, _letters):
         note(f"{' and '.join(alike)} are nearly the same name, but are taken as two classes")
     indices = {name: index for index, name in enumerate(names)}
-    return Examples(names, {source: indices[name] for source, name in written.items()})
+    classes = {source: indices[written[source]] for source in sources if source in written}
+    classes |= {source: indices[name] for source, name in written.items()}
+    return Examples(names, classes, [source for source in found if source.inner == ""])
 
 
-def _from_folders(root: str, sources: Sequence[Source], selection: Selection) -> dict[Source, str]:
-    inside = {s: s.key.partition("/")[0] for s in sources if "/" in s.key.strip("/")}
+def _from_stored_classes(sources: Sequence[Source]) -> dict[Source, str]:
+    stored = ((source, source.known_classes or ()) for source in sources)
+    written = {source: own[0].name for source, own in stored if len(own) == 1}
+    note_left_out(len(sources) - len(written), "with several classes or none", "not used")
+    return written
+
+
+def _from_folders(
+    root: str, sources: Sequence[Source], selection: Selection, is_whole: bool
+) -> dict[Source, str]:
+    """`is_whole` is whether all of `root` was searched, so that no subfolder should be empty."""
+    readable = [s for s in sources if not s.is_failed_listing or "/" in s.key[:-1]]
+    inside = class_folders(readable, is_class=lambda name: False)
     written = {source: name for source, name in inside.items() if name != UNSURE}
     names = set(written.values())
     are_nested = all(source.key.count("/") > 1 for source in written)
@@ -77,7 +100,7 @@ def _from_folders(root: str, sources: Sequence[Source], selection: Selection) ->
     if repeated := _spellings_of_one_name(names, _any_case):
         hint = "put their examples in one folder"
         raise Error(f"in {root}, a class is repeated: {' and '.join(repeated)}", hint=hint)
-    for name in folder.subfolders(root, selection):
+    for name in folder.subfolders(root, selection) if is_whole and folder.claims(root) else ():
         if name not in names and name != UNSURE:
             hint = "add examples, remove the folder, or leave it out with --exclude"
             raise Error(f"the class {name!r} is empty: {root} has no image in it", hint=hint)

@@ -4,12 +4,14 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from infer_cli.devices.context import Context
 from infer_cli.errors import ImageError
 from infer_cli.jobs.classifier import Classifier
 from infer_cli.jobs.job import Job, Results
 from infer_cli.runners.runner import RunOptions
+from infer_cli.sources.fetched import ahead
 from infer_cli.sources.source import BytesSource, FailedSource, Source
 from infer_cli.spec.options import ModelOptions
 from infer_cli.spec.results import EmbeddingResult
@@ -41,7 +43,7 @@ def features_of(sources: Sequence[Source], backbone: Classifier, run_job: RunJob
     settings = [spec.recipe.tables(), context.precision, [*map(str, context.devices)]]
     key = cache.key(spec.graph.digest, "features", json.dumps(settings))
     with closing(EmbeddingCache(None if spec.graph.secret else key)) as stored:
-        contents = {source: _content(source, max_bytes) for source in sources}
+        contents = dict(filter(None, ahead(sources, partial(_content, max_bytes=max_bytes))))
         wanted: list[Source] = []
         for source, content in contents.items():
             if isinstance(content, ImageError):
@@ -57,7 +59,8 @@ def features_of(sources: Sequence[Source], backbone: Classifier, run_job: RunJob
                 continue
             found.vectors[content := str(contents[source])] = result.embedding
             found.computed += 1
-            if _content(source, max_bytes) == content:  # Or else it changed while it was read.
+            # A file may have changed while it was read. Anything else would be costly to check.
+            if source.reading != "direct" or _content(source, max_bytes) == content:
                 stored.add(content, result.embedding)
     found.content_of = {s: str(c) for s, c in contents.items() if s not in found.errors}
     return found
@@ -65,7 +68,7 @@ def features_of(sources: Sequence[Source], backbone: Classifier, run_job: RunJob
 
 def _content(source: Source, max_bytes: int) -> str | ImageError:
     """Return the hash of a source's bytes, or why there are none."""
-    if source.exists() and not source.can_be_read_twice():
+    if not source.can_be_read_twice() and source.exists():
         return ImageError("it is not a file that can be read twice", "unreadable")
     loaded = source.loaded(max_bytes)
     if isinstance(loaded, FailedSource):

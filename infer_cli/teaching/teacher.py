@@ -1,5 +1,6 @@
 """`teach`, from start to finish. docs/formats.md gives the keys of its summary."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,23 +28,23 @@ from infer_cli.teaching.fitting import fit
 
 
 def teach(
-    root: str,
+    paths: Sequence[str],
     output: Path,
     truth: Path | None,
     selection: Selection,
     backbone: Classifier,
     run_job: RunJob,
 ) -> dict[str, Any]:
-    """Write a classifier for the examples under `root`, and return the summary."""
+    """Write a classifier for the examples under `paths`, and return the summary."""
     if output.suffix.lower() != ".onnx":
         raise Error(f"the output {output} does not end in .onnx", hint="a backbone goes in -m")
     check_destinations([output], [])  # Before the backbone, which may have to be downloaded.
-    examples = find_examples(root, truth, selection, backbone.model_options.encoding)
+    examples = find_examples(paths, truth, selection, backbone.model_options.encoding)
     spec = backbone.spec
     for path in (output, export.weights_path(output)):
         refuse_to_overwrite(path, [*spec.files, *backbone.model_options.files, truth or ""])
 
-    found = features_of([*examples.classes], backbone, run_job)
+    found = features_of([*examples.classes, *examples.failed_listings], backbone, run_job)
     backbone.close()  # To make room for the rest.
     copies = _grouped_by_content(examples, found)
     classes = np.array([examples.classes[same[0]] for same in copies], int)

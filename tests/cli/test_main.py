@@ -25,13 +25,17 @@ main()
         ("classify --sort-i", "plain,--sort-into"),
         ("classify pho", "file,pho"),
         ("eval -m mod", "file,mod"),
+        ("classify -m res", "plain,resnet50 plain,resnet18 plain,results/"),
+        ("inspect vit", "plain,vit-base"),
+        ("classify --recipe keras-t", "plain,keras-tf plain,keras-torch"),
     ],
 )
-def test_the_shell_completes(line, offer):
+def test_the_shell_completes(line, offer, here):
+    os.mkdir("results")
     request = {"COMP_WORDS": f"infer-cli {line}", "COMP_CWORD": str(len(line.split()))}
     env = {**os.environ, **request, "_INFER_CLI_COMPLETE": "bash_complete"}
     done = subprocess.run(COMMAND, env=env, capture_output=True, text=True, check=True)
-    assert done.stdout.split() == [offer]
+    assert done.stdout.split() == offer.split()
 
 
 def test_windows_expands_inputs_but_not_filters(here):

@@ -50,7 +50,7 @@ def either_set(which, name):
 
 
 def cli(*arguments, code=0, process=False, stdin=None, env=None):
-    """Run the command and check its exit code.
+    """Run the command and check its exit code, unless that is None.
 
     It runs in this process, which is far quicker, unless it needs what only a process has: its own
     stdin, environment or signal handlers.
@@ -69,7 +69,7 @@ def cli(*arguments, code=0, process=False, stdin=None, env=None):
         done = in_process.run(arguments)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr
-    assert done.returncode == code, done.stderr
+    assert code is None or done.returncode == code, done.stderr
     return done
 
 

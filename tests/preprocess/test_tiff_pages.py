@@ -1,6 +1,8 @@
-"""Camera RAW files are refused, and a thumbnail never stands for its picture."""
+"""Camera RAW files are told by their content, and a thumbnail never stands for its picture."""
 
+import contextlib
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import tifffile
 from common import cat
 from decode_support import failure
 
+from infer_cli import ImageError
 from infer_cli.preprocess import Decode
 
 PICTURE, THUMBNAIL = np.asarray(cat((60, 40))), np.zeros((4, 6, 3), np.uint8)
@@ -52,7 +55,10 @@ RAW = {
 
 
 @pytest.mark.parametrize("kind", RAW)
-def test_raw_is_refused_by_its_content(kind):
+def test_raw_is_told_by_its_content(kind, monkeypatch):
+    with contextlib.suppress(ImageError):  # LibRaw takes some of these imitations.
+        assert Decode()(RAW[kind]).shape != THUMBNAIL.shape
+    monkeypatch.setitem(sys.modules, "rawpy", None)
     error = failure(RAW[kind])
     assert (error.kind, str(error)[:17]) == ("not_an_image", "a camera RAW file")
 

@@ -1,12 +1,13 @@
 """`Report`: collecting results, and writing the page. scripts/data.js reads what this writes."""
 
 import base64
+import itertools
 import json
 import os
+import pickle
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,15 @@ from urllib.parse import quote
 import jinja2
 
 from infer_cli.jobs.report import attention
-from infer_cli.jobs.report.pictures import picture_of
-from infer_cli.jobs.scratch_database import ScratchDatabase
+from infer_cli.jobs.report.pictures import pictures_of
+from infer_cli.sources.kinds import source_named
+from infer_cli.sources.source import Source
 from infer_cli.spec.labels.folder_names import folder_names
 from infer_cli.spec.results import Result
 from infer_cli.spec.spec import Spec
 from infer_cli.spec.thresholds import as_judged, with_sides
 from infer_cli.support import cache, files
-from infer_cli.support.cpus import usable_cpus
+from infer_cli.support.scratch_database import ScratchDatabase
 from infer_cli.support.tables import Table
 from infer_cli.support.text import UNSAFE, as_bytes, hex_escape, printable
 
@@ -42,13 +44,20 @@ class Report:
     def __init__(self, spec: Spec) -> None:
         self._spec, self._as_judged = with_sides(spec), as_judged(spec)
         self._table = ScratchDatabase(
-            "create table image (name, id, attention, sureness, class, top, unsure, error, known)"
+            "create table image "
+            "(name, id, attention, sureness, class, top, unsure, error, known, source)"
         )
 
     def add(
-        self, result: Result, version: object = None, known: Sequence[int] | None = None
+        self,
+        result: Result,
+        source: Source | None = None,
+        version: object = None,
+        known: Sequence[int] | None = None,
     ) -> None:
-        """`version` is the source's. `known` are its true classes, in an evaluation."""
+        """Without its `source`, the picture is looked for by the result's path. `version` is that
+        of the image when it was classified, and `known` are its true classes in an evaluation.
+        """
         result = self._as_judged(result)
         place = attention.place_of(result, known, self._spec)
         top = json.dumps([(p.index, p.score) for p in result.top])
@@ -59,8 +68,9 @@ class Report:
             *place,
             *outcome,
             json.dumps(known),
+            pickle.dumps(source),
         )
-        self._table.execute("insert into image values (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._table.execute("insert into image values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def write(
         self,
@@ -149,7 +159,8 @@ class Report:
         """Choose the images that get a picture: each group's first, and then each class's."""
         query = f"""
             select * from (
-                select name, top, row_number() over ({_IN_ORDER}) - 1 as number,
+                select name, top, source, rowid as found,
+                    row_number() over ({_IN_ORDER}) - 1 as number,
                     row_number() over (partition by {{}} {_IN_ORDER}) as turn
                 from image where error is null
             ) order by turn, number limit {{}}"""
@@ -159,19 +170,15 @@ class Report:
                 if len(chosen) < most:
                     chosen.setdefault(row["number"], row)
 
-        def figure(place: int, row: Any) -> dict[str, Any]:
-            side = _LARGE_SIDE if place < _LARGE_PICTURES else _SMALL_SIDE
+        large, decode = {*itertools.islice(chosen, _LARGE_PICTURES)}, self._spec.recipe.decode
+        rows = sorted(chosen.values(), key=lambda row: row["found"])  # An archive reads best so.
+        sides = (_LARGE_SIDE if row["number"] in large else _SMALL_SIDE for row in rows)
+        sources = (pickle.loads(r["source"]) or source_named(_name(r)) for r in rows)
+        figures = []
+        for row, picture in zip(rows, pictures_of(sources, sides, decode)):
             index, score = json.loads(row["top"])[0]
-            return {
-                "number": row["number"],
-                "picture": picture_of(_name(row), self._spec.recipe.decode, side),
-                "path": _text(_name(row)),
-                "label": _text(self._spec.labels[index]),
-                "score": score,
-            }
-
-        with ThreadPoolExecutor(usable_cpus()) as pool:
-            figures = pool.map(figure, range(len(chosen)), chosen.values())
+            caption = {"path": _text(_name(row)), "label": _text(self._spec.labels[index])}
+            figures.append({"number": row["number"], "picture": picture, "score": score} | caption)
         return sorted((f for f in figures if f["picture"]), key=lambda f: f["number"])
 
 

@@ -10,12 +10,21 @@ class RecordFormat(NamedTuple):
     writer: str  # The `Writer` class, which is imported when it is used.
     endings: tuple[str, ...] = ()
     resumable: bool = False
+    is_whole: bool = False  # Whether the file can be read only once it is complete.
+    needs: tuple[str, str] | None = None  # A module, and the extra that brings it.
 
 
 FORMATS = {
     "text": RecordFormat("infer_cli.jobs.writers.text:TextWriter", (".txt", ".tsv")),
     "jsonl": RecordFormat("infer_cli.jobs.writers.jsonl:JsonlWriter", (".jsonl", ".ndjson"), True),
     "csv": RecordFormat("infer_cli.jobs.writers.csv:CsvWriter", (".csv",), True),
+    "json": RecordFormat("infer_cli.jobs.writers.json:JsonWriter", (".json",), is_whole=True),
+    "parquet": RecordFormat(
+        "infer_cli.jobs.writers.parquet:ParquetWriter",
+        (".parquet",),
+        is_whole=True,
+        needs=("pyarrow", "parquet"),
+    ),
     "mindspore": RecordFormat("infer_cli.jobs.writers.text:MindSporeWriter"),
 }
 

@@ -1,9 +1,9 @@
 """The interface of a record format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from infer_cli.spec.results import Result
 
@@ -17,7 +17,8 @@ class Writer(ABC):
     on_terminal: bool = False
     labels: Sequence[str] = ()
     classes: int = 1
-    names: Sequence[str] = ()  # The names of all the inputs, if there are only a few.
+    gives_probabilities: bool = True
+    names: Sequence[str] | None = None  # Those of all the inputs, if they are known.
     is_multi_label: bool = False
     known: Mapping[str, Sequence[int]] | None = None  # The true classes, by the input's name.
     known_labels: Sequence[str] = ()
@@ -42,6 +43,10 @@ class Writer(ABC):
     @abstractmethod
     def record(self, result: Result) -> str:
         """Return whole lines, or "" if this format leaves the result out."""
+
+    def assemble(self, lines: Iterable[bytes], file: IO[bytes]) -> None:
+        """Make a whole file from the lines of the header and of all the records."""
+        file.writelines(lines)
 
 
 def rounded(score: float | None) -> float | None:

@@ -13,6 +13,7 @@ from infer_cli.runners.guarded import int8_graphs
 from infer_cli.runners.guarded.choice import Choice, Engine
 from infer_cli.runners.guarded.stages import Stages
 from infer_cli.runners.guarded.trials import Trial, Trials
+from infer_cli.sources.fetched import in_memory
 from infer_cli.sources.source import Source
 from infer_cli.spec.preprocessor import Preprocessor
 from infer_cli.spec.quick import QuickForm
@@ -60,6 +61,7 @@ class Tuner:
         """Return the choice, and how many images it rests on."""
         allowed = self._allowed
         sources = evenly_spaced(sources, _IMAGES_FOR_INT8 if allowed.quantize else TUNING_IMAGES)
+        sources = list(in_memory(sources, self._spec.recipe.decode.max_bytes))
         step = 3 if len(sources) >= _IMAGES_FOR_INT8 // 2 else 2
         calibration = sources[::step] if allowed.quantize else []
         others = [source for n, source in enumerate(sources) if n % step or not allowed.quantize]

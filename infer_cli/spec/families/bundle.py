@@ -15,7 +15,7 @@ from infer_cli.spec.image_input import ImageInput
 from infer_cli.support import text
 
 _RESULTS = re.compile(  # The start of an empty file, or of one in any of our record formats.
-    rb'\Z|path,index,label,score,error|\{"path": "|Image: .* infer result: \d+\n'
+    rb'\Z|path,index,label,score,error|(\[\n)?\{"path": "|Image: .* infer result: \d+\n'
     rb"|[^\t\n]+\t\d+\t[^\t\n]*\t(-?\d+\.\d{4})?(\tunsure)?\n"
 )
 
