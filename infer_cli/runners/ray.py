@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
@@ -25,7 +24,7 @@ from infer_cli.spec.spec import Spec
 
 _CHUNK = 32
 _CHUNKS_AHEAD_PER_ACTOR = 8
-_CHUNKS_AT_ONCE_PER_ACTOR = 2  # So that it fetches one while it works on the other.
+_CHUNKS_AT_ONCE_PER_ACTOR = 2  # So that the next is there when it has finished one.
 _MOST_BYTES_AHEAD = 512 << 20  # Of the images that the driver has to read for the actors.
 _MOST_ATTEMPTS = 5  # For a chunk whose worker dies.
 
@@ -90,7 +89,6 @@ class RayRunner(Runner):
             num_cpus=min(actors.cpus, cpus),
             num_gpus=actors.gpus,
             max_restarts=-1,
-            max_concurrency=_CHUNKS_AT_ONCE_PER_ACTOR,
         )(_Actor)
         self._started = 0
         self._free: deque[Any] = deque()  # An actor is here once for each chunk it has room for.
@@ -213,7 +211,7 @@ class _Actor:
         self, spec: Spec, context: Context, options: RunOptions, settings: dict[str, str]
     ) -> None:
         adopt_s3_settings(settings)
-        self._spec, self._turn = spec, threading.Lock()
+        self._spec = spec
         self._runner: Runner | Error
         try:
             self._runner = start_runner(spec, context, options, None)
@@ -230,11 +228,8 @@ class _Actor:
             return self._runner
         try:
             sources = screened(chunk, self._spec.preprocessor, len(chunk)) if may_crash else chunk
-            sources = [
-                *filter(None, ReadAhead(self._spec.recipe.decode.max_bytes).sources(sources))
-            ]
-            with self._turn:
-                done = [pair for batch in self._runner.run(sources) for pair in batch]
+            sources = ReadAhead(self._spec.recipe.decode.max_bytes).sources(sources)
+            done = [pair for batch in self._runner.run([*filter(None, sources)]) for pair in batch]
         except Error as error:
             return error
         return [(result, s.version() if s.reading == "remote" else None) for s, result in done]

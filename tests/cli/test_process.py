@@ -65,7 +65,7 @@ def test_writing_to_dev_stdout_adds_to_a_log(here, mode):
         log.seek(0, os.SEEK_END)
         subprocess.run([*COMMAND, "eval", "data", *outputs], stdout=log, check=True)
     lines = (here / "log").read_text().splitlines()
-    assert lines[:2] == ["earlier", "path,index,label,score,error"]
+    assert lines[:2] == ["earlier", "path,index,label,score,error,known_index,known_label"]
     assert (lines[2][:21], lines[3][:3]) == ("data/red/a.png,0,red,", "## ")
 
 

@@ -53,7 +53,7 @@ def tree(folder):
 
 
 def save_jpeg(path, color):
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(encoded(Image.new("RGB", (16, 16), color), "JPEG"))
 
 

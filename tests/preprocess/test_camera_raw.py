@@ -53,7 +53,7 @@ def test_a_preview_that_is_upright_already_is_not_turned_again():
 def test_damage_and_limits():
     data = dng(PHOTO)
     assert "cut short or damaged" in str(failure(data[: len(data) // 2]))
-    assert failure(data, max_pixels=1000).kind == "too_large"
+    assert failure(data, Decode(max_pixels=1000)).kind == "too_large"
 
 
 def test_the_extra_is_named(monkeypatch):

@@ -132,7 +132,7 @@ def test_a_long_job_reads_a_compressed_archive_only_twice(small_blocks, monkeypa
     )
     found = records(save_archive("a.tar.gz", members), "--sort-into", "out")
     assert column(found, "label") == [path.partition("/")[0] for path in members]
-    assert len(begun) == 3  # To see what it is, to list it, and to read it.
+    assert len(begun) == 2  # To list it, and to read it.
 
 
 def test_webdataset_shards():

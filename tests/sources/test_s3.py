@@ -120,7 +120,8 @@ def test_objects_containers_and_failures(s3, monkeypatch):
     assert "cannot connect" in cli("classify", SET, code=1).stderr
 
 
-def test_two_ray_nodes_fetch_for_themselves(s3, here):
+def test_two_ray_nodes_fetch_for_themselves(s3, here, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray then stays on loopback.
     (here / "site").mkdir(), (here / "nodes").mkdir()
     (here / "site/sitecustomize.py").write_text(NOTING_NODES)
     own = {"PYTHONPATH": f"{here}/site:{os.getenv('PYTHONPATH', '')}", "NODES": str(here / "nodes")}
