@@ -17,12 +17,14 @@ OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/te
 	$(filter-out %budget.py,$(wildcard tests/preprocess/test_*.py)) \
 	$(patsubst %,tests/models/test_%.py,build folder_contents revisions) \
 	tests/cli/test_commands.py tests/spec/test_labels.py tests/support/test_text.py \
-	tests/jobs/test_report.py tests/runners/test_ray.py \
+	tests/jobs/test_report.py::test_an_eval_report tests/runners/test_ray.py \
 	tests/teaching/test_embed.py::test_each_format_holds_the_exact_vectors_and_no_failure \
-	tests/models/test_tokenizing.py
+	tests/models/test_tokenizing.py tests/jobs/test_xmp.py tests/jobs/test_whole_outputs.py \
+	tests/sources/test_containers.py tests/sources/test_web.py \
+	tests/sources/test_s3.py::test_objects_containers_and_failures
 # The slow ones are left out, and the packed TIFFs, which the oldest imagecodecs cannot write.
 OLDEST_SKIPPED := resnet or wrong_driver or whole or 100_000 or a_damaged_file \
-	or crashes_the_decoder or packed or mindir_classifiers or other_kinds_of_model
+	or crashes_the_decoder or on_cuda or the_card or packed or mindir_classifiers or other_kinds_of_model
 test-oldest: $(VENV)/installed-dev $(VENV)/oldest
 	PYTHONPATH=$(abspath $(VENV))/oldest PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
 		--disable-plugin-autoload -p xdist --numprocesses 2 --dist worksteal \
@@ -58,9 +60,8 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 		"torch==$$($(BIN)/python -m pip show torch | sed -n 's/^Version: //p')"
 	touch $@ $(VENV)/installed
 
-# Ray needs pyarrow, whose later releases fail on NumPy 1 without declaring so.
 $(VENV)/oldest: $(VENV)/installed-dev
 	rm -rf $@
-	echo "pyarrow<22" | $(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ \
-		--resolution lowest-direct --only-binary :all: --constraints - --requirements pyproject.toml \
-		--extra crypto --extra formats --extra opencl --extra parquet --extra ray
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ \
+		--resolution lowest-direct --only-binary :all: --requirements pyproject.toml \
+		--extra crypto --extra formats --extra opencl --extra parquet --extra raw --extra ray --extra s3

@@ -1,4 +1,4 @@
-"""FOLDER TARGET...: put a folder's images in archives, a Parquet table, or under an s3:// prefix."""
+"""FOLDER TARGET...: put the images in archives, a Parquet table, or under an s3:// prefix."""
 
 import io
 import os
