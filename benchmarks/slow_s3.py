@@ -33,7 +33,10 @@ async def serve(settings):
         answers, requests = await asyncio.open_connection(
             "127.0.0.1", direct.rpartition(":")[2], limit=1 << 20
         )
-        await asyncio.gather(forward(reader, requests, DELAY_SECONDS), forward(answers, writer, 0))
+        with suppress(asyncio.CancelledError):  # Idle connections are still open at the end.
+            await asyncio.gather(
+                forward(reader, requests, DELAY_SECONDS), forward(answers, writer, 0)
+            )
 
     proxy = await asyncio.start_server(connect, "127.0.0.1", 0)
     delayed = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"

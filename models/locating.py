@@ -35,6 +35,9 @@ def _locate(name: str) -> ModelPlace:
         return model_in(name, LocalFolder(path))
     if name and os.path.exists(path):
         raise ModelError(f"{name} is not a regular file", hint="save the model to a file first")
+    if "://" in name:  # It is not quoted, since it may hold a password.
+        hint = "download it first, or for the hub write hf:ORG/REPO"
+        raise ModelError("a model is a file, a folder or a name, and not a URL", hint=hint)
     from difflib import get_close_matches
 
     if nearest := get_close_matches(name, CARDS, n=1) if not path.suffix else None:

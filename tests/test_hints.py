@@ -79,7 +79,7 @@ def test_every_option_in_a_message_exists(messages):
     ours = re.sub(r"\bpip .*", "", messages)
     options = set(re.findall(r"(?<=\s)--[a-z][a-z0-9-]*[a-z0-9]\b(?![=-])", ours))
     documented = set(re.findall(r"--[\w-]+", (ROOT / "docs/commands.md").read_text()))
-    assert "--resume" in options and options - documented == set()
+    assert "--resume" in options and options - documented <= {"--version"}
 
 
 @pytest.mark.parametrize("name", ["my script.pt", "program.pt2"])

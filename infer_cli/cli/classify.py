@@ -1,7 +1,6 @@
 import re
 import shlex
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import click
@@ -44,14 +43,16 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> Any
 )
 @number("--min-score X", "Mark weaker answers as unsure.")
 @flag("--fail-fast", "Stop at the first input that fails.")
-@option("--files-from FILE", "Also take the paths listed here; - is stdin.")
+@option(
+    "--files-from FILE", "Also take the paths listed here; - is stdin.", type=options.NAME_OR_STDIN
+)
 @flag("-0 --null", "The list is separated by NUL, not by newlines.")
 @options.selection
 @flag("--no-recursive", "Stay out of subfolders.")
 @option(
     "--sort-into DIR",
     "Also put each image at DIR/label/relative/path.",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=options.FOLDER,
 )
 @option(
     "--sort-mode",

@@ -9,10 +9,20 @@ import click
 from infer_cli.cli.arguments import Decorator, flag, number, option, together
 from infer_cli.devices.context import PERFORMANCE_MODES, PRECISIONS, PRIORITIES
 from infer_cli.jobs.writers import FORMATS
+from infer_cli.sources.urls import is_url
 from infer_cli.spec.heads import HEADS
 
 
-class _File(click.Path):
+class _LocalPath(click.Path):
+    """A URL would otherwise be taken for a folder named `s3:`, and be quoted with its secrets."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isinstance(value, str) and is_url(value):
+            self.fail("it takes a path on this machine, and not a URL", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+class _File(_LocalPath):
     """A file's name, which `-` never is. With `allow_dash`, `-` is the same as naming no file."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -26,6 +36,8 @@ class _File(click.Path):
 
 FILE = _File(dir_okay=False, readable=False, path_type=Path)
 FILE_OR_STDOUT = _File(dir_okay=False, readable=False, path_type=Path, allow_dash=True)
+FOLDER = _LocalPath(file_okay=False, path_type=Path)
+NAME_OR_STDIN = _LocalPath(readable=False, allow_dash=True)
 POSITIVE = click.FloatRange(0, min_open=True)
 COUNT = click.IntRange(min=1)
 

@@ -6,7 +6,6 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,14 +14,15 @@ from infer_cli.errors import Error, ImageError
 from infer_cli.jobs import state
 from infer_cli.jobs.state import Line, StateFile
 from infer_cli.sources.fetched import FetchedSource
-from infer_cli.sources.file import FileSource, is_present
-from infer_cli.sources.kinds import source_named
+from infer_cli.sources.file import is_present
+from infer_cli.sources.kinds import is_local_file, source_named
 from infer_cli.sources.source import FailedSource, Source, Sources
+from infer_cli.sources.urls import is_url
 from infer_cli.spec.results import Prediction, Result
 from infer_cli.support.scratch_database import ScratchDatabase
 from infer_cli.support.text import as_bytes, shared_ending
 
-_FILES_COMPARED = 20
+_FILES_COMPARED, _BYTES_COMPARED = 20, 64 << 20
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class PreviousRun:
         """Whether the last run was killed or crashed, and so wrote no closing line."""
         self.reused = 0
         """How many sources have been skipped so far, because their results still hold."""
-        self._runs = 0
+        self._runs, self._folder = 0, file.path.parent
         self._move: tuple[bytes, bytes] | None = None
         """The old and the new start of the paths, once a listed file is found to have moved."""
         self._old_names: dict[str, str] = {}  # Of the pending sources that seem to be renamed.
@@ -117,27 +117,29 @@ class PreviousRun:
             if source is None:
                 yield None
                 continue
-            if number == 0 and isinstance(source, FileSource) and not source.from_list:
+            if number == 0 and not source.from_list:
                 self._refuse_other_inputs(source)
             line = self._line_for(source)
             pickled = pickle.dumps(source) if isinstance(source, FetchedSource) else None
             self._index.execute("insert into seen values (?, ?, ?)", (*_names(source), pickled))
             version = source.version()
-            unchanged = line and version and line["stamp"] == list(version)
-            # A good record also outlasts a server that is down, or a signature that has expired.
-            is_silent = not version and (source.reading == "remote" or not source.exists())
-            gone = line and line["stamp"] and is_silent
-            is_as_before = is_inbox and line and line["stamp"] == (version and list(version))
-            if (line and "top" in line and (unchanged or gone)) or (
-                line and is_as_before and "error" in line and _fails_as_before(source, line)
-            ):
+            is_unchanged = bool(line and version and line["stamp"] == list(version))
+            if line and _still_holds(line, source, is_inbox):
                 self.reused += 1
-            elif line and unchanged and line["error_kind"] == "crashed":
+            elif line and is_unchanged and line["error_kind"] == "crashed":
                 yield FailedSource(source, ImageError(line["error"], "crashed"))
             else:
+                if line and "moved_to" in line:
+                    self._keep_under_new_name(line)
                 if is_inbox and version:
                     self._find_old_name(source)
                 yield source
+
+    def _keep_under_new_name(self, line: Line) -> None:
+        """Another image has the name of one that was moved away, as a camera's names repeat."""
+        path = os.path.normpath(self._folder / line["moved_to"])
+        self._index.execute("delete from done where path = ?", (as_bytes(line["path"]),))
+        self._put(line | {"input": path, "path": path, "was": line["path"]}, 0, renamed=True)
 
     def with_old_name(self, line: Line) -> Line:
         """Have a renamed file's new line replace the one under its old name."""
@@ -162,12 +164,16 @@ class PreviousRun:
 
         That can be noticed only while the first run's files are still there to compare with.
         """
-        root, alike = os.path.abspath(first.name).removesuffix(first.key), []
+        if not _in_full(first.name).endswith(first.key) or not first.can_reopen():
+            return
+        root, alike = _in_full(first.name).removesuffix(first.key), []
         query = f"select input, path from done limit {_FILES_COMPARED}"
         for key, name in self._index.rows(query):
-            with suppress(OSError, ValueError, ImageError):
-                now = source_named(os.path.join(root, os.fsdecode(key)))
-                alike.append(now.equals_file(os.fsdecode(name)))
+            try:
+                alike.append(_are_alike(os.fsdecode(name), os.path.join(root, os.fsdecode(key))))
+            except (OSError, ValueError, Error) as error:
+                if isinstance(error, ImageError) and error.kind == "unreadable":
+                    break  # A server that is down would be waited for once for each image.
         if alike and not any(alike):
             message = f"the output was begun on other images than those of the same names in {root}"
             raise Error(message, hint="name both folders to add these, or write to another file")
@@ -253,6 +259,31 @@ class PreviousRun:
         if unsure != result.unsure:
             result = replace(result, unsure=unsure)
         return Entry(key.decode(errors="surrogateescape"), result, line, *rest)
+
+
+def _still_holds(line: Line, source: Source, is_inbox: bool) -> bool:
+    """Whether a source can be skipped, and its line kept."""
+    version = source.version()
+    is_as_before = line["stamp"] == (version and list(version))
+    if "error" in line:
+        return is_inbox and is_as_before and _fails_as_before(source, line)
+    if version:
+        return bool(is_as_before)
+    # A good record outlasts its file, a server that is down, and a signature that has expired.
+    return bool(line["stamp"]) and (source.reading == "remote" or not source.exists())
+
+
+def _in_full(name: str) -> str:
+    return name if is_url(name) else os.path.abspath(name)
+
+
+def _are_alike(old: str, new: str) -> bool:
+    """Whether two names stand for the same content. Raise if either cannot be read."""
+    if is_local_file(old) and is_local_file(new):
+        return source_named(new).equals_file(old)
+    if _in_full(old) == new:
+        return True
+    return source_named(old).content(_BYTES_COMPARED) == source_named(new).content(_BYTES_COMPARED)
 
 
 def _fails_as_before(source: Source, line: Line) -> bool:

@@ -47,6 +47,9 @@ def open_output(options: JobOptions) -> Output:
     if format and FORMATS[format].is_whole:
         from infer_cli.jobs.whole_output import WholeOutput
 
+        if options.sort_mode == "move":
+            message = f"a {format} output would lose the records of moved images if the run stopped"
+            raise Error(message, hint="write to a .jsonl or .csv file, or use --sort-mode copy")
         output = WholeOutput(options, format)
     if path and state.state_path(path).exists():
         with ResumableOutput(options, format):  # It refuses an unfinished or a running output.

@@ -40,7 +40,7 @@ class FetchedSource(Source):
 
     def loaded(self, max_bytes: int) -> Source:
         try:
-            return BytesSource(self.name, self.key, data=self._read(max_bytes))
+            return BytesSource(self.name, self.key, data=self.content(max_bytes))
         except ImageError as error:
             return FailedSource(self, ImageError(str(error), error.kind))
 

@@ -107,17 +107,17 @@ class Source(ABC):
                 from infer_cli.preprocess.sniff import file_too_large
 
                 raise file_too_large(max_bytes)
-            return BytesSource(self.name, data=self._read(max_bytes))
+            return BytesSource(self.name, data=self.content(max_bytes))
         except ImageError as error:
             return FailedSource(self, error)
 
     def save_as(self, path: Path) -> None:
         """Write a copy of the content to a new file."""
-        path.write_bytes(self._read(sys.maxsize))
+        path.write_bytes(self.content(sys.maxsize))
 
     def equals_file(self, path: str | Path, trust_version: bool = False) -> bool:
         """Whether a file has the same content. With `trust_version`, equal versions are proof."""
-        return Path(path).read_bytes() == self._read(sys.maxsize)
+        return Path(path).read_bytes() == self.content(sys.maxsize)
 
     def to_sample(
         self, preprocessor: "Preprocessor", on_stage: "OnStage | None" = None
@@ -137,7 +137,8 @@ class Source(ABC):
             return ImageError("it is not a file that can be read twice", "unreadable")
         return self.to_sample(preprocessor)
 
-    def _read(self, max_bytes: int) -> bytes:
+    def content(self, max_bytes: int) -> bytes:
+        """Return all its bytes, or raise `ImageError`."""
         with self.open(max_bytes) as content:
             return content if isinstance(content, bytes) else read_stream(content, max_bytes)  # type: ignore[arg-type]
 

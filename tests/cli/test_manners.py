@@ -86,3 +86,11 @@ def test_columns_line_up_in_a_long_job(count, columns, tmp_path):
     assert len(lines) == 2 * count + 4
     assert len({wcswidth(re.match(r".*\d\.\d{4}", line)[0]) for line in lines}) == 1
     assert (long in lines[-2]) == (columns == 200) and ("…" in lines[-2]) == (columns == 60)
+
+
+@pytest.mark.parametrize("option", ["--sort-into", "--files-from", "-o", "--report", "-m"])
+@pytest.mark.parametrize("url", ["s3://me:SECRET@b/x", "https://a.invalid/x?token=SECRET"])
+def test_a_url_is_refused_where_a_local_path_belongs(option, url, color_default):
+    said = cli("classify", save_color("a.png"), option, url, code=2).stderr
+    assert "not a URL" in said and "SECRET" not in said
+    assert os.listdir() == ["a.png"]

@@ -78,3 +78,25 @@ def test_a_new_min_score_applies_to_all_records_without_a_restart():
 
 def test_it_needs_an_output_to_go_on_with():
     assert "--inbox needs a JSONL" in cli("classify", save_color("a.png"), "--inbox", code=2).stderr
+
+
+def test_a_name_that_comes_again_after_a_move_gets_a_record_of_its_own():
+    moving = "--sort-into", "out", "--sort-mode", "move"
+    for color in ((230, 20, 20), BLUE, GREEN):
+        save_color("in/a.png", color)
+        night(*moving)
+    assert {r["path"]: r["label"] for r in night(*moving)[0]} == {
+        "out/red/a.png": "red",
+        "out/blue/a.png": "blue",
+        "in/a.png": "green",
+    }
+
+
+def test_an_image_that_has_become_sure_gets_its_keyword():
+    save_color("in/a.png")
+    night("--xmp", "--min-score", "1")
+    assert not Path("in/a.png.xmp").exists()
+    night("--xmp", "--min-score", "0.1")
+    assert "infer-cli|red" in Path("in/a.png.xmp").read_text()
+    os.remove("in/a.png.xmp"), night("--xmp", "--min-score", "0.1")
+    assert not Path("in/a.png.xmp").exists()

@@ -59,3 +59,9 @@ def test_a_run_that_does_not_finish_leaves_the_earlier_file(name, stop):
 def test_json_on_stdout():
     done = cli("classify", save_color("a.png"), "--format", "json")
     assert json.loads(done.stdout) == records("a.png")
+
+
+def test_moving_is_refused_since_a_kill_would_lose_its_records(color_default):
+    moving = "--sort-into", "out", "--sort-mode", "move"
+    done = cli("classify", save_color("a.png"), "-o", "r.json", *moving, code=2)
+    assert "would lose the records" in done.stderr and Path("a.png").exists()

@@ -1,5 +1,6 @@
 """Archives and Parquet tables as inputs."""
 
+import io
 import json
 import os
 import subprocess
@@ -13,6 +14,7 @@ from common import cli, parse_jsonl, peak_megabytes, records
 from containers import by_class, column, packed, picture, save_archive, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from score_support import evaluated
 
 import infer_cli as ic
@@ -292,10 +294,54 @@ def test_what_needs_a_file_is_refused_before_the_run(options):
     Path("list").write_text(f"in/red/000.png\n{save_archive('a.zip', MEMBERS)}/red/000.png\n")
     for inputs in (["in", "a.zip"], ["--files-from", "list"], ["in", "http://127.0.0.1:1/a.png"]):
         done = cli("classify", *inputs, *options, code=2)
-        assert "needs files on this machine" in done.stderr and not done.stdout
+        assert "needs loose image files" in done.stderr and not done.stdout
     assert tree("in") == MEMBERS and not os.path.exists("out")
 
 
 def test_no_output_replaces_the_table_that_is_read():
     for name in (save_table(), "t.parquet/3"):
         assert "overwrite an input" in cli("classify", name, "-o", "t.parquet", code=2).stderr
+
+
+def bitmap(color):
+    """All of these have the same size, as a tar's members here all have the same time."""
+    Image.new("RGB", (64, 64), color).save(file := io.BytesIO(), "BMP")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["tar", "tar.gz", "zip", "parquet"])
+def test_a_resume_refuses_another_container_but_follows_a_moved_one(kind):
+    for color in ("red", "blue"):
+        members = {"a.bmp": bitmap(color)}
+        data = table(members.values(), [0]) if kind == "parquet" else packed(f"a.{kind}", members)
+        Path(f"{color}.{kind}").write_bytes(data)
+    resume = ["-o", "o.jsonl", "--resume"]
+    cli("classify", f"red.{kind}", *resume)
+    assert "begun on other images" in cli("classify", f"blue.{kind}", *resume, code=2).stderr
+    os.rename(f"red.{kind}", f"moved.{kind}")
+    cli("classify", f"moved.{kind}", *resume)
+    [record] = parse_jsonl(Path("o.jsonl").read_text())
+    assert record["label"] == "red" and record["path"].startswith("moved.")
+
+
+def test_a_resume_sees_a_changed_member_of_the_same_size_and_time():
+    for color in ("red", "blue"):
+        save_archive("a.tar", {"a.bmp": bitmap(color), "b.bmp": bitmap("lime")})
+        cli("classify", "a.tar", "-o", "o.jsonl", "--resume")
+        assert column(parse_jsonl(Path("o.jsonl").read_text()), "label") == [color, "green"]
+    assert Path("o.jsonl.state").read_text().count('"input"') == 3
+
+
+def test_a_class_that_lies_apart_from_its_image_is_remarked_on():
+    save_archive("a.tar", {"0.png": picture("red"), "1.png": picture("red"), "0.cls": b"red"})
+    assert "tar --sort=name" in cli("classify", "a.tar").stderr
+
+
+def test_a_table_as_pandas_saves_labels_with_a_gap():
+    Path("t.parquet").write_bytes(table([picture("red")] * 3, [0.0, 0.0, float("nan")]))
+    assert evaluated("t.parquet")["top1"] == 1
+
+
+def test_a_table_of_paths_alone():
+    Path("t.parquet").write_bytes(table([None], [0]))
+    assert "only the path" in records("t.parquet", code=1)[0]["error"]

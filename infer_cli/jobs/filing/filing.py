@@ -6,9 +6,10 @@ image or keyword that the user has since moved or deleted does not come back.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from infer_cli.errors import Error
 from infer_cli.jobs.filing import earlier, photographs
@@ -26,13 +27,15 @@ from infer_cli.sources.urls import public_name
 from infer_cli.spec.results import Result
 from infer_cli.support.notes import note
 
+T = TypeVar("T")
+
 
 def require_own_file(options: JobOptions, name: str) -> None:
     """Refuse an input that cannot be moved, linked to or given a sidecar, if that is asked for."""
     if options.needs_own_files and (name == "-" or not is_local_file(name)):
         option = "--xmp" if options.xmp else f"--sort-mode {options.sort_mode}"
         hint = "leave out --xmp" if options.xmp else "use --sort-mode copy"
-        message = f"{option} needs files on this machine, and {public_name(name)} is not one"
+        message = f"{option} needs loose image files, and {public_name(name)} has none"
         raise Error(message, hint=hint)
 
 
@@ -61,9 +64,7 @@ class Filing:
             if not isinstance(source, FileSource) and source.can_reopen():
                 require_own_file(self._options, source.name)  # A list on stdin may name anything.
             marks[source] |= self._tag(source, result)
-        key_of = lambda pair: pair[0].key  # noqa: E731
-        groups = photographs.photographs(batch, key_of) if self.pairs_raw else ([x] for x in batch)
-        for group in groups if self._sorter else ():
+        for group in self._photographs(batch, lambda pair: pair[0].key) if self._sorter else ():
             for source, mark in self._sort(group).items():
                 marks[source] |= mark
         return [marks[source] for source, _ in batch]
@@ -84,29 +85,11 @@ class Filing:
         if self._sorter and previous.revision == 0 and not self._moves:
             sorted_already = earlier.runs_that_sorted(previous, self._sorter, self._folder)
         entries = (entry for entry in previous.entries() if self._has_work_left(entry))
-        key_of = lambda entry: entry.key  # noqa: E731
-        groups = (
-            photographs.photographs(entries, key_of) if self.pairs_raw else ([e] for e in entries)
-        )
-        for group in groups:
-            marks = {
-                e.source: {} if e.line.get("xmp") else self._tag(e.source, e.result) for e in group
-            }
-            unsorted = [entry for entry in group if self._is_unsorted(entry)]
-            if unsorted and unsorted[0].run in sorted_already:
-                marks[unsorted[0].source] |= {"sorted": [self._folder]}
-            elif unsorted:
-                for source, mark in self._sort(
-                    [(e.source, e.result) for e in unsorted], True
-                ).items():
-                    marks[source] |= mark
-            for entry in group:
-                if mark := marks[entry.source]:
-                    folders = dict.fromkeys(
-                        [*entry.line.get("sorted", ()), *mark.get("sorted", ())]
-                    )
-                    entry.line.pop("was", None)
-                    yield entry.line | mark | ({"sorted": [*folders]} if folders else {})
+        for group in self._photographs(entries, lambda entry: entry.key):
+            marks = self._file_again(group, sorted_already)
+            yield from (
+                _marked(entry.line, marks[entry.source]) for entry in group if marks[entry.source]
+            )
             self.remove_moved()
 
     def moved(self, line: Line) -> Source | None:
@@ -114,9 +97,32 @@ class Filing:
         start = self._options.output.parent if self._options.output else ""
         return FileSource(os.path.join(start, line["moved_to"])) if "moved_to" in line else None
 
+    def _photographs(self, items: Iterable[T], key_of: Callable[[T], str]) -> Iterable[list[T]]:
+        if self.pairs_raw:
+            return photographs.photographs(items, key_of)
+        return ([item] for item in items)
+
+    def _file_again(self, photograph: list[Entry], sorted_already: set[int]) -> dict[Source, Line]:
+        """`sorted_already` are the runs that sorted their images without saying so."""
+        marks = defaultdict[Source, Line](dict)
+        for entry in filter(self._is_untagged, photograph):
+            marks[entry.source] |= self._tag(entry.source, entry.result)
+        unsorted = [entry for entry in photograph if self._is_unsorted(entry)]
+        if unsorted and unsorted[0].run in sorted_already:
+            marks[unsorted[0].source] |= {"sorted": [self._folder]}
+        elif unsorted:
+            pairs = [(entry.source, entry.result) for entry in unsorted]
+            for source, mark in self._sort(pairs, trust_version=True).items():
+                marks[source] |= mark
+        return marks
+
     def _has_work_left(self, entry: Entry) -> bool:
-        is_untagged = self._options.xmp and not entry.line.get("xmp")
-        return not entry.result.error and (is_untagged or self._is_unsorted(entry))
+        return not entry.result.error and (self._is_untagged(entry) or self._is_unsorted(entry))
+
+    def _is_untagged(self, entry: Entry) -> bool:
+        """One that was unsure got no keyword, and may be sure under a new `--min-score`."""
+        mark = entry.line.get("xmp")
+        return self._options.xmp and (not mark or (mark == "unsure" and not entry.result.unsure))
 
     def _is_unsorted(self, entry: Entry) -> bool:
         """An original that is still there has yet to be moved, whatever its line says."""
@@ -133,7 +139,7 @@ class Filing:
         try:
             if source.can_reopen():
                 write_keywords(source.path, [p.label for p in top])
-                return {"xmp": True}
+                return {"xmp": "unsure" if result.unsure else True}
         except Error as error:
             self.failed_sidecars += 1
             note(f"{source.name} gets no keyword: {error}")
@@ -171,3 +177,10 @@ class Filing:
         with suppress(ValueError):  # Windows has no way from one drive to another.
             return os.path.relpath(path.resolve(), start.resolve())
         return str(path.resolve())
+
+
+def _marked(line: Line, mark: Line) -> Line:
+    """Add a mark to an earlier line, which keeps the folders that it was sorted into before."""
+    folders = [*dict.fromkeys([*line.get("sorted", ()), *mark.get("sorted", ())])]
+    kept = {key: value for key, value in line.items() if key != "was"}
+    return kept | mark | ({"sorted": folders} if folders else {})

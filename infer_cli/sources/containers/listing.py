@@ -147,6 +147,11 @@ def _with_classes(container: Container, entries: Iterator[tuple[str, Entry]]) ->
                     text = entry.read(container).decode(errors="replace").strip()
                     classes = [KnownClass(text)] if text and text != "-1" else None
         files = [file for file in sample if names.suffix_of(file[0]) != ".cls"]
+        if classes and not files:
+            note(
+                f"{container.name} has .cls members that do not lie next to their images, so they"
+                " give no class: make it with tar --sort=name"
+            )
         sample.clear()
         return ((container, path, entry, classes) for path, entry in files)
 

@@ -89,7 +89,8 @@ class _Table:
     def _label_column(self, schema: Any) -> str | None:
         def holds_classes(kind: Any) -> bool:
             kind = getattr(kind, "value_type", kind)
-            return bool(pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string()))
+            is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+            return bool(is_number or kind in (pa.string(), pa.large_string()))
 
         named = [name for name in schema.names if self._names_of(name)]
         titled = [name for name in _LABEL_TITLES if name in (named or schema.names)]
@@ -104,7 +105,9 @@ class _Table:
         return []
 
     def _known(self, value: Any) -> list[KnownClass] | None:
-        """An unlabelled row, as in a test split, has -1."""
+        """An unlabelled row, as in a test split, has -1. A gap makes pandas store floats."""
+        if isinstance(value, float):
+            value = int(value) if value.is_integer() else None
         if value is None or value == "" or (isinstance(value, int) and value < 0):
             return None
         names = self._names_of(self._label)
@@ -130,6 +133,8 @@ def _image_column(schema: Any) -> str:
     def holds_bytes(kind: Any) -> bool:
         if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
             kind = kind.field("bytes").type
+            if kind == pa.null():  # Each row has only a path, and will say so.
+                return True
         return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
     if not (columns := [field.name for field in schema if holds_bytes(field.type)]):

@@ -3,7 +3,9 @@
 import json
 import posixpath
 import tarfile
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 from infer_cli.errors import ImageError
@@ -14,19 +16,19 @@ from infer_cli.sources.source import Version
 from infer_cli.support.scratch_database import ScratchDatabase
 from infer_cli.support.text import as_bytes
 
-_LONGEST_HEADER = 1 << 20
+_LONGEST_HEADER, _SAMPLE_BYTES = 1 << 20, 4096
 _BLOCK = tarfile.BLOCKSIZE
 
 
 class TarEntry(NamedTuple):
     offset: int
     size: int
-    modified: float
+    fingerprint: int
     problem: str | None = None
 
     @property
     def version(self) -> Version:
-        return self.size, round(self.modified * 1e9)
+        return self.size, self.fingerprint
 
     def read(self, container: Container) -> bytes:
         if self.problem:
@@ -53,13 +55,23 @@ def entries(container: Container) -> Iterator[tuple[str, TarEntry]]:
                 entry = TarEntry(*json.loads(row[0])) if row else lost
             elif info.isreg():
                 problem = "a sparse member of a tar archive" if info.issparse() else None
-                entry = TarEntry(info.offset_data, info.size, info.mtime, problem)
+                entry = TarEntry(info.offset_data, info.size, _fingerprint(file, info), problem)
             else:
                 continue
             earlier.execute(
                 "replace into member values (?, ?)", [as_bytes(path), json.dumps(entry)]
             )
             yield path, entry
+
+
+def _fingerprint(file: IO[bytes], info: tarfile.TarInfo) -> int:
+    """Sum a member's time, start and middle. A tar has no checksums, and its times may be fixed."""
+    checksum = zlib.crc32(repr(float(info.mtime)).encode())
+    with suppress(EOFError, OSError, ImageError):  # Reading the member will say what is wrong.
+        for start in (0, info.size // 2):
+            file.seek(info.offset_data + start)
+            checksum = zlib.crc32(file.read(min(_SAMPLE_BYTES, info.size - start)), checksum)
+    return checksum
 
 
 def _headers(file: IO[bytes]) -> Iterator[tarfile.TarInfo]:
