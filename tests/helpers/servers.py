@@ -108,6 +108,7 @@ def seaweedfs(program, folder):
     The key `admin` may do anything, and `lister` may only list. Anyone may read the bucket `open`.
     """
     import botocore.config
+    import botocore.handlers
     import botocore.session
 
     def identity(name, *actions):
@@ -154,6 +155,8 @@ def seaweedfs(program, folder):
                 "s3", "us-east-1", None, True, None, settings["AWS_ENDPOINT_URL"], "admin", SECRET,
                 config=botocore.config.Config(signature_version="s3v4"),
             )  # fmt: skip
+            # With this header, an older botocore waits a minute after putting an empty object.
+            client.meta.events.unregister("before-call.s3", botocore.handlers.add_expect_header)
             client.create_bucket(Bucket=BUCKET)
             yield settings, client
         finally:
