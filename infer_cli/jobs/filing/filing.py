@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from infer_cli.errors import Error
-from infer_cli.jobs.filing import earlier, photographs
+from infer_cli.jobs.filing import photographs
 from infer_cli.jobs.filing.sorting import Sorter
 from infer_cli.jobs.options import JobOptions
-from infer_cli.jobs.previous_run import Entry, PreviousRun
 from infer_cli.jobs.state import Line
 from infer_cli.runners.runner import FinishedBatch, SpecInfo
 from infer_cli.sources import originals
@@ -26,6 +25,9 @@ from infer_cli.sources.source import Source
 from infer_cli.sources.urls import public_name
 from infer_cli.spec.results import Result
 from infer_cli.support.notes import note
+
+if TYPE_CHECKING:
+    from infer_cli.jobs.previous_run import Entry, PreviousRun
 
 T = TypeVar("T")
 
@@ -43,7 +45,7 @@ class Filing:
     """With `pairs_raw`, a RAW file goes where its JPEG does."""
 
     def __init__(
-        self, options: JobOptions, info: SpecInfo, previous: PreviousRun | None, pairs_raw: bool
+        self, options: JobOptions, info: SpecInfo, previous: "PreviousRun | None", pairs_raw: bool
     ) -> None:
         self._options, self._info, self._previous = options, info, previous
         self._sorter, self._moves = None, options.sort_mode == "move"
@@ -83,6 +85,8 @@ class Filing:
             return
         sorted_already: set[int] = set()
         if self._sorter and previous.revision == 0 and not self._moves:
+            from infer_cli.jobs.filing import earlier
+
             sorted_already = earlier.runs_that_sorted(previous, self._sorter, self._folder)
         entries = (entry for entry in previous.entries() if self._has_work_left(entry))
         for group in self._photographs(entries, lambda entry: entry.key):
@@ -102,7 +106,9 @@ class Filing:
             return photographs.photographs(items, key_of)
         return ([item] for item in items)
 
-    def _file_again(self, photograph: list[Entry], sorted_already: set[int]) -> dict[Source, Line]:
+    def _file_again(
+        self, photograph: list["Entry"], sorted_already: set[int]
+    ) -> dict[Source, Line]:
         """`sorted_already` are the runs that sorted their images without saying so."""
         marks = defaultdict[Source, Line](dict)
         for entry in filter(self._is_untagged, photograph):
@@ -116,15 +122,15 @@ class Filing:
                 marks[source] |= mark
         return marks
 
-    def _has_work_left(self, entry: Entry) -> bool:
+    def _has_work_left(self, entry: "Entry") -> bool:
         return not entry.result.error and (self._is_untagged(entry) or self._is_unsorted(entry))
 
-    def _is_untagged(self, entry: Entry) -> bool:
+    def _is_untagged(self, entry: "Entry") -> bool:
         """One that was unsure got no keyword, and may be sure under a new `--min-score`."""
         mark = entry.line.get("xmp")
         return self._options.xmp and (not mark or (mark == "unsure" and not entry.result.unsure))
 
-    def _is_unsorted(self, entry: Entry) -> bool:
+    def _is_unsorted(self, entry: "Entry") -> bool:
         """An original that is still there has yet to be moved, whatever its line says."""
         if self._moves:
             return entry.is_present
