@@ -58,7 +58,7 @@ class Store(ABC):
 
     def listing(self, prefix: str, recursive: bool) -> Iterator[tuple[str, Version]]:
         """Yield the rest of each name that starts with `prefix`, and its object's version."""
-        raise NotImplementedError
+        raise ImageError("this kind of server has no listings", "unsupported")
 
     def translated(self, error: Exception) -> ImageError | None:
         """Return what an exception of the libraries means, or None if it is a bug of ours."""
