@@ -54,10 +54,12 @@ class QuickForm(NamedTuple):
 
     def _edited(self, model: "onnx.ModelProto", shape: tuple[int, ...]) -> "onnx.ModelProto":
         from infer_cli.formats.pixel_input import fix_shape, take_pixels
+        from infer_cli.formats.token_pruning import keep_first_token
 
         if self.normalization:
             take_pixels(model, shape[2], *self.normalization)
         fix_shape(model, shape)
+        keep_first_token(model)
         return model
 
 
