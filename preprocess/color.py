@@ -40,7 +40,7 @@ def composite(image: Image.Image, alpha: Image.Image, background: tuple[int, ...
     return result
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def to_srgb(profile: bytes, mode: str) -> Conversion | None:
     """Return the conversion from a profile to sRGB, or None if it is sRGB already or unusable."""
     if profile[16:20] != _PROFILE_SPACES[mode]:

@@ -10,14 +10,17 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from infer_cli.errors import ImageError
 from infer_cli.preprocess.budget import BUDGETS
 from infer_cli.sources.source import Source
+from infer_cli.support.arrays import Array
 from infer_cli.support.notes import collecting
 
 READY = b"infer-cli decoder ready\n"
@@ -44,8 +47,9 @@ class Decoded(NamedTuple):
     notes: list[str]
 
 
-def send(pipe: IO[bytes], message: object, payload: bytes = b"") -> None:
-    pipe.write(pickle.dumps(message) + payload)
+def send(pipe: IO[bytes], message: object, payload: Iterable[Array] = ()) -> None:
+    """Send it all in one write, which wakes the reader less often."""
+    pipe.write(b"".join([pickle.dumps(message), *(np.ascontiguousarray(x).data for x in payload)]))
     pipe.flush()
 
 
@@ -78,7 +82,7 @@ def main(parent: int) -> None:
             with collecting() as notes:
                 samples = [s.to_sample(preprocessors[task.preprocessor]) for s in task.sources]
             outcomes = [x if isinstance(x, ImageError) else (x.shape, x.dtype.str) for x in samples]
-            payload = b"".join(x.tobytes() for x in samples if not isinstance(x, ImageError))
+            payload = (x for x in samples if not isinstance(x, ImageError))
             send(replies, Decoded(outcomes, notes), payload)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):  # The parent has ended.
         os._exit(0)

@@ -110,7 +110,9 @@ class _Worker:
                 stdout=subprocess.PIPE,
                 pipesize=_PIPE_BYTES if _may_grow_pipes() else -1,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers.
+                # Ctrl-C is for the parent, which then ends its workers. A session of its own would
+                # do too, but Linux gives each session the share that all our threads get together.
+                process_group=0,
             )
         except OSError as error:
             raise _cannot_start(str(error.strerror)) from error

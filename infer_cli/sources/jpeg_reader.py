@@ -39,7 +39,7 @@ class JpegReader:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[region],
-                start_new_session=True,  # It ends when its input does, and not on Ctrl-C.
+                process_group=0,  # It ends when its input does, and not on Ctrl-C.
             )
         finally:
             os.close(region)

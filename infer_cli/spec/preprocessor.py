@@ -10,7 +10,7 @@ from infer_cli.formats.graph import shape_text
 from infer_cli.preprocess.execute import Execute, OnStage
 from infer_cli.preprocess.recipe import Recipe
 from infer_cli.spec.image_input import ImageInput
-from infer_cli.support.arrays import Array
+from infer_cli.support.arrays import Array, stacked
 
 
 class Preprocessor:
@@ -49,7 +49,7 @@ class Preprocessor:
     def stack(self, samples: Sequence[Array], size: int) -> Array:
         """Make a batch of `size`, repeating the last sample to fill it."""
         padding = [samples[-1]] * (size - len(samples))
-        batch = samples[0] if size == 1 else np.stack([*samples, *padding])
+        batch = samples[0] if size == 1 else stacked([*samples, *padding])
         return batch.reshape(self.input.batch_shape(size, samples[0].shape))
 
     def noise(self, count: int) -> list[Array]:

@@ -106,6 +106,16 @@ def test_killed_workers_cost_no_file_and_closing_ends_them_all(photos):
     assert not workers_of(os.getpid())
 
 
+def test_workers_are_spared_ctrl_c_but_share_the_parents_session():
+    """Linux schedules by session, so in one each they would starve the model's threads."""
+    before = set(psutil.Process().children())
+    pool = DecoderPool([], 2)
+    workers = [child.pid for child in set(psutil.Process().children()) - before]
+    places = [(os.getsid(pid), os.getpgid(pid)) for pid in workers]
+    pool.close()
+    assert (len(workers), places) == (2, [(os.getsid(0), pid) for pid in workers])
+
+
 def test_a_program_needs_no_main_guard_even_under_spawn(photos):
     Path("program.py").write_text(
         "import multiprocessing, os, infer_cli\n"
