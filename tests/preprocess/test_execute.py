@@ -52,9 +52,10 @@ def test_few_rows_of_a_large_picture_give_the_same_pixels(name):
     np.testing.assert_array_equal(Execute([Decode(), *steps])(encoded(picture)), expected)
 
 
-def test_resizing_only_the_crop_moves_few_pixels_by_one_level():
+@pytest.mark.parametrize("size", [(451, 300), (333, 500), (246, 300), (180, 240)])
+def test_resizing_only_the_crop_moves_few_pixels_by_one_level(size):
     steps = [Decode(), Resize(235, "pillow-bicubic", "torchvision"), CenterCrop(224)]
-    data = encoded(cat())
+    data = encoded(cat(size))
     error = np.abs(Execute(steps, shortcuts=True)(data).astype(int) - Execute(steps)(data))
     assert error.max() <= 1
     assert error.mean() < 0.01
