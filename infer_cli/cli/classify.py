@@ -1,5 +1,7 @@
+import gc
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
@@ -14,6 +16,17 @@ from infer_cli.jobs.options import JobOptions
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.selection import Selection
 from infer_cli.spec.options import ModelOptions
+
+
+def _finish(results: Iterator[object]) -> None:
+    """Spare the garbage collector what the start has made. With PyTorch, it would cost a fifth."""
+    next(results, None)
+    gc.freeze()
+    try:
+        for _ in results:
+            pass
+    finally:
+        gc.unfreeze()
 
 
 def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
@@ -123,6 +136,5 @@ def classify(
     )
     work = Job(classifier, finder.start(may_be_empty), job, finder)
     with classifier, closing(run_with_progress(work)) as results:
-        for _ in results:
-            pass
+        _finish(results)
     raise click.exceptions.Exit(1 if work.has_failures else 0)

@@ -115,6 +115,9 @@ def ahead(sources: Sources, work: Callable[[Source], T]) -> Iterator[tuple[Sourc
 
     try:
         for source in sources:
+            if source and source.reading == "direct" and not waiting:
+                yield source, work(source)
+                continue
             if source:
                 pool = pools.get(source.reading)
                 future = pool.submit(work, source) if pool else None

@@ -14,10 +14,10 @@ Identity = tuple[int, int]  # A folder's device and inode numbers.
 
 
 class _OpenFolder(NamedTuple):
-    path: str
+    path: str  # It ends in a separator.
     inner: str  # The way to it from the root of the walk.
     identity: Identity | None
-    names: Iterator[bytes]  # The entries that are still to come.
+    names: Iterator[str]  # The entries that are still to come.
 
 
 def claims(name: str) -> bool:
@@ -34,7 +34,8 @@ def find(name: str, key: str, selection: Selection) -> Iterator[Source]:
         if identity and identity[1] and any(identity == folder.identity for folder in stack):
             return
         try:
-            stack.append(_OpenFolder(path, inner, identity, iter(_entries(path, selection))))
+            names = map(os.fsdecode, _entries(path, selection))
+            stack.append(_OpenFolder(os.path.join(path, ""), inner, identity, names))
         except OSError as error:
             problem = ImageError(f"cannot read the folder: {error.strerror}", "unreadable")
             yield FailedSource(FileSource(path, prefix + inner or "/"), problem)
@@ -42,10 +43,10 @@ def find(name: str, key: str, selection: Selection) -> Iterator[Source]:
     yield from enter(name, "")
     while stack:
         folder = stack[-1]
-        if not (entry := os.fsdecode(next(folder.names, b""))):
+        if not (entry := next(folder.names, "")):
             stack.pop()
             continue
-        path, inner = os.path.join(folder.path, entry.rstrip("/")), folder.inner + entry
+        path, inner = folder.path + entry.rstrip("/"), folder.inner + entry
         if entry.endswith("/"):
             if selection.takes_folder(inner, path):
                 yield from enter(path, inner)

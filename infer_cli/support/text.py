@@ -38,6 +38,8 @@ def hex_escape(match: re.Match[str]) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that the text is one harmless line in a message."""
+    if text.isprintable():
+        return text
     return _UNSAFE.sub(lambda match: _SHORT_ESCAPES.get(match[0]) or hex_escape(match), text)
 
 

@@ -31,7 +31,7 @@ class TextWriter(Writer):
         path = escaped(result.path)
         if not self.on_terminal:
             end = "\tunsure\n" if result.unsure else "\n"
-            lines = (f"{path}\t{p.index}\t{escaped(p.label)}\t{_score(p)}{end}" for p in result.top)
+            lines = [f"{path}\t{p.index}\t{escaped(p.label)}\t{_score(p)}{end}" for p in result.top]
             return "".join(lines)
         return "".join(
             self._in_columns("" if rank else path, prediction, result.unsure and not rank)
