@@ -14,6 +14,7 @@ from infer_cli.formats.fusion import fuse_convolutions
 from infer_cli.formats.graph import Graph
 from infer_cli.formats.old_opsets import opset_of, upgraded
 from infer_cli.formats.rewriting import attributes, copy_of, prefixed, reads, set_nodes
+from infer_cli.formats.token_pruning import keep_first_token
 from infer_cli.support.arrays import Array
 
 SHAPE_OPERATORS = ("Shape", "Size")
@@ -31,12 +32,14 @@ class LoweredGraph:
     contents. The others see only constants and shapes, and `fold` computes them on the host.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, prunes_tokens: bool = False) -> None:
         self._name = graph.name
         self.constants: dict[str, Array] = {}
         try:
             self.model = self._without_weights(graph.to_onnx())
             """The model for onnx's checker and shape inference, with large weights as inputs."""
+            if prunes_tokens:
+                keep_first_token(self.model)
             self.nodes = self._lower(self.model.graph)
         except (ValueError, RuntimeError, TypeError, KeyError) as error:
             raise self._invalid(error) from error
@@ -66,12 +69,15 @@ class LoweredGraph:
         switches = (self.constants.get(name, True) for name in (ratio, training))
         return bool(training) and all(map(np.any, switches))
 
-    def check_and_fuse(self, activations: Collection[str]) -> None:
-        """Reject invalid ONNX, then merge residual Adds and these activations into convolutions."""
+    def check(self) -> None:
+        """Reject invalid ONNX."""
         try:
             onnx.checker.check_model(self.model, full_check=True)
         except Exception as error:  # Its errors share no base of their own.
             raise self._invalid(error) from error
+
+    def fuse(self, activations: Collection[str]) -> None:
+        """Merge residual Adds and these activations into convolutions."""
         self.nodes = fuse_convolutions(
             self.nodes, self.outputs, self.constants, self.varying, activations
         )

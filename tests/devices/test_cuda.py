@@ -155,6 +155,14 @@ def test_the_operators_of_recent_transformer_exports(gpu, tmp_path, body):
     assert_as_on_the_cpu(tmp_path, body, 24, zero=np.float32(0), one=np.array([1]), **weights)
 
 
+@pytest.mark.parametrize("bias", ["", ", b"])
+@pytest.mark.parametrize("size", [[1, 1], [4, 5], [5, 3], [12, 10]])
+def test_a_convolution_over_patches(gpu, tmp_path, size, bias):
+    random = np.random.default_rng(0)
+    w, b = (np.float32(random.normal(size=shape) / 20) for shape in ((4, 3, *size), 4))
+    assert_as_on_the_cpu(tmp_path, f"r = Conv<strides={size}>(x, w{bias})", w=w, b=b)
+
+
 def test_auto_takes_the_card_if_it_can_run_the_model_and_says_so(gpu, tmp_path, caplog):
     assert ic.Model.build(ic.load(DATA / "mindir/ms2.10_lenet.mindir")).device == "cuda"
     assert "running on cuda" in caplog.text

@@ -15,7 +15,8 @@ def test_a_residual_and_an_activation_merge_into_the_convolution(tmp_path):
     weights = {"w": np.ones((2, 2, 1, 1), np.float32), "b": np.float32([1, 2])}
     model = save_model(tmp_path / "m.onnx", text, six=np.float32(6), **weights)
     lowered = LoweredGraph(ic.load(model))
-    lowered.check_and_fuse(["Clip", "LeakyRelu"])
+    lowered.check()
+    lowered.fuse(["Clip", "LeakyRelu"])
     shortcut, main, last = lowered.nodes
     assert shortcut.input == ["x", "w"]
     assert (main.input, main.output) == (["x", "w", "s/bias", "c", "", "six"], ["r"])

@@ -13,6 +13,7 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
+from infer_cli.devices.cuda.fusion import fused
 from infer_cli.devices.cuda.operators import OPERATORS, aligned, arithmetic
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
 from infer_cli.devices.lowering import SHAPE_OPERATORS, LoweredGraph, branches, shape_result
@@ -27,6 +28,7 @@ Memo = dict[object, Any]
 nothing from the host, and so can be captured as a CUDA graph."""
 
 _MAX_MEMOS = 8
+_LAYERS = ("Conv", "Gemm", "MatMul", "Linear")
 _LAUNCHING = threading.RLock()
 _Event: Any = torch.cuda.Event  # Untyped in some releases.
 
@@ -40,7 +42,7 @@ class Compiler:
         """The graph that `refusals` saw last, so that `prepare` need not read it again."""
 
     def refusals(self, graph: Graph) -> list[Refusal]:
-        lowered = LoweredGraph(graph)
+        lowered = LoweredGraph(graph, prunes_tokens=True)
         self._latest = graph, lowered
         if refusals := lowered.refusals(lambda node: _objection(node, lowered.varying)):
             return refusals
@@ -50,8 +52,11 @@ class Compiler:
 
     def prepare(self, graph: Graph, config: Config) -> "Program":
         latest, self._latest = self._latest, None
-        lowered = latest[1] if latest and latest[0] is graph else LoweredGraph(graph)
-        lowered.check_and_fuse(["Relu"])
+        lowered = latest[1] if latest and latest[0] is graph else None
+        lowered = lowered or LoweredGraph(graph, prunes_tokens=True)
+        lowered.check()
+        lowered.nodes = fused(lowered.nodes, lowered.outputs, lowered.constants, lowered.varying)
+        lowered.fuse(["Relu", "Gelu"])
         return Program(graph, lowered, config, self._device)
 
 
@@ -107,7 +112,7 @@ class Program(Executable):
         self._memo_for = lru_cache(_MAX_MEMOS)(lambda shapes: Memo())
         self._events: list[tuple[str, Any, Any]] = []
         # The last layer stays in float32: in float16 the best two classes would often tie.
-        layers = [step for step in self._steps if step.node.op_type in ("Conv", "Gemm", "MatMul")]
+        layers = [step for step in self._steps if step.node.op_type in _LAYERS]
         self._head = layers[-1] if layers[1:] and layers[-1].node.op_type != "Conv" else None
 
     def _schedule(self, nodes: Sequence[NodeProto], outputs: list[str]) -> list[_Step]:

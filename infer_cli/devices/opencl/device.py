@@ -137,7 +137,8 @@ class OpenClProgram(interface.BatchingExecutable):
 
     def __init__(self, hardware: Hardware, graph: Graph, config: Config) -> None:
         self._hardware, self._graph, self._lowered = hardware, graph, LoweredGraph(graph)
-        self._lowered.check_and_fuse(ACTIVATIONS)
+        self._lowered.check()
+        self._lowered.fuse(ACTIVATIONS)
         self.queue = CommandQueue(hardware, config.profile)
         self._plans: dict[object, ConfiguredGraph] = {}
         self._lock = threading.Lock()

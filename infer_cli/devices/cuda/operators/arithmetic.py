@@ -41,7 +41,6 @@ operator("Reciprocal", precision="wide")(torch.reciprocal)
 operator("Pow", precision="wide")(lambda x, y: torch.pow(*aligned(x, y)).to(x.dtype))
 operator("Where")(lambda *stacks: torch.where(*aligned(*stacks)))
 operator("LeakyRelu")(lambda x, alpha=0.01: F.leaky_relu(x, alpha))
-operator("Swish")(lambda x, alpha=1: F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x))
 operator("Selu")(lambda x, alpha=1.67326319, gamma=1.05070102: gamma * F.elu(x, alpha))
 operator("HardSigmoid")(lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp_(0, 1))
 operator("Dropout", (1, 2), objection=only())(lambda x, *unused, seed=0: x)
@@ -56,6 +55,13 @@ _TYPES: dict[int, torch.dtype] = {type_code(name): getattr(torch, name) for name
 def cast(x: Tensor, to: int, narrow: torch.dtype, **unused: Any) -> Tensor:
     """Cast, except that a value in the narrow type stands for float32 and so stays as it is."""
     return x if _TYPES[to] == torch.float32 and x.dtype == narrow else x.to(_TYPES[to])
+
+
+@operator("Swish")
+def swish(x: Tensor, alpha: float = 1) -> Tensor:
+    """The slope of softplus is sigmoid(alpha * x), so its gradient does this in a single pass."""
+    y: Tensor = F.silu(x) if alpha == 1 else torch.ops.aten.softplus_backward(x, x, alpha, 20)
+    return y
 
 
 @operator("Clip", (1, 2))

@@ -13,6 +13,20 @@ from infer_cli.devices.cuda.operators.stacks import aligned, as_images, dim, onl
 from infer_cli.devices.lowering import Window, window
 
 
+def dense(x: Tensor, weights: Tensor, bias: Tensor | None, gelu: str = "") -> Tensor:
+    """cuBLAS adds the bias as it writes the product, and can apply the tanh form of GELU too.
+
+    `gelu` is Gelu's attribute `approximate`, or empty for no activation.
+    """
+    rows = x.flatten(0, -2)
+    if gelu and bias is not None and x.is_cuda and x.dtype == torch.float16:
+        y = torch._addmm_activation(bias, rows, weights, use_gelu=True)  # Within 5e-4 of either.
+    else:
+        y = F.linear(rows, weights.T, bias)
+        y = F.gelu(y, approximate=gelu) if gelu else y
+    return y.view(*x.shape[:-1], y.shape[-1])
+
+
 @operator("Conv", precision="narrow")
 def conv(
     x: Tensor,
@@ -23,7 +37,7 @@ def conv(
     activation: str | None = None,
     **settings: Any,
 ) -> Tensor:
-    """Convolve, with any residual and Relu that `fuse_convolutions` has merged in."""
+    """Convolve, with any residual and Relu or Gelu that `fuse_convolutions` has merged in."""
     images, kernel, shift = as_images(x), w[0], None if bias is None else bias[0]
     geometry = window(settings, images.shape[2:], kernel.shape[2:])
     pads = geometry.before
@@ -31,15 +45,31 @@ def conv(
         images, pads = padded(images, geometry.before, geometry.after), [0] * len(pads)
     spacing: Any = geometry.strides, pads, geometry.dilations, group
     shape = (*x.shape[:2], len(kernel), *geometry.outputs)
-    if activation and x.is_cuda and kernel.ndim == 4 and group == 1 and shift is not None:
+    gelu = settings.get("activation_approximate", "none") if activation == "Gelu" else ""
+    is_usual = kernel.ndim == 4 and group == 1
+    if activation == "Relu" and x.is_cuda and is_usual and shift is not None:
         if residual is None:
             return torch.cudnn_convolution_relu(images, kernel, shift, *spacing).view(shape)
         if residual.shape == shape:
             addends: Any = as_images(residual), 1.0, shift
             return torch.cudnn_convolution_add_relu(images, kernel, *addends, *spacing).view(shape)
-    y: Tensor = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *spacing).view(shape)
-    y = y if residual is None else torch.add(*aligned(y, residual))
-    return y.relu_() if activation else y
+    takes_patches = geometry.kernel == geometry.strides and not any(pads)
+    if is_usual and takes_patches and geometry.dilations == [1, 1]:
+        # cuDNN takes a second pass for the bias, and ten times as long for a ViT's patches.
+        at_once, gelu = (gelu, "") if residual is None else ("", gelu)
+        matrix = kernel.movedim(1, -1).flatten(1).T
+        y = dense(_patches(images, geometry), matrix, shift, at_once).movedim(-1, 1)
+    else:
+        y = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *spacing)
+    y = y.view(shape) if residual is None else torch.add(*aligned(y.view(shape), residual))
+    return y.relu_() if activation == "Relu" else F.gelu(y, approximate=gelu) if gelu else y
+
+
+def _patches(images: Tensor, geometry: Window) -> Tensor:
+    """Cut images into patches, shaped (images, rows, columns, values) with the channels last."""
+    (rows, columns), (height, width) = geometry.outputs, geometry.kernel
+    whole = images.movedim(1, -1)[:, : rows * height, : columns * width]
+    return whole.reshape(len(images), rows, height, columns, -1).transpose(2, 3).flatten(3)
 
 
 @operator("ConvTranspose", precision="narrow", objection=only(auto_pad=["NOTSET"], output_shape=[]))
