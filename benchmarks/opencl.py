@@ -41,7 +41,14 @@ def resnet50():
     """ResNet-50 in fp32 with seeded weights, in batches of 128"""
     x = np.random.default_rng(0).normal(size=(128, 3, 224, 224)).astype(np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        measure([sys.executable, Path(__file__).parent / "peers/seeded_resnet50.py", folder])
+        measure(
+            [
+                sys.executable,
+                Path(__file__).parent / "peers/seeded_timm.py",
+                "resnet50.a1_in1k",
+                folder,
+            ]
+        )
         model = ic.Model.build(ic.load(folder), ic.Context("opencl"))
         peer = timm.create_model(f"local-dir:{folder}", pretrained=True).eval().cuda()
     (logits,), program = model.predict([x]), model.executable

@@ -124,6 +124,12 @@ class Decode:
                 picture.image.im = None  # type: ignore[assignment]  # Free it within the budget.
 
 
+def jpeg_scale(full: Size, resized: Size) -> int:
+    """Return by how much a JPEG can shrink in decoding, and still be twice its resized size."""
+    ratio = min(side // wanted for side, wanted in zip(full, resized))
+    return next((scale for scale in (8, 4, 2) if 2 * scale <= ratio), 1)
+
+
 def _as_file(data: Encoded) -> IO[bytes]:
     if isinstance(data, bytes | bytearray | memoryview):
         return io.BytesIO(data)
@@ -288,8 +294,7 @@ class _FileDecoder:
         (width, height), orientation = header.size, orientation or orientations.of(header)
         if self.target:
             full = (width, height) if orientation > 4 else (height, width)
-            ratio = min(side // wanted for side, wanted in zip(full, self.target(full)))
-            self.scale = next((scale for scale in (8, 4, 2) if 2 * scale <= ratio), 1)
+            self.scale = jpeg_scale(full, self.target(full))
         if self.scale > 1 and jpeg_segments.is_lossless(data):
             self.scale = 1
         coefficients = 8 if "progressive" in header.info else 0  # All are kept, at any scale.

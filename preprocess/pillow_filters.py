@@ -50,7 +50,7 @@ def _resize_picture(picture: Picture, size: Size, region: Region, name: str) -> 
     x, y = (extent[2] - extent[0]) / width, (extent[3] - extent[1]) / height
     left, right = extent[0] + region.left * x, min(extent[0] + region.right * x, extent[2])
     top, bottom = extent[1] + region.top * y, min(extent[1] + region.bottom * y, extent[3])
-    # Far along a strip float32 is too coarse. And Pillow 13 swaps its two passes for a tall picture,
+    # Far along a strip float32 is too coarse. And for a tall picture Pillow 13 swaps its passes,
     # even if the box is square, which moves pixels by many levels. So cut the region out first.
     if is_strip or (image.height > image.width and region.height < height):
         margin = _WIDEST_SUPPORT * max(x, y, 1) + 1

@@ -37,7 +37,7 @@ def choose_device(
 ) -> PreparedGraph:
     """Prepare `graph` on the first of the context's devices that can run it."""
     failures: list[DeviceError] = []
-    for info in registry.candidates(context.devices, context.precision):
+    for info in registry.candidates(context.devices, context.precision, context.auto_takes_card):
         try:
             with registry.catching_driver_bugs(str(info)):
                 device = registry.open_device(info)

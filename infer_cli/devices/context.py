@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from infer_cli.errors import DeviceError, Error, suggest
 
@@ -57,6 +57,7 @@ class Context:
     performance_mode: str | None
     asks_for_a_choice: bool = field(repr=False, compare=False)
     """Whether the user gave a list or `auto`, and so is told which device is chosen."""
+    auto_takes_card: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -95,6 +96,15 @@ class Context:
         """Return a copy that allows only this device, with its options, and this precision."""
         named = [info for info in self.devices if str(info) == device]
         return self.replace(devices=named[:1] or device, precision=precision)
+
+
+class WithoutCard(Context):
+    """The context of a job that is too short for a card: in it, `auto` means the CPU."""
+
+    auto_takes_card = False
+
+    def __init__(self, context: Context) -> None:
+        vars(self).update(vars(context))
 
 
 def unavailable(info: DeviceInfo, reason: str, remedy: str) -> DeviceError:

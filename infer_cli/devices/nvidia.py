@@ -4,30 +4,18 @@ import os
 import sys
 from functools import cache
 
-_NVJPEG_FOLDERS = ("nvidia/*/lib", "torchvision.libs")
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # The second is WSL's.
 
 
-def _find_on_path(pattern: str) -> str | None:
-    """Return the path that matches `pattern` in the first folder of `sys.path` that has one."""
-    import glob
-
-    matches = (glob.glob(os.path.join(glob.escape(folder or "."), pattern)) for folder in sys.path)
-    return next((max(paths) for paths in matches if paths), None)
-
-
-@cache
-def nvjpeg_library() -> str | None:
-    paths = (_find_on_path(f"{folder}/libnvjpeg*.so.*") for folder in _NVJPEG_FOLDERS)
-    return next(filter(None, paths), None)
+def _is_on_path(name: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for folder in sys.path)
 
 
 def missing_package() -> str | None:
     """Name the first part of the cuda extra that is not installed, if any."""
-    if not _find_on_path("torch/lib/libtorch_cuda.so"):
+    if not _is_on_path("torch/lib/libtorch_cuda.so"):
         return "PyTorch with CUDA"
-    if not _find_on_path("cuda/bindings"):
-        return "cuda-bindings"
-    return None if nvjpeg_library() else "nvJPEG"
+    return None if _is_on_path("cuda/bindings") else "cuda-bindings"
 
 
 @cache
@@ -43,8 +31,24 @@ def card_count() -> int:
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
+def start_context(number: int) -> None:
+    """Have the driver set a card up on another thread, while this one imports PyTorch."""
+    import ctypes
+    import threading
+
+    def start() -> None:
+        driver, card, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
+        if not driver.cuDeviceGet(ctypes.byref(card), number):  # PyTorch reports any failure.
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), card)
+
+    threading.Thread(target=start, daemon=True).start()
+
+
+def may_have_card() -> bool:
+    """Whether the driver and the cuda extra are there. Unlike counting cards, this is instant."""
+    return any(map(os.path.exists, _DRIVER_FILES)) and not missing_package()
+
+
 def usable_cards() -> int:
     """Count the cards, or return 0 if the driver or the cuda extra is missing."""
-    # The driver's device file is the quickest way to rule a machine out. WSL has another.
-    has_driver = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
-    return card_count() if has_driver and not missing_package() else 0
+    return card_count() if may_have_card() else 0

@@ -39,7 +39,9 @@ def plugins() -> dict[str, str]:
     return {name: drivers[name] for name in sorted(drivers) if name not in (*BUILT_IN, "auto")}
 
 
-def candidates(wanted: Iterable[DeviceInfo], precision: str | None = None) -> list[DeviceInfo]:
+def candidates(
+    wanted: Iterable[DeviceInfo], precision: str | None = None, takes_card: bool = True
+) -> list[DeviceInfo]:
     """Expand `auto` into real devices. A misspelt name is an error wherever it is in the list."""
     devices: list[DeviceInfo] = []
     for info in wanted:
@@ -47,7 +49,7 @@ def candidates(wanted: Iterable[DeviceInfo], precision: str | None = None) -> li
             if info.options or str(info) != "auto":
                 hint = "name the device that they are for, such as --device cuda:1"
                 raise DeviceError("auto takes no number or options", "invalid_config", hint=hint)
-            usual = ["cuda", "cpu"] if nvidia.usable_cards() else ["cpu"]
+            usual = ["cuda", "cpu"] if takes_card and nvidia.usable_cards() else ["cpu"]
             devices += map(DeviceInfo, ["openvino"] if precision == "bf16" else usual)
         elif info.kind in BUILT_IN or info.kind in plugins():
             devices.append(info)

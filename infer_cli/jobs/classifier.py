@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from infer_cli.devices import nvidia
 from infer_cli.devices.context import Context, context_or_default
 from infer_cli.errors import DeviceError, Error, ModelError
 from infer_cli.jobs.job import Job
@@ -208,6 +209,11 @@ class Classifier:
                 with suppress(ModelError):  # The model's file has gone since it was loaded.
                     self._runners.append(self._start(None, context))
             return self._runners[-1]
+
+    def may_spare_card(self, context: Context) -> bool:
+        """Whether `auto` would start a card, for which a short job need not wait."""
+        is_open = not (self._runners or self._ray) and context.precision in (None, "fp32")
+        return is_open and [*map(str, context.devices)] == ["auto"] and nvidia.may_have_card()
 
     def runner_for_long_job(self, work: Workload, context: Context) -> Runner | None:
         """Return a runner with worker processes, or None if the job would gain nothing by one."""

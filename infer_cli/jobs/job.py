@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
-from infer_cli.devices.context import Context
+from infer_cli.devices.context import Context, WithoutCard
 from infer_cli.jobs.destinations import check_destinations
 from infer_cli.jobs.options import JobOptions
 from infer_cli.jobs.output import Output
@@ -56,6 +56,8 @@ class JobClassifier(Protocol):
     def info(self) -> SpecInfo: ...
 
     def runner_for(self, count: int | None, context: Context) -> Runner: ...
+
+    def may_spare_card(self, context: Context) -> bool: ...
 
     def runner_for_long_job(self, work: Workload, context: Context) -> Runner | None: ...
 
@@ -172,6 +174,15 @@ class Job:
         batch_size = classifier.run_options.batch_size or classifier.info.batch_size
         long_job = _BATCHES_OF_A_LONG_JOB * threads * batch_size
         first, has_ended, sources = _look_ahead(sources, long_job, self._is_lazy)
+        if self.options.may_approximate and classifier.may_spare_card(context):
+            from infer_cli.runners import short_jobs
+
+            most = short_jobs.most_images(classifier.spec, context)
+            are_quick_to_find = not self._is_lazy and all(s.reading == "direct" for s in first)
+            if are_quick_to_find and not has_ended and len(first) <= most:
+                first, has_ended, sources = _look_ahead(sources, most + 1, is_lazy=False)
+            if has_ended and short_jobs.is_short(classifier.spec, context, first):
+                context = WithoutCard(context)
         count = len(first) if has_ended and len(first) < long_job else None
         work = Workload(first, len(first) if has_ended else None, self.options.may_approximate)
         if output.previous:  # It goes on as it began.

@@ -27,7 +27,7 @@ class JobOptions(NamedTuple):
     must_finish: bool = False
     """Whether the caller needs every result, even if the reader of the records goes away."""
     may_approximate: bool = True
-    """Whether a long job may run in guarded low precision without being asked to."""
+    """Whether the job's size may decide its device and its precision."""
 
     @property
     def needs_own_files(self) -> bool:

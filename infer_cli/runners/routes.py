@@ -27,7 +27,7 @@ def choose_route(spec: Spec, context: Context, work: Workload) -> Route | None:
     """Return None for a job that is short, or that is not on a CPU."""
     if work.stages:
         return "guarded"
-    device, *_ = registry.candidates(context.devices, context.precision)
+    device, *_ = registry.candidates(context.devices, context.precision, context.auto_takes_card)
     if str(device).lower() not in ("cpu", "openvino", "openvino:cpu"):
         if work.fast:
             note(f"--fast has no effect on {device}")

@@ -44,20 +44,22 @@ class JpegReader:
         finally:
             os.close(region)
 
-    def read(self, paths: Sequence[str]) -> "list[tuple[memoryview, Header] | None]":
-        """Read as many of the files as fit in the buffer, which the next call overwrites.
+    def read(self, paths: Sequence[str]) -> "list[tuple[int, int, Header] | None]":
+        """Read as many of the files as fit in `memory`, which the next call overwrites.
 
-        An entry is None unless it is a regular file with a JPEG that the GPU can decode.
+        An entry has a file's offset there and its length. It is None for anything but a regular
+        file with a JPEG that the GPU can decode.
         """
         requests, replies = self._child.stdin, self._child.stdout
         assert requests and replies
         try:
             requests.write(marshal.dumps((os.getcwd(), list(paths))))
             requests.flush()
-            entries = marshal.loads(replies.read(int.from_bytes(replies.read(8))))
+            fields, entries = marshal.loads(replies.read(int.from_bytes(replies.read(8))))
         except (OSError, EOFError, ValueError):  # It was killed. The caller reads them itself.
             return [None] * len(paths)
-        return [e and (self.memory[e[0] : e[1]], Header._make(e[2])) for e in entries]
+        headers = [*map(Header._make, fields)]
+        return [entry and (entry[0], entry[1], headers[entry[2]]) for entry in entries]
 
     def close(self) -> None:
         self._child.kill()
@@ -70,7 +72,7 @@ def _serve(memory: mmap.mmap) -> None:
         folder, paths = marshal.load(sys.stdin.buffer)
         os.chdir(folder)
         entries: list[object] = []
-        profiles: dict[object, object] = {}  # marshal sends a repeated object only once.
+        headers: dict[Header, int] = {}  # Many files have the same one, which is sent only once.
         end = 0
         for path in paths:
             if end > BUFFER_BYTES - _LARGEST_FILE:
@@ -78,11 +80,10 @@ def _serve(memory: mmap.mmap) -> None:
             if header := read_header(data := _read(path)):
                 start, end = end, end + len(data)
                 memory[start:end] = data
-                profile = profiles.setdefault(header.profile, header.profile)
-                entries.append((start, end, (*header[:-1], profile)))
+                entries.append((start, len(data), headers.setdefault(header, len(headers))))
             else:
                 entries.append(None)
-        answer = marshal.dumps(entries)
+        answer = marshal.dumps(([*map(tuple, headers)], entries))
         sys.stdout.buffer.write(len(answer).to_bytes(8) + answer)
         sys.stdout.buffer.flush()
 

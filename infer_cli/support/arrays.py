@@ -20,14 +20,16 @@ def stacked(arrays: Sequence[Array]) -> Array:
     first, buffer = arrays[0], arrays[0].base
     if not (isinstance(buffer, np.ndarray) and buffer.flags.c_contiguous):
         return np.stack(arrays)
-    start = _address(first)
+    start = address_of(first)
     for number, array in enumerate(arrays):
         is_alike = (array.shape, array.dtype) == (first.shape, first.dtype)
-        is_next = array.base is buffer and _address(array) == start + number * first.nbytes
+        is_next = array.base is buffer and address_of(array) == start + number * first.nbytes
         if not (is_alike and is_next and array.flags.c_contiguous):
             return np.stack(arrays)
-    return np.ndarray((len(arrays), *first.shape), first.dtype, buffer, start - _address(buffer))
+    return np.ndarray((len(arrays), *first.shape), first.dtype, buffer, start - address_of(buffer))
 
 
-def _address(array: Array) -> int:
+def address_of(data: Array | bytes | memoryview) -> int:
+    """Return where the first byte is in memory."""
+    array = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
     return int(array.__array_interface__["data"][0])

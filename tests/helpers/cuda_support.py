@@ -28,10 +28,10 @@ def pixel_model(folder, steps, size=(40, 48), kind="float", channels_last=False)
     return save_model(folder / "pixels.onnx", text, {"infer_cli.recipe": recipe})
 
 
-def tensors(model, files, context, **options):
+def tensors(model, files, context, batch_size=None, **options):
     """What each file gives the model, or its kind of error; and how many the CPU decoded."""
     spec, decoded = resolve(ModelOptions(model, scores="raw", **options)), []
-    runner = start_runner(spec, context, RunOptions(top_k=10**6), None)
+    runner = start_runner(spec, context, RunOptions(10**6, None, batch_size), None)
     sample = spec.preprocessor.sample
     spec.preprocessor.sample = lambda *given: (decoded.append(1), sample(*given))[1]
     size, results = runner.plan.batch_size, []

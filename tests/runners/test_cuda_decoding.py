@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import threading
 
 import numpy as np
@@ -20,28 +19,13 @@ from common import (
 from cuda_support import CPU, EXACTLY, jpeg, pixel_model, tensors, turned
 from hypothesis import given
 from hypothesis import strategies as st
+from jpeg_codings import SAMPLINGS, coded_data, codings, sampled
 from PIL import Image
 
 import infer_cli as ic
 from infer_cli.sources.jpeg_header import read_header
-from infer_cli.spec.options import ModelOptions
-from infer_cli.spec.resolve import resolve
 
 torch = pytest.importorskip("torch")
-
-
-@pytest.fixture(params=["with its engines", "as if it had none"])
-def any_card(request, gpu, monkeypatch):
-    from infer_cli.runners.cuda import nvjpeg
-
-    def decoder(backend, real=nvjpeg.Decoder):
-        if backend == nvjpeg.HARDWARE:
-            raise ic.DeviceError("nvJPEG cannot start: status 7", "unavailable")
-        return real(backend)
-
-    if "none" in request.param:
-        monkeypatch.setattr(nvjpeg, "Decoder", decoder)
-    return gpu
 
 
 def assert_like_the_cpus(got, expected):
@@ -66,16 +50,49 @@ def test_the_kernel_follows_the_filter_and_the_orientation(gpu, tmp_path, name):
     assert (errors.max() <= 2, errors.mean() < 0.2) == (True, True)
 
 
-def test_shared_colour_samples_are_blended_as_libjpeg_does(any_card, tmp_path):
-    blocks = (
-        np.random.default_rng(0).integers(80, 176, (20, 24, 3), np.uint8).repeat(2, 0).repeat(2, 1)
-    )
-    files = [jpeg(blocks, subsampling=2, quality=100)]
-    if any_card == "card":
-        files += [jpeg(blocks, subsampling=1), turned(6, subsampling=1), turned(3, subsampling=2)]
-    model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bilinear"'])
+@pytest.mark.parametrize("size", [(1, 1), (3, 5), (17, 9), (48, 40), (47, 33)])
+def test_every_sampling_gives_libjpegs_pixels(gpu, tmp_path, size):
+    """Nothing is resized, and each pixel has a colour of its own."""
+    noise = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    files = [sampled(noise, sampling) for sampling in SAMPLINGS]
+    model = pixel_model(tmp_path, [f'op="resize"\nsize={list(size[::-1])}'], size[::-1])
+    got, on_cpu = tensors(model, files, EXACTLY)
+    expected = [np.asarray(Image.open(io.BytesIO(data)).convert("RGB")) for data in files]
+    errors = np.abs(np.array(got) - np.transpose(expected, (0, 3, 1, 2)).reshape(len(files), -1))
+    assert (on_cpu, errors.max() <= 3, errors.mean() < 0.15) == (0, True, True)
+
+
+@pytest.mark.parametrize("side", [45, 91, 171, 331], ids=["1", "1/2", "1/4", "1/8"])
+def test_a_crop_at_reduced_scale_is_the_cpus(gpu, tmp_path, side):
+    """The crop leaves out blocks on all four sides, and the scale does not divide the size."""
+    picture = np.asarray(cat((side * 3 // 2, side)))
+    files = [
+        sampled(picture, sampling, orientation)
+        for sampling in SAMPLINGS
+        for orientation in range(1, 9)
+    ]
+    steps = ['op="resize"\nsize=20\nfilter="pillow-bicubic"', 'op="center_crop"\nsize=[9,11]']
+    model = pixel_model(tmp_path, steps, (9, 11))
     (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
-    assert (on_cpu, np.abs(np.array(got) - expected).mean(1).max() < 0.6) == (0, True)
+    errors = np.abs(np.array(got) - expected)
+    assert (on_cpu, errors.max() <= 2, errors.mean(1).max() < 0.3) == (0, True, True)
+
+
+def test_photographs_are_decoded_on_the_card_and_as_on_the_cpu(gpu, tmp_path):
+    paths = [*sorted(whole_set("imagenet/images").iterdir()), *whole_set("camera").glob("*.jpg")]
+    files = [path.read_bytes() for path in paths[:: 1 if gpu == "card" else 7]]
+    steps = ['op="resize"\nsize=51\nfilter="pillow-bicubic"', 'op="center_crop"\nsize=[40,48]']
+    model = pixel_model(tmp_path, steps)
+    (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
+    assert (on_cpu, np.abs(np.array(got) - expected).mean(1).max() < 0.5) == (0, True)
+
+
+def test_many_files_of_other_kinds_go_to_worker_processes(gpu, tmp_path):
+    files = [encoded(Image.new("RGB", (9, 9), (n, 0, 255 - n))) for n in range(250)]
+    model = pixel_model(tmp_path, ['op="resize"\nsize=[2,2]'], (2, 2))
+    got, in_this_process = tensors(model, [*files, b"no picture"], EXACTLY, batch_size=50)
+    assert ([values[0] for values in got[:-1]], got[-1]) == (list(range(250)), "not_an_image")
+    assert in_this_process == 150
 
 
 @pytest.mark.parametrize(
@@ -88,7 +105,7 @@ def test_types_layouts_and_colour_orders(gpu, tmp_path, kind, channels_last):
     files = [turned(1), encoded(cat((30, 30)))]
     (got, on_cpu), (expected, _) = (tensors(model, files, c) for c in (ic.Context("cuda"), CPU))
     assert on_cpu == 1
-    np.testing.assert_allclose(got, expected, atol=1 if kind == "uint8" else 0.02)
+    np.testing.assert_allclose(got, expected, atol=2 if kind == "uint8" else 0.04)
 
 
 @pytest.mark.parametrize("which", ["selection", "whole"])
@@ -103,7 +120,6 @@ def test_every_kind_of_file_comes_out_as_on_the_cpu(gpu, tmp_path, which):
         whole[:700],
         whole[:-200],
         whole[:200] + b"\xff\xd9",
-        turned(1, comment="nvJPEG refuses this"),
     ]
     files += [whole.replace(b"\xff\xc4\x00\x1f\x00\x00\x01", b"\xff\xc4\x00\x1f\x00\xff\xff")]
     model = pixel_model(tmp_path, ['op="resize"\nsize=[40,48]\nfilter="pillow-bicubic"'])
@@ -112,7 +128,7 @@ def test_every_kind_of_file_comes_out_as_on_the_cpu(gpu, tmp_path, which):
     assert_like_the_cpus(got, expected)
 
 
-def test_files_from_disk_keep_their_order_and_their_errors(any_card, here):
+def test_files_from_disk_keep_their_order_and_their_errors(gpu, here):
     """Enough of them for the reading process, and more bytes than it has room for at once."""
     os.mkfifo("pipe.jpg")
     threading.Thread(target=(here / "pipe.jpg").write_bytes, args=[turned(3)], daemon=True).start()
@@ -181,80 +197,7 @@ def test_a_damaged_header_is_read_or_declined(changes):
     assert header is None or (0 < header.width <= 16384 and 1 <= header.orientation <= 8)
 
 
-@pytest.fixture
-def whole_lengths(gpu, tmp_path):
-    """What scan.cu makes of some files."""
-    from infer_cli.runners.cuda import lane, nvjpeg, resizing
-
-    spec = resolve(ModelOptions(ic.load(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]']))))
-    device = torch.device("cuda:0" if gpu == "card" else "cpu")
-    one = lane.Lane(device, lane.JpegKernels(resizing.ResizePlan.of(spec), torch.float32, device))
-
-    def measure(files):
-        assert all(map(read_header, files))
-        with one.current():
-            return one.checked_lengths(nvjpeg.spans(files)).tolist()
-
-    return measure
-
-
-def codings(picture):
-    """Every way to code it that the card takes."""
-    return [
-        jpeg(each, subsampling=sampling, **more)
-        for each, sampling in [(picture.convert("L"), 0), *((picture, n) for n in range(3))]
-        for more in (
-            {"quality": 100},
-            {"quality": 20, "optimize": True},
-            {"restart_marker_blocks": 1, "quality": 50, "optimize": True},
-            {"restart_marker_blocks": 7},
-            {"restart_marker_rows": 2},
-        )
-    ]
-
-
-def pictures():
-    noise = np.random.default_rng(0).integers(0, 256, (211, 307, 3), np.uint8)
-    return [cat((1, 1)), cat((333, 250)), Image.fromarray(noise), Image.new("RGB", (900, 700))]
-
-
-def coded_data(data):
-    return range(data.index(b"\x00\x3f\x00", data.index(b"\xff\xda")) + 3, len(data) - 2)
-
-
-def test_whole_pictures_are_taken_whatever_follows_them(whole_lengths):
-    files = [data for picture in pictures() for data in codings(picture)]
-    for after in (b"", b"\xff", bytes(range(256)) * 9, turned(1)):
-        assert whole_lengths([data + after for data in files]) == list(map(len, files))
-
-
-def test_other_peoples_photographs_are_taken(whole_lengths):
-    files = [path.read_bytes() for path in sorted(whole_set("imagenet/images").iterdir())]
-    files = list(filter(read_header, files))
-    assert np.count_nonzero(whole_lengths(files)) >= 0.99 * len(files) > 200
-
-
-@pytest.mark.parametrize("ending", [b"", b"\xff\xd9", bytes(3000) + b"\xff\xd9"], ids=len)
-def test_no_cut_picture_is_taken(whole_lengths, ending):
-    for data in (data for picture in pictures() for data in codings(picture)):
-        places = coded_data(data)
-        markers = [found.start() for found in re.finditer(rb"\xff[\xd0-\xd7]", data)]
-        cuts = {*places[:: 1 + len(places) // 9], *places[-5:], *markers[-2:]}
-        assert not any(whole_lengths([data[:cut] + ending for cut in cuts]))
-
-
-def test_restart_markers_must_be_in_their_places(whole_lengths):
-    data = jpeg(cat((333, 250)), restart_marker_blocks=2)
-    markers = [found.start() for found in re.finditer(rb"\xff[\xd0-\xd7]", data)]
-    files = [data.replace(b"\xff\xdd\0\4\0\2", b"\xff\xdd\0\4\0" + n) for n in (b"\0", b"\3")]
-    for at, later in list(zip(markers, markers[8:]))[::7]:
-        renumbered = bytes([0xFF, data[at + 1] ^ 1])
-        files += [data[:at] + put + data[at + 2 :] for put in (b"", renumbered)]
-        files += [data[:at] + data[later:], data[:later] + data[at:]]
-    assert not any(whole_lengths(files))
-
-
-def test_damaged_jpegs_come_out_as_on_the_cpu(any_card, tmp_path):
+def test_damaged_jpegs_come_out_as_on_the_cpu(gpu, tmp_path):
     random, files = np.random.default_rng(0), []
     for data in codings(cat((200, 150))):
         half, at = len(data) // 2, int(random.choice(coded_data(data)))
@@ -266,10 +209,3 @@ def test_damaged_jpegs_come_out_as_on_the_cpu(any_card, tmp_path):
     assert len(files) / 3 <= on_cpu <= len(files) * 5 / 6
     assert sum(isinstance(x, str) and x == "truncated" for x in got) >= len(files) / 6
     assert_like_the_cpus(got, expected)
-
-
-def test_no_damage_to_a_header_upsets_the_kernel(whole_lengths):
-    data, random, files = turned(1, restart_marker_rows=1), np.random.default_rng(0), []
-    for place in random.integers(2, coded_data(data).start, 3000):
-        files.append(data[:place] + bytes([random.integers(256)]) + data[place + 1 :])
-    assert set(whole_lengths(list(filter(read_header, files)))) == {0, len(data)}

@@ -18,9 +18,14 @@ from PIL import Image
 
 import infer_cli as ic
 from infer_cli.cli.arguments import make_context
+from infer_cli.cli.main import run
 from infer_cli.devices import nvidia
+from infer_cli.runners import batching, short_jobs
 from infer_cli.runners.ray import plan_actors
 from infer_cli.runners.runner import BatchPlan
+from infer_cli.sources.source import BytesSource
+from infer_cli.spec.options import ModelOptions
+from infer_cli.spec.resolve import resolve
 
 torch = pytest.importorskip("torch")
 
@@ -110,13 +115,13 @@ def test_resnet18_agrees_with_the_cpu(precision, exact, least, recipe):
 
 @pytest.mark.gpu
 def test_the_command_on_the_card(here):
-    model = DATA / "mindir/ms2.10_resnet.mindir"
-    done = cli("classify", PHOTOS, DATA / "images", "-m", model, "-k", "3", "-o", "o.jsonl", code=1)
+    model = ["-m", DATA / "mindir/ms2.10_resnet.mindir", "--device", "cuda,cpu"]
+    done = cli("classify", PHOTOS, DATA / "images", *model, "-k", "3", "-o", "o.jsonl", code=1)
     assert "running on cuda" in done.stderr
     settings = json.loads((here / "o.jsonl.state").read_text().splitlines()[0])["settings"]
     assert (settings["device"], settings["precision"]) == ("cuda", "fp16")
-    shards = [records(PHOTOS, "-m", model, "--shard", f"{n}/2") for n in (1, 2)]
-    assert sorted(shards[0] + shards[1], key=lambda r: r["path"]) == records(PHOTOS, "-m", model)
+    shards = [records(PHOTOS, *model, "--shard", f"{n}/2") for n in (1, 2)]
+    assert sorted(shards[0] + shards[1], key=lambda r: r["path"]) == records(PHOTOS, *model)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +132,73 @@ def test_shards_take_the_cards_in_turn(monkeypatch, device, shard, expected):
     monkeypatch.setattr(nvidia, "usable_cards", lambda: 4)
     context = make_context(device, {}, None, shard=(shard, 8))
     assert ",".join(map(str, context.devices)) == expected
+
+
+@pytest.mark.parametrize(
+    "options, count, device",
+    [
+        ([], 1, "cpu"),
+        ([], 1600, "cpu"),
+        ([], 1601, "cuda"),
+        (["--precision", "fp32"], 1, "cpu"),
+        (["--precision", "fp16"], 1, "cuda"),
+        (["--device", "cuda"], 1, "cuda"),
+        (["--device", "cuda,cpu"], 1, "cuda"),
+    ],
+)
+def test_auto_leaves_a_short_job_on_the_cpu(gpu, here, monkeypatch, options, count, device):
+    monkeypatch.setattr(short_jobs, "most_images", lambda *arguments: 1600)
+    assert device_of_job(here, count, *options) == device
+
+
+def device_of_job(folder, count, *options):
+    model = pixel_model(folder, ['op="resize"\nsize=[2,2]'], (2, 2))
+    (folder / "in").mkdir(exist_ok=True)
+    data = jpeg(Image.new("RGB", (8, 8)))
+    for number in range(count):
+        (folder / f"in/{number}.jpg").write_bytes(data)
+    assert run(["classify", "in", "-m", str(model), "-o", "o.jsonl", "--resume", *options]) == 0
+    lines = (folder / "o.jsonl.state").read_text().splitlines()
+    assert len((folder / "o.jsonl").read_text().splitlines()) == count
+    return json.loads(lines[0])["settings"]["device"]
+
+
+def test_a_short_job_does_not_start_the_driver(here, monkeypatch):
+    monkeypatch.setattr(nvidia, "may_have_card", lambda: True)
+    monkeypatch.setattr(nvidia, "card_count", lambda: pytest.fail("the driver was started"))
+    assert device_of_job(here, 3) == "cpu"
+
+
+@pytest.mark.parametrize("first, later, device", [(2, 9, "cpu"), (8, 9, "cuda")])
+def test_a_resumed_job_keeps_its_device(gpu, here, monkeypatch, first, later, device):
+    monkeypatch.setattr(short_jobs, "most_images", lambda *arguments: 3)
+    assert [device_of_job(here, count) for count in (first, later)] == [device] * 2
+
+
+def test_eval_and_a_loaded_classifier_take_the_card_for_one_image(gpu, here, caplog, capfd):
+    model = pixel_model(here, ['op="resize"\nsize=[2,2]'], (2, 2))
+    (here / "a.jpg").write_bytes(jpeg(Image.new("RGB", (8, 8))))
+    (here / "truth.csv").write_text("path,index\na.jpg,0\n")
+    assert run(["eval", "a.jpg", "-m", str(model), "--truth", "truth.csv", "-o", "o.jsonl"]) == 0
+    assert '"device": "cuda"' in (here / "o.jsonl.state").read_text()
+    with ic.Classifier(model) as classifier:
+        assert not classifier.may_spare_card(classifier.context)
+
+
+def test_a_job_is_shorter_with_small_files_few_weights_and_many_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(short_jobs, "cpu_flags", lambda: "avx2")
+    monkeypatch.setattr(short_jobs, "usable_cpus", lambda: 16)
+    spec = resolve(ModelOptions(pixel_model(tmp_path, ['op="resize"\nsize=[40,48]'])))
+
+    def is_short(count, size, model_seconds, threads=None):
+        monkeypatch.setattr(batching, "seconds_per_image", lambda spec: model_seconds)
+        source = BytesSource("", data=b"")
+        source.version = lambda: (size, 0)
+        return short_jobs.is_short(spec, ic.Context(threads=threads), [source] * count)
+
+    assert is_short(500, 100_000, 0.085) and not is_short(5000, 100_000, 0.085)
+    assert not is_short(500, 100_000, 0.085, threads=2)
+    assert is_short(4000, 100_000, 0.005) and not is_short(4000, 3_000_000, 0.005)
 
 
 def test_ray_gives_each_actor_a_card():

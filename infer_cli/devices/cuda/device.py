@@ -1,5 +1,6 @@
 """The `cuda` device. It checks for a card and its libraries before it imports PyTorch."""
 
+import sys
 from pathlib import Path
 
 from infer_cli.devices import nvidia
@@ -22,6 +23,8 @@ class Cuda(Device):
             raise unavailable(info, "NVIDIA's driver is missing or finds no card", remedy)
         if info.device_id >= count:
             raise unavailable(info, f"the last card is number {count - 1}", "use that")
+        if "torch" not in sys.modules:
+            nvidia.start_context(info.device_id)
         import torch
 
         from infer_cli.devices.cuda.program import Compiler

@@ -7,11 +7,10 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from infer_cli.errors import DeviceError
 from infer_cli.support import cache
-from infer_cli.support.arrays import Array
+from infer_cli.support.arrays import address_of
 
 
 def _driver() -> Any:
@@ -27,7 +26,7 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
 
 
 def make_current(device: torch.device) -> None:
-    """Give this thread the card's context. PyTorch does so lazily, too late for nvJPEG."""
+    """Give this thread the card's context. PyTorch does so lazily, too late for our own calls."""
     torch.cuda.set_device(device)
     if not int(_checked((driver := _driver()).cuCtxGetCurrent())):
         card = _checked(driver.cuDeviceGet(device.index))
@@ -36,18 +35,17 @@ def make_current(device: torch.device) -> None:
 
 def pin(memory: memoryview) -> Callable[[], object]:
     """Pin host memory if the system allows it, and return the function that unpins it."""
-    address, driver = ctypes.addressof(ctypes.c_char.from_buffer(memory)), _driver()
+    address, driver = address_of(memory), _driver()
     driver.cuMemHostRegister(address, len(memory), 0)
     return lambda: (driver.cuMemHostUnregister(address), memory)
 
 
 class Stream:
-    """A CUDA stream of high priority."""
+    """A CUDA stream of high priority. Integers stand for addresses."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        # The JPEG engines wait for a small kernel after each picture, which must not queue behind
-        # the model's kernels.
+        # Decoding must not queue behind the model's kernels, or the next batch would be late.
         self._stream: Any = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call,unused-ignore]
         self.handle: int = self._stream.cuda_stream
 
@@ -58,30 +56,40 @@ class Stream:
     def wait(self) -> None:
         self._stream.synchronize()
 
-    def upload(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
+    def zero(self, address: int, size: int) -> None:
+        _checked(_driver().cuMemsetD8Async(address, 0, size, self.handle))
 
-    def copy(self, on_card: int, on_host: int, length: int) -> None:
-        _checked(_driver().cuMemcpyHtoDAsync(on_card, on_host, length, self.handle))
+    def upload(self, target: int, source: int, size: int) -> None:
+        _checked(_driver().cuMemcpyHtoDAsync(target, source, size, self.handle))
+
+    def download(self, target: int, source: int, size: int) -> None:
+        self.wait()  # A copy to pageable memory would wait inside the driver, and block others.
+        _checked(_driver().cuMemcpyDtoHAsync(target, source, size, self.handle))
+        self.wait()
 
 
-class Kernel:
-    """A kernel compiled for this card. The binary is cached."""
+class Module:
+    """Kernels that are compiled for this card. The binary is cached."""
 
-    def __init__(self, source: str, name: str, device: torch.device) -> None:
+    def __init__(self, source: str, device: torch.device) -> None:
         target = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
         key = cache.key(source, target, str(torch.version.cuda))
         binary = bytes.fromhex(cache.memo(key, lambda: _compiled(source, target).hex()))
         self._module = _checked(_driver().cuModuleLoadData(binary))
-        self._function = _checked(_driver().cuModuleGetFunction(self._module, name.encode()))
+        self._functions: dict[str, object] = {}
 
     def launch(
-        self, stream: Stream, grid: tuple[int, int], threads: int, *arguments: Tensor | int
+        self, stream: Stream, kernel: str, grid: tuple[int, int], threads: int, *arguments: int
     ) -> None:
-        values = tuple(x if isinstance(x, int) else x.data_ptr() for x in arguments)
-        types = tuple(ctypes.c_int if isinstance(x, int) else ctypes.c_void_p for x in arguments)
-        launch = self._function, *grid, 1, threads, 1, 1, 0, stream.handle, (values, types), 0
-        _checked(_driver().cuLaunchKernel(*launch))
+        """Each argument is an address or an `int`, which is the low half of its 64 bits."""
+        driver = _driver()
+        if not (function := self._functions.get(kernel)):
+            function = _checked(driver.cuModuleGetFunction(self._module, kernel.encode()))
+            self._functions[kernel] = function
+        values = arguments, (ctypes.c_longlong,) * len(arguments)
+        _checked(
+            driver.cuLaunchKernel(function, *grid, 1, threads, 1, 1, 0, stream.handle, values, 0)
+        )
 
 
 def _compiled(source: str, target: str) -> bytes:

@@ -47,7 +47,7 @@ class CudaRunner(LocalRunner):
         self._replay_lock = threading.Lock()
         self._loader = BatchLoader(spec, program.device, program.config.threads)
         with typed_errors():
-            self._empty_cache()  # nvJPEG cannot use what PyTorch kept from an earlier model.
+            self._empty_cache()  # New streams cannot use what PyTorch kept from an earlier model.
         if trial and not self._shrinking_to_fit(self._answers_agree):
             note(batching.DISAGREEMENT)
             self._size, self._replay = self._smallest, None
@@ -87,18 +87,17 @@ class CudaRunner(LocalRunner):
     def _rank_some(
         self, pending: list[Source], top_k: int, on_stage: OnStage | None, replay: Replay
     ) -> list["Answer | ImageError"]:
-        """Rank the first sources: as many as fit in one batch, and in the loader's buffer."""
-        with self._loader.read(pending, replay.size) as files, self._loader.lane() as lane:
+        """Rank the first sources: as many as fit in one batch."""
+        with self._loader.lane() as lane:
 
             def end_stage(stage: str) -> None:
                 if on_stage:  # Waiting for the card costs time, so it is done only when timing.
                     lane.wait()
                     on_stage(stage)
 
-            end_stage("read")
             batch = replay.blank()
-            errors = self._loader.fill(lane, batch, files, end_stage)
-            rows = replay.run(batch)[: len(files)]
+            errors = self._loader.fill(lane, batch, pending, end_stage)
+            rows = replay.run(batch)[: len(pending)]
             end_stage("model")
             rankings = _rank_rows(rows, self.spec, top_k)
         return [errors.get(slot) or ranking for slot, ranking in enumerate(rankings)]
@@ -116,6 +115,7 @@ class CudaRunner(LocalRunner):
             with self._replay_lock:
                 if self._size == size:  # Or else another worker has halved it already.
                     self._size, self._replay = self._halved(size), None
+                    self._loader.free_memory()
                     note(f"the GPU is out of memory, so batches go from {size} to {self._size}")
             gc.collect()
             self._empty_cache()

@@ -1,0 +1,1 @@
+"""Decoding and resizing baseline JPEGs on the card. decoder.py runs the kernels."""

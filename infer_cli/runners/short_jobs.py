@@ -1,0 +1,38 @@
+"""Telling a job that the CPU would finish before an NVIDIA card has started."""
+
+from collections.abc import Sequence
+
+from infer_cli.devices.context import Context
+from infer_cli.runners import batching
+from infer_cli.sources.source import Source
+from infer_cli.spec.spec import Spec
+from infer_cli.support.cpus import cpu_flags, usable_cpus
+from infer_cli.support.sampling import evenly_spaced
+
+_SECONDS_TO_START_A_CARD = 4.5  # Most of it goes to loading PyTorch and cuDNN.
+_SECONDS_PER_FILE, _SECONDS_PER_BYTE = 0.003, 13e-9  # To decode a JPEG, on one core.
+_SIZES_SAMPLED = 16
+_MOST_IMAGES = 10_000
+_GAIN_BY_FLAG = {"amx_bf16": 2.5, "avx512_bf16": 2.0}  # Over fp32.
+
+
+def most_images(spec: Spec, context: Context, file_size: float = 0) -> int:
+    """Estimate how many files of this size the CPU classifies while a card starts."""
+    may_round = context.precision is None and not spec.recipe.decode.exact
+    gains = [gain for flag, gain in _GAIN_BY_FLAG.items() if may_round and flag in cpu_flags()]
+    seconds = batching.seconds_per_image(spec) / max(gains, default=1)
+    seconds += _SECONDS_PER_FILE + _SECONDS_PER_BYTE * file_size
+    threads = min(context.threads or usable_cpus(), usable_cpus())
+    return min(_MOST_IMAGES, int(_SECONDS_TO_START_A_CARD * threads / seconds))
+
+
+def is_short(spec: Spec, context: Context, sources: Sequence[Source]) -> bool:
+    """`sources` are all that the job has."""
+    sizes = [_size_of(source) for source in evenly_spaced(sources, _SIZES_SAMPLED)]
+    return len(sources) <= most_images(spec, context, sum(sizes) / max(1, len(sizes)))
+
+
+def _size_of(source: Source) -> int:
+    if source.reading != "direct":  # Asking would take a request.
+        return source.listed_size
+    return (source.version() or (0,))[0]
