@@ -47,7 +47,7 @@ def test_the_kernel_follows_the_filter_and_the_orientation(gpu, tmp_path, name):
     (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
     assert on_cpu == 0
     errors = np.abs(np.array(got) - expected)
-    assert (errors.max() <= 2, errors.mean() < 0.2) == (True, True)
+    assert (errors.max() <= 1, errors.mean() < 0.01) == (True, True)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 5), (17, 9), (48, 40), (47, 33)])
@@ -58,8 +58,8 @@ def test_every_sampling_gives_libjpegs_pixels(gpu, tmp_path, size):
     model = pixel_model(tmp_path, [f'op="resize"\nsize={list(size[::-1])}'], size[::-1])
     got, on_cpu = tensors(model, files, EXACTLY)
     expected = [np.asarray(Image.open(io.BytesIO(data)).convert("RGB")) for data in files]
-    errors = np.abs(np.array(got) - np.transpose(expected, (0, 3, 1, 2)).reshape(len(files), -1))
-    assert (on_cpu, errors.max() <= 3, errors.mean() < 0.15) == (0, True, True)
+    assert on_cpu == 0
+    np.testing.assert_array_equal(got, np.transpose(expected, (0, 3, 1, 2)).reshape(len(files), -1))
 
 
 @pytest.mark.parametrize("side", [45, 91, 171, 331], ids=["1", "1/2", "1/4", "1/8"])
@@ -75,7 +75,7 @@ def test_a_crop_at_reduced_scale_is_the_cpus(gpu, tmp_path, side):
     model = pixel_model(tmp_path, steps, (9, 11))
     (got, on_cpu), (expected, _) = (tensors(model, files, context) for context in (EXACTLY, CPU))
     errors = np.abs(np.array(got) - expected)
-    assert (on_cpu, errors.max() <= 2, errors.mean(1).max() < 0.3) == (0, True, True)
+    assert (on_cpu, errors.max() <= 1, errors.mean() < 0.005) == (0, True, True)
 
 
 def test_photographs_are_decoded_on_the_card_and_as_on_the_cpu(gpu, tmp_path):
@@ -105,7 +105,7 @@ def test_types_layouts_and_colour_orders(gpu, tmp_path, kind, channels_last):
     files = [turned(1), encoded(cat((30, 30)))]
     (got, on_cpu), (expected, _) = (tensors(model, files, c) for c in (ic.Context("cuda"), CPU))
     assert on_cpu == 1
-    np.testing.assert_allclose(got, expected, atol=2 if kind == "uint8" else 0.04)
+    np.testing.assert_allclose(got, expected, atol=1 if kind == "uint8" else 0.02)
 
 
 @pytest.mark.parametrize("which", ["selection", "whole"])

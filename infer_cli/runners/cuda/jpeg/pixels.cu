@@ -1,4 +1,4 @@
-// From coefficients to upright RGB, as libjpeg does it, but only for the window.
+// From coefficients to upright RGB, bit for bit as libjpeg does it, but only for the window.
 
 // Where the coefficient of a frequency is in zigzag order, which runs along the diagonals.
 __device__ constexpr int zigzag(int down, int across) {
@@ -7,57 +7,73 @@ __device__ constexpr int zigzag(int down, int across) {
     return diagonal * (diagonal + 1) / 2 + (diagonal % 2 ? down : across);
 }
 
-__device__ constexpr float cosine(int sixteenths) {  // Of that many times pi / 16.
-    const float quarter[9] = {
-        1, .98078528f, .92387953f, .83146961f, .70710678f, .55557023f, .38268343f, .19509032f, 0};
-    const int folded = sixteenths % 32 > 16 ? 32 - sixteenths % 32 : sixteenths % 32;
-    return folded > 8 ? -quarter[16 - folded] : quarter[folded];
-}
-
-// The inverse DCT to SIDE pixels. At reduced scale, a pixel is the mean of those that it replaces.
+// The inverse DCT to SIDE pixels, as a matrix: a row for each pixel of the first half, and a column
+// for each frequency. The second half mirrors the first, with the odd frequencies negated.
+// The weights are cosines, summed over the pixels that one replaces at reduced scale. They are
+// rounded just as libjpeg's factors make them, since a level here and there can change a close call.
 template <int SIDE>
 struct Basis {
-    float weights[SIDE][8];
-    int order[8][8];
+    static constexpr int HALF = (SIDE + 1) / 2, SCALE_BITS = SIDE == 8 ? 0 : SIDE == 4 ? 1 : SIDE == 2 ? 2 : 3;
+    int weights[HALF][8], order[8][8];
 
     __device__ constexpr Basis() : weights(), order() {
+        const int rows[8][8] = {
+            {65536},                                               // SIDE 1
+            {32768, 29692, 0, -10426, 0, 6967, 0, -5906},          // SIDE 2
+            {16384, 20995, 15137, 7373, 0, -4926, -6270, -4176},   // SIDE 4
+            {16384, 8697, -15137, -17799, 0, 11893, 6270, -1730},
+            {8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260},    // SIDE 8
+            {8192, 9633, 4433, -2259, -8192, -11362, -10704, -6436},
+            {8192, 6437, -4433, -11362, -8192, 2261, 10704, 9633},
+            {8192, 2260, -10703, -6436, 8192, 9633, -4433, -11363},
+        };
         for (int frequency = 0; frequency < 8; frequency++)
             for (int x = 0; x < 8; x++) {
-                const float wave = frequency ? cosine((2 * x + 1) * frequency) : cosine(4);
-                weights[x * SIDE / 8][frequency] += wave * SIDE / 16;
+                if (x < HALF) weights[x][frequency] = rows[SIDE / 2 + x][frequency];
                 order[frequency][x] = zigzag(frequency, x);
             }
     }
 };
 
+// Transform one line, and drop this many bits. The sums are unsigned, so absurd data only wraps.
+template <int SIDE>
+__device__ void transform_line(const int* frequencies, int* pixels, int bits) {
+    constexpr Basis<SIDE> basis;
+    bits += basis.SCALE_BITS;
+#pragma unroll
+    for (int x = 0; x < basis.HALF; x++) {
+        unsigned sums[2] = {1u << (bits - 1), 0};  // Of the even frequencies, and of the odd.
+#pragma unroll
+        for (int n = 0; n < 8; n++) sums[n % 2] += (unsigned)basis.weights[x][n] * frequencies[n];
+        pixels[x] = (int)(sums[0] + sums[1]) >> bits;
+        pixels[SIDE - 1 - x] = (int)(sums[0] - sums[1]) >> bits;
+    }
+}
+
 struct alignas(16) Block { short coefficients[64]; };
 template <int SIDE>
 struct alignas(SIDE) Row { Byte levels[SIDE]; };
 
-__device__ inline float level(float x) { return fminf(fmaxf(floorf(x + 0.5f), 0), 255); }
+__device__ inline Byte clamped(int x) { return max(0, min(x, 255)); }
 
 template <int SIDE>
 __device__ void transform_block(const Block block, const Byte* steps, Byte* corner, int pitch) {
     constexpr Basis<SIDE> basis;
-    float across[8][SIDE] = {};
+    int columns[8][SIDE], line[8], pixels[SIDE];
 #pragma unroll
-    for (int v = 0; v < 8; v++)
+    for (int u = 0; u < 8; u++) {
 #pragma unroll
-        for (int u = 0; u < 8; u++) {
-            const float value = block.coefficients[basis.order[v][u]] * steps[basis.order[v][u]];
-#pragma unroll
-            for (int x = 0; x < SIDE; x++) across[v][x] += basis.weights[x][u] * value;
-        }
+        for (int v = 0; v < 8; v++) line[v] = block.coefficients[basis.order[v][u]] * steps[basis.order[v][u]];
+        transform_line<SIDE>(line, columns[u], 11);
+    }
 #pragma unroll
     for (int y = 0; y < SIDE; y++) {
+#pragma unroll
+        for (int u = 0; u < 8; u++) line[u] = columns[u][y];
+        transform_line<SIDE>(line, pixels, 18);
         Row<SIDE> row;
 #pragma unroll
-        for (int x = 0; x < SIDE; x++) {
-            float sum = 128;
-#pragma unroll
-            for (int v = 0; v < 8; v++) sum += basis.weights[y][v] * across[v][x];
-            row.levels[x] = level(sum);
-        }
+        for (int x = 0; x < SIDE; x++) row.levels[x] = clamped(pixels[x] + 128);
         *(Row<SIDE>*)(corner + y * pitch) = row;
     }
 }
@@ -136,10 +152,10 @@ extern "C" __global__ void to_rgb(const Picture* pictures, const int* statuses) 
         const int column = n % g.across.size, row = n / g.across.size;
         const int x = g.corner_x + column * g.across.step_x + row * g.down.step_x;
         const int y = g.corner_y + column * g.across.step_y + row * g.down.step_y;
-        const float luma = Plane(picture, 0).at(g, x, y);
-        const float cb = g.components > 1 ? chroma_at(picture, 1, x, y) - 128 : 0;
-        const float cr = g.components > 1 ? chroma_at(picture, 2, x, y) - 128 : 0;
-        const float green = luma - 0.34414f * cb - 0.71414f * cr;
-        picture.pixels[n] = {{(Byte)level(luma + 1.402f * cr), (Byte)level(green), (Byte)level(luma + 1.772f * cb)}};
+        const int luma = (Plane(picture, 0).at(g, x, y) << 16) + (1 << 15);  // JFIF's sums, in 16.16 bits.
+        const int cb = g.components > 1 ? chroma_at(picture, 1, x, y) - 128 : 0;
+        const int cr = g.components > 1 ? chroma_at(picture, 2, x, y) - 128 : 0;
+        const int red = luma + 91881 * cr, green = luma - 22554 * cb - 46802 * cr, blue = luma + 116130 * cb;
+        picture.pixels[n] = {{clamped(red >> 16), clamped(green >> 16), clamped(blue >> 16)}};
     }
 }

@@ -11,7 +11,9 @@
 #define ANTIALIASED (FILTER >= PILLOW_BILINEAR)
 #define GRID 86  // A colour table has a point at every third level.
 #define ROWS_AT_ONCE 4  // They share the cost of the weights.
-#define FINE 64.0f      // A FinePixel counts in such fractions of a level.
+#define FINE (FILTER == LINEAR ? 128.0f : 64.0f)  // A FinePixel counts in such fractions of a level.
+
+__device__ inline float level(float x) { return fminf(fmaxf(floorf(x + 0.5f), 0), 255); }
 
 __device__ inline float sinc(float x) {
     return x == 0 ? 1 : sinf(3.14159265f * x) / (3.14159265f * x);
@@ -39,7 +41,10 @@ struct Taps {
         first = floorf(centre - support * stretch + 0.5f), last = floorf(centre + support * stretch + 0.5f);
         if (ANTIALIASED) first = max(first, 0), last = min(last, size);
     }
-    __device__ float weight_of(int tap) const { return weight((tap + 0.5f - centre) * shrink); }
+    __device__ float weight_of(int tap) const {
+        const float exact = weight((tap + 0.5f - centre) * shrink);
+        return ANTIALIASED ? exact : rintf(2048 * exact) / 2048;  // OpenCV's have 11 bits.
+    }
     __device__ int inside(int tap) const { return max(0, min(tap, size - 1)); }
 };
 
@@ -62,8 +67,8 @@ extern "C" __global__ void resize_across(const Picture* pictures, const int* sta
         for (int row = 0; row < ROWS_AT_ONCE; row++) {
             FinePixel result = {};
             for (int c = 0; c < 3; c++) {
-                const float mean = sums[row][c] * (1 / total);
-                result.rgb[c] = rintf(FINE * (ANTIALIASED ? level(mean) : mean));  // Pillow keeps 8 bits.
+                const float sum = sums[row][c];  // Pillow keeps 8 bits of it.
+                result.rgb[c] = floorf(FINE * (ANTIALIASED ? level(sum * (1 / total)) : sum));
             }
             if (top + row < rows) picture.narrowed[(top + row) * width + x] = result;
         }
@@ -100,9 +105,13 @@ extern "C" __global__ void resize_down(
             const float share = taps.weight_of(tap);
             const FinePixel pixel = picture.narrowed[taps.inside(tap) * width + n % width];
             total += share;
-            for (int c = 0; c < 3; c++) rgb[c] += share * pixel.rgb[c];
+            for (int c = 0; c < 3; c++) {
+                // OpenCV's linear filter rounds each term down to a quarter of a level.
+                if (FILTER == LINEAR) rgb[c] += ((int)(2048 * share) * pixel.rgb[c] >> 16) * (FINE / 4);
+                else rgb[c] += share * pixel.rgb[c];
+            }
         }
-        for (int c = 0; c < 3; c++) rgb[c] = level(rgb[c] * (1 / (FINE * total)));
+        for (int c = 0; c < 3; c++) rgb[c] = level(rgb[c] * (1 / (ANTIALIASED ? FINE * total : FINE)));
         if (picture.colors) to_srgb(picture.colors, rgb);
         VALUE* pixel = out + (picture.slot * width * height + n) * 3;
         for (int c = 0; c < 3; c++) pixel[c] = values[256 * c + (int)(swapped ? rgb[2 - c] : rgb[c])];
