@@ -87,6 +87,11 @@ class Context:
         is_choice = devices is not None and (len(chosen) > 1 or chosen[0].kind == "auto")
         vars(self).update(devices=chosen, threads=threads, asks_for_a_choice=is_choice)
 
+    @property
+    def is_auto(self) -> bool:
+        """Whether the choice of a device is wholly left to infer-cli."""
+        return [*map(str, self.devices)] == ["auto"]
+
     def replace(self, **changes: Any) -> "Context":
         """Return a copy in which some of the constructor's arguments differ."""
         names = ("devices", "threads", *_CHOICES)

@@ -189,7 +189,7 @@ class Evaluation:
     def _changes(self, comparison: Comparison, results: dict[Source, Result]) -> Summary:
         if rounded := rounded_otherwise(comparison, results, self._classifier, self._as_judged):
             calls = f"{plural(len(rounded), 'close call')} in the baseline"
-            note(f"not counted as changed: {calls} that low precision decides the same way again")
+            note(f"not counted as changed: {calls} that its precision decides the same way again")
         return comparison.summary(results | rounded, self._truth.by_key())
 
     def _write_report(self, path: Path, results: dict[Source, Result], summary: Summary) -> None:

@@ -213,7 +213,7 @@ class Classifier:
     def may_spare_card(self, context: Context) -> bool:
         """Whether `auto` would start a card, for which a short job need not wait."""
         is_open = not (self._runners or self._ray) and context.precision in (None, "fp32")
-        return is_open and [*map(str, context.devices)] == ["auto"] and nvidia.may_have_card()
+        return is_open and context.is_auto and nvidia.may_have_card()
 
     def runner_for_long_job(self, work: Workload, context: Context) -> Runner | None:
         """Return a runner with worker processes, or None if the job would gain nothing by one."""

@@ -177,9 +177,9 @@ class Job:
         if self.options.may_approximate and classifier.may_spare_card(context):
             from infer_cli.runners import short_jobs
 
+            # A CPU with many cores may finish more images than have been looked at so far.
             most = short_jobs.most_images(classifier.spec, context)
-            are_quick_to_find = not self._is_lazy and all(s.reading == "direct" for s in first)
-            if are_quick_to_find and not has_ended and len(first) <= most:
+            if not has_ended and len(first) <= most and self._are_quick_to_find(first):
                 first, has_ended, sources = _look_ahead(sources, most + 1, is_lazy=False)
             if has_ended and short_jobs.is_short(classifier.spec, context, first):
                 context = WithoutCard(context)
@@ -192,6 +192,9 @@ class Job:
         runner = classifier.runner_for_long_job(work, context)
         self.runner = runner or classifier.runner_for(count, context)
         return sources, [source.name for source in first] if has_ended else None
+
+    def _are_quick_to_find(self, first: list[Source]) -> bool:
+        return not self._is_lazy and all(source.reading == "direct" for source in first)
 
     def _with_read_ahead(self, sources: Sources, max_bytes: int) -> Sources:
         are_direct = isinstance(sources, list) and all(s.reading == "direct" for s in sources)

@@ -175,7 +175,7 @@ def test_a_resumed_job_keeps_its_device(gpu, here, monkeypatch, first, later, de
     assert [device_of_job(here, count) for count in (first, later)] == [device] * 2
 
 
-def test_eval_and_a_loaded_classifier_take_the_card_for_one_image(gpu, here, caplog, capfd):
+def test_eval_and_a_loaded_classifier_take_the_card_for_one_image(gpu, here):
     model = pixel_model(here, ['op="resize"\nsize=[2,2]'], (2, 2))
     (here / "a.jpg").write_bytes(jpeg(Image.new("RGB", (8, 8))))
     (here / "truth.csv").write_text("path,index\na.jpg,0\n")
@@ -183,6 +183,21 @@ def test_eval_and_a_loaded_classifier_take_the_card_for_one_image(gpu, here, cap
     assert '"device": "cuda"' in (here / "o.jsonl.state").read_text()
     with ic.Classifier(model) as classifier:
         assert not classifier.may_spare_card(classifier.context)
+
+
+def test_eval_on_the_card_passes_a_short_jobs_close_call_but_no_other_change(gpu, here):
+    """In float16 the two classes tie, and the first wins."""
+    text = "(float[N,3,2,2] x) => (float[N,2] y) { g = Conv(x, k) y = Flatten(g) }"
+    kernel = np.ones((2, 3, 2, 2), np.float32) / 4096
+    kernel[1] *= 1 + 1e-4
+    save_model("m.onnx", text, {"infer_cli.recipe": '[[step]]\nop="resize"\nsize=[2,2]'}, k=kernel)
+    Image.new("RGB", (2, 2), "white").save("a.png")
+    assert run(["classify", "a.png", "-m", "m.onnx", "-o", "o.jsonl"]) == 0
+    record = json.loads((here / "o.jsonl").read_text())
+    evaluate = ["eval", "a.png", "-m", "m.onnx", "--baseline", "o.jsonl"]
+    assert (record["index"], run(evaluate), run([*evaluate, "--device", "cuda"])) == (1, 0, 3)
+    save_model("m.onnx", text, {"infer_cli.recipe": '[[step]]\nop="resize"\nsize=[2,2]'}, k=-kernel)
+    assert run(evaluate) == 3
 
 
 def test_a_job_is_shorter_with_small_files_few_weights_and_many_cores(tmp_path, monkeypatch):
