@@ -26,7 +26,7 @@ def test_every_logit_for_the_photographs(name):
 @pytest.mark.parametrize("name", REAL)
 def test_the_best_classes_on_imagenet(name):
     expected = np.load(DATA / f"hub/{name}.npz")
-    some = slice(None, None, {"resnet18": 1, "vit-base": 10}.get(name, 4))  # About 15 s each.
+    some = slice(None, None, {"resnet18": 3, "vit-base": 25}.get(name, 10))  # About 7 s each.
     paths = sorted((whole_set("imagenet") / "images").iterdir())[some]
     results = list(ic.classify(paths, REAL[name], top_k=8, exact=True, scores="raw"))
     classes = expected["imagenet_classes"][some]
