@@ -30,11 +30,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 }  # fmt: skip
 _ACTIVATIONS: list[tuple[str, dict[str, Any], Array]] = [
     ("Gelu", {}, _X * (1 + _OPERATORS["Erf"](_X / math.sqrt(2))) / 2),
-    (
-        "Gelu",
-        {"approximate": "tanh"},
-        _X * _sigmoid(math.sqrt(8 / math.pi) * (_X + 0.044715 * _X**3)),
-    ),
+    ("Gelu", {"approximate": "tanh"}, _X * _sigmoid(1.5957691 * (_X + 0.044715 * _X**3))),
     ("Swish", {}, _X * _sigmoid(_X)),
     ("Swish", {"alpha": 1.702}, _X * _sigmoid(1.702 * _X)),  # CLIP's quick GELU.
     ("HardSwish", {}, _X * np.clip(_X / 6 + 0.5, 0, 1)),

@@ -16,9 +16,8 @@ def attention(graph: Matcher, node: NodeProto) -> NodeProto | None:
     scores, outer_shape, mask, inner_shape = softmax.input[0], "", "", ""
     if outer := graph.private(scores, "Reshape"):
         inside, mask = _without_addend(graph, outer.input[0])
-        if not (inner := graph.private(inside, "Reshape")) or attributes(inner) != attributes(
-            outer
-        ):
+        inner = graph.private(inside, "Reshape")
+        if not inner or attributes(inner) != attributes(outer):
             return None
         scores, inner_shape, outer_shape = inner.input[0], inner.input[1], outer.input[1]
     scores, bias = _without_addend(graph, scores)
@@ -28,10 +27,9 @@ def attention(graph: Matcher, node: NodeProto) -> NodeProto | None:
     queries, *of_queries = _without_factor(graph, product.input[0])
     keys, *of_keys = _without_factor(graph, product.input[1])
     inputs = [queries, keys, node.input[1], bias, mask, inner_shape, outer_shape]
+    inputs += [*of_scores, *of_queries, *of_keys]
     settings = {"axis": attributes(softmax).get("axis", -1), **(attributes(outer) if outer else {})}
-    return in_place_of(
-        node, "DotProductAttention", [*inputs, *of_scores, *of_queries, *of_keys], **settings
-    )
+    return in_place_of(node, "DotProductAttention", inputs, **settings)
 
 
 def _without_addend(graph: Matcher, name: str) -> tuple[str, str]:

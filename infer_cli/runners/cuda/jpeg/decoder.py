@@ -85,6 +85,7 @@ def decode(
     for number in range(_ROUNDS):
         queue.launch("synchronize", (chunks, 1), _PARTS, pictures, owners, number)
     queue.launch("store", (chunks, 1), _PARTS, pictures, owners, statuses)
+    on_stage("check")
     largest = max(jpeg.layout.size for jpeg in jpegs)
     grid = max(_LEAST_BLOCKS, largest // _BYTES_PER_BLOCK), len(jpegs)
     queue.launch("transform", grid, _THREADS, pictures, statuses)
