@@ -225,7 +225,7 @@ def test_a_file_that_crashes_the_decoder_stops_only_one_run(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(CRASHING_DECODER)
     env = {"PYTHONPATH": str(tmp_path)}
     for number in range(190):  # A longer job would decode in worker processes.
-        save_color(f"in/{number:03}.png", size=(13, 13) if number in (170, 172) else (8, 8))
+        save_color(f"in/{number:03}.png", size=(13, 13) if number in (170, 171) else (8, 8))
     for number in range(100):
         Path(f"in/{number:03}.png").write_bytes(b"")
     cli(
@@ -246,7 +246,7 @@ def test_a_file_that_crashes_the_decoder_stops_only_one_run(tmp_path):
         assert len(found) == 190
         assert [r["path"] for r in found if r.get("error_kind") == "crashed"] == [
             "in/170.png",
-            "in/172.png",
+            "in/171.png",
         ]
     save_color("in/170.png", GREEN)
     cli("classify", "in", "-o", "out.jsonl", "--resume", env=env, code=1)
