@@ -13,6 +13,7 @@ from infer_cli.errors import Error
 from infer_cli.sources.file import STDIN, is_present
 
 _LONGEST_ENTRY = 1 << 20
+_SECONDS_BETWEEN_WAKES = 0.5
 _LONGEST_PATH = 1 << 15
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
@@ -51,6 +52,7 @@ class PathList:
         while data:
             if not regular and (os.name == "nt" or not select.select([descriptor], [], [], 0)[0]):
                 yield None
+                _wait_for(descriptor)
             data = os.read(descriptor, 1 << 16)
             decoder = decoder or _decoder_for(data, self._encoding)
             *entries, rest = (rest + decoder.decode(data, not data)).split(separator)
@@ -81,6 +83,12 @@ def _paths_in(line: str) -> list[str]:
     """Split a line at CRs, and drop padding and quotes, unless a file has exactly that name."""
     paths = [re.sub(r'^"(.*)"$', r"\1", _PADDING.sub("", part)) for part in line.split("\r")]
     return [line] if paths == [line] or is_present(line) else paths
+
+
+def _wait_for(descriptor: int) -> None:
+    """Wake now and then, or a signal that came just before the wait would never be handled."""
+    while os.name != "nt" and not select.select([descriptor], [], [], _SECONDS_BETWEEN_WAKES)[0]:
+        pass
 
 
 def _decoder_for(start: bytes, encoding: str | None) -> codecs.IncrementalDecoder:

@@ -50,7 +50,7 @@ def test_a_run_that_does_not_finish_leaves_the_earlier_file(name, stop):
     with subprocess.Popen(command, stdin=-1, stderr=-1, bufsize=0) as run:
         run.stdin.write(b"a.png\nbad.png\n")
         assert b"bad.png" in run.stderr.readline()
-        run.send_signal(stop), run.wait()
+        run.send_signal(stop), run.wait(60)
     cli("classify", "bad.png", "a.png", "-o", name, "--fail-fast", code=1)
     assert "JSONL or CSV" in cli("classify", "a.png", "-o", name, "--resume", code=2).stderr
     assert Path(name).read_text() == "earlier" and len(os.listdir()) == 3
