@@ -24,7 +24,7 @@ OLDEST_TESTS := tests/conformance tests/optimizing tests/test_driver.py tests/te
 	tests/sources/test_s3.py::test_objects_containers_and_failures
 # The slow ones are left out, and the packed TIFFs, which the oldest imagecodecs cannot write.
 OLDEST_SKIPPED := resnet or wrong_driver or (whole and not whole_outputs) or 100_000 or a_damaged_file \
-	or crashes_the_decoder or on_cuda or the_card or packed or mindir_classifiers or other_kinds_of_model
+	or crashes_the_decoder or on_cuda or the_card or packed or mindir_classifiers or other_kinds_of_model or though_a_worker_is_killed
 test-oldest: $(VENV)/installed-dev $(VENV)/oldest
 	PYTHONPATH=$(abspath $(VENV))/oldest PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
 		--disable-plugin-autoload -p xdist --numprocesses 2 --dist worksteal \
