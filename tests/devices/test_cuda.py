@@ -32,7 +32,7 @@ def test_the_conformance_suite_passes(gpu):
     assert sum(o.result == "passed" for o in outcomes) > 150
 
 
-@pytest.mark.parametrize("which, part", [("selection", 0), *(("whole", n) for n in range(0, 12, 3))])
+@pytest.mark.parametrize("which, part", [("selection", 0), *(("whole", n) for n in (0, 3, 6, 9))])
 def test_mindir_classifiers_give_mindspores_outputs_alone_and_in_batches(
     gpu, which, part, tmp_path
 ):

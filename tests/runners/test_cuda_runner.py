@@ -72,11 +72,11 @@ def test_out_of_memory_halves_the_batch_and_goes_on(
     assert len(list(ic.classify(PHOTOS, model, context=EXACTLY, batch_size=2))) == 3
     for photo in PHOTOS.glob("*.jpg"):
         Image.open(photo).resize((96, 80)).save(tmp_path / photo.name)
-    most[0], paths = 64, sorted(tmp_path.glob("*.jpg")) * 60
+    most[0], paths = 64, sorted(tmp_path.glob("*.jpg")) * 200  # More than are under way at once.
     results = ic.classify(paths, model, context=EXACTLY, batch_size=16)
     scores = [next(results).score for _ in range(3)]
     most[0] = 5
-    assert scores + [r.score for r in results] == pytest.approx(scores * 60, abs=1e-4)
+    assert scores + [r.score for r in results] == pytest.approx(scores * 200, abs=1e-4)
     assert "from 8 to 4" in caplog.text
     most[0] = 0
     with pytest.raises(ic.DeviceError, match="even for batches of 1"):
