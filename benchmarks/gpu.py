@@ -4,7 +4,6 @@ It needs timm and torchvision beside the cuda extra. The weights are seeded, so 
 a network. The exit code is 1 if a target is missed.
 """
 
-import itertools
 import json
 import os
 import statistics
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import measuring
 from measuring import Run, alternate, measure, median, ratio, show, target
-from workshop import HERE, WORK
+from workshop import HERE, WORK, linked, photos_in
 
 MODELS = {
     "resnet50": "resnet50.a1_in1k",
@@ -29,11 +28,7 @@ IMAGES, CAMERA = (Path(folder).resolve() for folder in sys.argv[1:3])
 
 
 def links(count, source=IMAGES):
-    if not (folder := WORK / f"gpu-{source.name}-{count}").exists():
-        folder.mkdir(parents=True)
-        for number, photo in zip(range(count), itertools.cycle(sorted(source.glob("*.[jJ]*")))):
-            (folder / f"{number:07}.jpg").symlink_to(photo)
-    return folder
+    return linked(f"gpu-{source.name}-{count}", photos_in(source), count)
 
 
 def checkpoint(name):

@@ -4,7 +4,6 @@ Everything runs in this environment, which needs timm and an OpenVINO without it
 The weights are seeded, so the guard is timed by at_share.py, at the shares that real weights give.
 """
 
-import itertools
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 import measuring
 from measuring import alternate, measure, median, ratio, target
-from workshop import HERE, WORK
+from workshop import HERE, WORK, linked
 
 
 class Case(NamedTuple):
@@ -46,11 +45,7 @@ onnx.save(model, sys.argv[3])
 
 
 def links(photos, count):
-    if not (folder := WORK / f"links-{count}").exists():
-        folder.mkdir(parents=True)
-        for number, photo in zip(range(count), itertools.cycle(photos)):
-            (folder / f"{number:06}.jpg").symlink_to(photo)
-    return folder
+    return linked(f"links-{count}", photos, count)
 
 
 def model_of(name, photos):

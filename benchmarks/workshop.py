@@ -58,10 +58,20 @@ def folder_of(kind, count, half=None):
     """
     if not (data := os.environ.get("INFER_CLI_TEST_DATA")):
         raise SystemExit("set INFER_CLI_TEST_DATA to a folder with imagenet/images and camera")
-    if not (folder := WORK / f"{kind}-{count}{'' if half is None else f'-half{half}'}").exists():
-        source = Path(data).resolve() / ("imagenet/images" if kind == "imagenet" else kind)
-        photos = sorted(p for p in source.iterdir() if p.suffix.lower() in (".jpg", ".jpeg"))
-        photos = photos if half is None else photos[half::2]
+    source = Path(data).resolve() / ("imagenet/images" if kind == "imagenet" else kind)
+    photos = photos_in(source)
+    if half is None:
+        return linked(f"{kind}-{count}", photos, count)
+    return linked(f"{kind}-{count}-half{half}", photos[half::2], count)
+
+
+def photos_in(folder):
+    return sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
+
+
+def linked(name, photos, count):
+    """The work folder of this name. If it is new, it gets `count` links that go round `photos`."""
+    if not (folder := WORK / name).exists():
         folder.mkdir(parents=True)
         for number, photo in zip(range(count), itertools.cycle(photos)):
             (folder / f"{number:06}.jpg").symlink_to(photo)

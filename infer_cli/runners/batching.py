@@ -18,6 +18,7 @@ _WIDE_SCALING = 0.85
 _SMALL_WORK = 1 << 31
 _SECONDS_PER_WORK = 2.2e-14
 DECODING_SECONDS = 0.005  # For an ordinary picture on one core.
+IMAGES_WORTH_PROCESSES = 200  # Fewer do not repay the start of processes to decode them.
 _SMALL_BATCH = 32
 _SMALL_SAMPLE = 3 * 128 * 128
 

@@ -8,6 +8,7 @@ from infer_cli.devices.choosing import choose_device
 from infer_cli.devices.context import Context
 from infer_cli.devices.model import Model
 from infer_cli.runners import batching
+from infer_cli.runners.batching import IMAGES_WORTH_PROCESSES
 from infer_cli.runners.runner import Runner, RunOptions, Workload
 from infer_cli.runners.starting import check_min_score
 from infer_cli.spec.spec import Spec
@@ -16,7 +17,6 @@ from infer_cli.support.notes import note
 
 Route = Literal["processes", "guarded"]
 
-_IMAGES_WORTH_PROCESSES = 200
 _LEAST_IMAGES_TO_GUARD, _LEAST_SECONDS_TO_GUARD = 32, 1.0
 _IMAGES_TO_REPAY_A_TRIAL = 400  # Where bfloat16 halves the time.
 _SECONDS_OF_A_HEAVY_MODEL = 0.2  # For an image. ViT-B/16 is heavy, and ResNet-50 is not.
@@ -38,7 +38,7 @@ def choose_route(spec: Spec, context: Context, work: Workload) -> Route | None:
         and _gains_from_guard(spec, context, work)
     ):
         return "guarded"
-    return "processes" if len(work.first) >= _IMAGES_WORTH_PROCESSES else None
+    return "processes" if len(work.first) >= IMAGES_WORTH_PROCESSES else None
 
 
 def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
@@ -60,7 +60,7 @@ def _gains_from_guard(spec: Spec, context: Context, work: Workload) -> bool:
     wants_fp32 = context.precision == "fp32" or spec.recipe.decode.exact
     if wants_fp32 and "QuantizeLinear" in spec.graph.summary["operators"]:
         return False  # Only onnxruntime gives such a model's usual scores.
-    goes_on = work.total is None and count >= _IMAGES_WORTH_PROCESSES
+    goes_on = work.total is None and count >= IMAGES_WORTH_PROCESSES
     if not (goes_on or _repays_a_trial(spec, count)):
         return False
     seconds = batching.DECODING_SECONDS / min(threads, _DECODING_THREADS)

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from infer_cli.runners.batching import IMAGES_WORTH_PROCESSES
 from infer_cli.runners.decoders import DecoderPool, Sample
 from infer_cli.sources.source import Source
 from infer_cli.spec.preprocessor import Preprocessor
 
-_IMAGES_WORTH_PROCESSES = 200
 _IMAGES_PER_TASK = 4
 
 
@@ -26,7 +26,7 @@ class CpuDecoder:
         """Begin on all the sources, and return at once. The iterator waits for their samples."""
         with self._lock:
             self._count += len(sources)
-            if self._count >= _IMAGES_WORTH_PROCESSES and not self._pool:
+            if self._count >= IMAGES_WORTH_PROCESSES and not self._pool:
                 self._pool = DecoderPool([self._preprocessor], self._size)
         if not (pool := self._pool):
             return self._threads.map(lambda source: source.to_sample(self._preprocessor), sources)
