@@ -38,7 +38,7 @@ def queue_on_card(source):
     import torch
     from cuda.bindings import driver
 
-    from infer_cli.runners.cuda import card
+    from infer_cli.devices.cuda import card
 
     card.make_current(device := torch.device("cuda", 0))
     stream, buffers = card.Stream(device), []
@@ -49,7 +49,7 @@ def queue_on_card(source):
         buffers[:] = [int(driver.cuMemAlloc(size)[1]) for size in sizes]
         return buffers[:]
 
-    launch = partial(card.Module(source, device).launch, stream)
+    launch = partial(card.Module(source, device).launch, stream.handle)
     return decoder.Queue(allocate, stream.zero, stream.upload, stream.download, launch)
 
 

@@ -7,9 +7,9 @@ import kernels_as_cpp
 import torch
 
 from infer_cli.devices import nvidia, registry
+from infer_cli.devices.cuda import card
 from infer_cli.devices.cuda.program import Compiler
 from infer_cli.driver import Description, Device
-from infer_cli.runners.cuda import card
 
 
 def install(monkeypatch):
@@ -17,6 +17,8 @@ def install(monkeypatch):
     monkeypatch.setattr(nvidia, "may_have_card", lambda: True)
     monkeypatch.setattr(nvidia, "card_count", lambda: 1)
     monkeypatch.setattr(card, "make_current", lambda device: None)
+    monkeypatch.setattr(card, "holds", lambda tensor: True)
+    monkeypatch.setattr(card, "current_stream", lambda device: 0)
     monkeypatch.setattr(card, "pin", lambda memory: lambda: None)
     monkeypatch.setattr(card, "Stream", Stream)
     monkeypatch.setattr(card, "Module", Module)
@@ -32,7 +34,7 @@ class Module:
 
 
 class Stream:
-    current = contextlib.nullcontext
+    handle, current = 0, contextlib.nullcontext
     upload = download = staticmethod(ctypes.memmove)
     zero = staticmethod(kernels_as_cpp.zero)
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from infer_cli.devices.cuda import card
 from infer_cli.errors import ImageError
 from infer_cli.preprocess.execute import OnStage
-from infer_cli.runners.cuda import card
 from infer_cli.runners.cuda.jpeg.geometry import ResizePlan
 from infer_cli.runners.cuda.on_card import CardDecoder
 from infer_cli.runners.cuda.on_cpu import CpuDecoder

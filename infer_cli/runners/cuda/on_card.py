@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from infer_cli.devices.cuda import card
 from infer_cli.preprocess import color
 from infer_cli.preprocess.execute import OnStage
-from infer_cli.runners.cuda import card
 from infer_cli.runners.cuda.jpeg import decoder
 from infer_cli.runners.cuda.jpeg.decoder import Jpeg
 from infer_cli.runners.cuda.jpeg.geometry import ResizePlan
@@ -93,7 +93,7 @@ class CardDecoder:
         """Put the pictures in `batch`, and return the slots of those that are not intact."""
         refused, addresses = [], (self._values.data_ptr(), batch.data_ptr())
         transfers = stream.zero, stream.upload, stream.download
-        launch = partial(self._kernels.launch, stream)
+        launch = partial(self._kernels.launch, stream.handle)
         for jpegs in filter(None, groups.jpegs):
             workspace = self._workspaces.get()
             try:

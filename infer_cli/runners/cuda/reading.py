@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from infer_cli.runners.cuda import card
+from infer_cli.devices.cuda import card
 from infer_cli.sources.jpeg_header import Header, read_header
 from infer_cli.sources.jpeg_reader import BUFFER_BYTES, JpegReader
 from infer_cli.sources.source import BytesSource, Source

@@ -5,7 +5,15 @@ many inputs at once, each as if alone. An export with a batch of 1 in its Reshap
 its whole batch, thus gets large batches and keeps its meaning. A constant is a stack of length 1.
 """
 
-from infer_cli.devices.cuda.operators import arithmetic, fused, layers, moving, quantization
+from infer_cli.devices.cuda.operators import (  # noqa: F401 (each registers its operators)
+    arithmetic,
+    fused,
+    moving,
+    norms,
+    products,
+    quantization,
+    windows,
+)
 from infer_cli.devices.cuda.operators.stacks import OPERATORS, aligned
 
-__all__ = ["OPERATORS", "aligned", "arithmetic", "fused", "layers", "moving", "quantization"]
+__all__ = ["OPERATORS", "aligned", "arithmetic"]

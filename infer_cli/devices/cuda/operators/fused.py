@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from infer_cli.devices.cuda.operators.layers import dense, matmul
 from infer_cli.devices.cuda.operators.moving import reshape
+from infer_cli.devices.cuda.operators.norms import normalized
+from infer_cli.devices.cuda.operators.products import attend, dense, matmul
 from infer_cli.devices.cuda.operators.stacks import Ints, aligned, dim, operator
 
 _LOWEST_BIAS = -3e4  # Masks use -1e9, say. Two of these still add up to a finite float16.
@@ -28,8 +29,7 @@ def axis_norm(x: Tensor, scale: Tensor, shift: Tensor, axis: int, epsilon: float
     if max(scale.ndim, shift.ndim) <= x.ndim:
         weights = [w.movedim(dim(axis), -1) for w in aligned(scale, shift, x)[:2]]
         if all(w.shape[-1:] == size == (w.numel(),) and w.dtype == x.dtype for w in weights):
-            gamma, beta = (w.flatten() for w in weights)
-            return F.layer_norm(last, size, gamma, beta, epsilon).movedim(-1, dim(axis))
+            return normalized(last, weights[0], weights[1], epsilon).movedim(-1, dim(axis))
     plain = F.layer_norm(last, size, eps=epsilon).movedim(-1, dim(axis))
     return torch.add(*aligned(torch.mul(*aligned(plain, scale)), shift))
 
@@ -67,15 +67,17 @@ def dot_product_attention(
     is_usual = q.ndim in (4, 5) and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
     if is_usual and dim(axis) in (-1, q.ndim - 1) and scale > 0:
         if bias is None and inner_shape is None:
-            return _attend(q, k.mT, v, None, scale)
+            return _attend_in_four_axes(q, k.mT, v, None, scale)
         shape = (1, *q.shape[1:-1], k.shape[-1])
         if (additions := with_additions(q.new_zeros(shape))).shape == shape:
-            return _attend(q, k.mT, v, additions, scale)
+            return _attend_in_four_axes(q, k.mT, v, additions, scale)
     mixed: Tensor = matmul(torch.softmax(with_additions(matmul(q * scale, k)), dim(axis)), v)
     return mixed
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, additions: Tensor | None, scale: float) -> Tensor:
+def _attend_in_four_axes(
+    q: Tensor, k: Tensor, v: Tensor, additions: Tensor | None, scale: float
+) -> Tensor:
     """PyTorch's quick kernels take four axes, of which the last is contiguous."""
     shape = (*q.shape[:-1], v.shape[-1])
     q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
@@ -84,4 +86,4 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, additions: Tensor | None, scale: fl
         first = 0 if additions is None else 1
         q, k, v = (x.flatten(first, first + 1) for x in (q, k, v))
         additions = None if additions is None else additions.flatten(1, 2)
-    return F.scaled_dot_product_attention(q, k, v, additions, scale=scale).view(shape)
+    return attend(q, k, v, additions, scale=scale).view(shape)

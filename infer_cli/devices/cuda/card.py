@@ -33,6 +33,16 @@ def make_current(device: torch.device) -> None:
         _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(card))))
 
 
+def holds(tensor: torch.Tensor) -> bool:
+    """Whether kernels can reach a tensor's memory."""
+    return tensor.is_cuda
+
+
+def current_stream(device: torch.device) -> int:
+    """Return the handle of the stream on which PyTorch queues this thread's work."""
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
 def pin(memory: memoryview) -> Callable[[], object]:
     """Pin host memory if the system allows it, and return the function that unpins it."""
     address, driver = address_of(memory), _driver()
@@ -79,17 +89,15 @@ class Module:
         self._functions: dict[str, object] = {}
 
     def launch(
-        self, stream: Stream, kernel: str, grid: tuple[int, int], threads: int, *arguments: int
+        self, stream: int, kernel: str, grid: tuple[int, int], threads: int, *arguments: int
     ) -> None:
-        """Each argument is an address or an `int`, which is the low half of its 64 bits."""
+        """`stream` is a handle. An argument is an address or an `int`, which is its low half."""
         driver = _driver()
         if not (function := self._functions.get(kernel)):
             function = _checked(driver.cuModuleGetFunction(self._module, kernel.encode()))
             self._functions[kernel] = function
         values = arguments, (ctypes.c_longlong,) * len(arguments)
-        _checked(
-            driver.cuLaunchKernel(function, *grid, 1, threads, 1, 1, 0, stream.handle, values, 0)
-        )
+        _checked(driver.cuLaunchKernel(function, *grid, 1, threads, 1, 1, 0, stream, values, 0))
 
 
 def _compiled(source: str, target: str) -> bytes:
