@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from infer_cli.errors import DeviceError
 from infer_cli.formats.fusion import fuse_convolutions
 from infer_cli.formats.graph import Graph
 from infer_cli.formats.old_opsets import opset_of, upgraded
+from infer_cli.formats.ranks import ranks_in
 from infer_cli.formats.rewriting import attributes, copy_of, prefixed, reads, set_nodes
 from infer_cli.formats.token_pruning import keep_first_token
 from infer_cli.support.arrays import Array
@@ -48,6 +50,10 @@ class LoweredGraph:
         for node in _with_branches(self.nodes):
             if node.op_type not in SHAPE_OPERATORS and not self.varying.isdisjoint(reads(node)):
                 self.varying.update(node.output)
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        return ranks_in(self.model)
 
     def refusals(self, objection: Callable[[NodeProto], str | None]) -> list[Refusal]:
         """List the nodes that a device cannot run. `objection` gives its reason, or None."""

@@ -12,6 +12,7 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from infer_cli.formats.old_opsets import opset_of
+from infer_cli.formats.ranks import ranks_in
 from infer_cli.formats.rewriting import attributes, reads, set_nodes
 
 _TOKEN_AXIS = 1  # Of tensors that are shaped (batch, tokens, features).
@@ -20,7 +21,6 @@ _ELEMENTWISE = {
     *("Identity", "Cast"),
 }
 _LAST_AXIS = (-1, 2)
-_LARGEST_READ_BY_INFERENCE = 64  # Shape inference needs the values of small constants only.
 _OLDEST_OPSET = 13
 
 
@@ -31,7 +31,7 @@ def keep_first_token(model: onnx.ModelProto) -> None:
     takers = [node for node in graph.node if _takes_first_token(node, constants)]
     if not takers or (opset_of(model) or 0) < _OLDEST_OPSET:
         return
-    ranks = _ranks(model)
+    ranks = ranks_in(model)
     unread = Counter(name for node in graph.node for name in reads(node))
     unread.update(value.name for value in graph.output)
     # Going backwards, a node is pruned once all the readers of its result want just one token.
@@ -113,22 +113,3 @@ def _small_constants(graph: onnx.GraphProto) -> dict[str, list[int]]:
         for name, tensor in tensors.items()
         if tensor.data_type in integers and list(tensor.dims) in ([], [1])
     }
-
-
-def _ranks(model: onnx.ModelProto) -> dict[str, int]:
-    """Infer each tensor's rank, on a copy of the graph that has no weights to copy."""
-    graph, small, inputs = model.graph, [], list(model.graph.input)
-    for tensor in graph.initializer:
-        if np.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE:
-            small.append(tensor)
-        else:
-            inputs.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    light = helper.make_graph(graph.node, "main", inputs, graph.output, small)
-    bare = helper.make_model(light, opset_imports=model.opset_import)
-    try:
-        known = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph
-    except onnx.shape_inference.InferenceError:
-        return {}
-    types = {value.name: value.type.tensor_type for value in (*known.input, *known.value_info)}
-    ranks = {name: len(kind.shape.dim) for name, kind in types.items() if kind.HasField("shape")}
-    return ranks | {tensor.name: len(tensor.dims) for tensor in small}

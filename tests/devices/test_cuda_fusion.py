@@ -18,18 +18,24 @@ NUMBERS |= {"root": 2**0.5, "inverse": 0.7071, "cubic": 0.044715, "slope": 0.797
 NUMBERS |= {"quick": 1.702, "ceiling": 100}
 INTEGERS = {"last": [-1], "heads": [1], "both": [-2, -1], "end": [2**63 - 1]}
 INTEGERS |= {"windows": [-1, 2, 2, 5, 5], "back": [-1, 2, 5, 5]}
+INTEGERS |= {"rows": [4, 10, 8], "whole": [4, 2, 5, 8]}
 WEIGHTS = {
     **{name: np.float32(RANDOM.normal(size=shape)) for name, shape in SHAPES.items()},
     **{name: np.float32(number) for name, number in NUMBERS.items()},
     **{name: np.array(numbers) for name, numbers in INTEGERS.items()},
     "kernel": np.float32(RANDOM.normal(size=(2, 2, 1, 1))),
     "shifts": np.float32([0.5, -1]),
+    "deep_half": np.full((1, 1, 1, 1), 0.5, np.float32),
+    "zeros": np.zeros((4, 1, 5, 5), np.float32),
+    "barred": np.float32(np.where(np.tri(5, k=-1), 0, -np.inf)),  # Its first row bars every key.
+    "exponent": np.array(2),
 }
 ERF = "d = Div(x, root)  e = Erf(d)  s = Add(e, one)"
 CENTRED = "m = ReduceMean(x, {0})  c = Sub(x, m)  q = Pow(c, two)  v = ReduceMean(q, {1})"
 ROOT = "t = Add(v, tiny)  r = Sqrt(t)"
 KEYS = "k = Transpose<perm=[0,1,3,2]>(x)"
 MIX = "p = Softmax(a)  y = MatMul(p, x)"
+GUARDED = "p = Softmax{}(a)  n = IsNaN(p)  u = Where(n, {}, p)  y = MatMul(u, x)"
 ATTENTION = {"Transpose": 1, "DotProductAttention": 1}
 
 
@@ -80,6 +86,38 @@ FUSED = {
         f"{CENTRED.format('last', 'last')}  {ROOT}  n = Div(c, r)  s = Mul(n, gs)  y = Add(s, b)",
         {"AxisNorm": 1},
     ),
+    "layer norm without weights": (
+        f"{CENTRED.format('last', 'last')}  {ROOT}  y = Div(c, r)".replace("two", "exponent"),
+        {"AxisNorm": 1},
+    ),
+    "TensorFlow's layer norm": (
+        """m = ReduceMean(x, last)  c = Sub(x, m)  q = Mul(c, c)  e = ReduceMean(q, last)
+        k = ReduceMean(c, last)  l = Mul(k, k)  d = Sub(e, l)  v = Max(d, zero)
+        t = Add(v, deep_half)  r = Sqrt(t)  i = Reciprocal(r)  f = Mul(i, g)
+        p = Mul(m, f)  o = Sub(b, p)  s = Mul(x, f)  y = Add(s, o)""",
+        {"AxisNorm": 1},
+    ),
+    "layer norm by the mean of squares": (
+        f"""q = Mul(x, x)  e = ReduceMean(q, last)  m = ReduceMean(x, last)  l = Mul(m, m)
+        d = Sub(e, l)  v = Relu(d)  {ROOT}  c = Sub(x, m)  n = Div(c, r)  y = Add(n, b)""",
+        {"AxisNorm": 1},
+    ),
+    "layer norm by pooling": (
+        f"""z = Reshape(x, rows)  m = GlobalAveragePool(z)  c = Sub(z, m)  q = Mul(c, c)
+        v = GlobalAveragePool(q)  {ROOT}  n = Div(c, r)  s = Mul(n, g)  y = Reshape(s, whole)""",
+        {"Reshape": 2, "AxisNorm": 1},
+    ),
+    "attention with a factor of four axes": (
+        f"{KEYS}  s = MatMul(x, k)  a = Mul(s, deep_half)  {MIX}",
+        ATTENTION,
+    ),
+    **{
+        f"attention with the mask {mask}, guarded{axis}": (
+            f"{KEYS}  s = MatMul(x, k)  a = Add(s, {mask})  {GUARDED.format(axis, 'zero')}",
+            ATTENTION,
+        )
+        for mask, axis in [("zeros", ""), ("barred", ""), ("barred", "<axis=2>")]
+    },
     "attention": (f"{KEYS}  s = MatMul(x, k)  a = Div(s, three)  {MIX}", ATTENTION),
     "attention scaled by its shape": (
         f"""{KEYS}  sizes = Shape(x)  size = Slice(sizes, last, end)  f = Cast<to=1>(size)
@@ -104,6 +142,28 @@ LEFT_ALONE = {
     "a variance over other axes": (
         f"{CENTRED.format('last', 'both')}  {ROOT}  n = Div(c, r)  s = Mul(n, g)  y = Add(s, b)",
         "Sqrt",
+    ),
+    "an epsilon outside the root": (
+        f"{CENTRED.format('last', 'last')}  r = Sqrt(v)  t = Add(r, tiny)  y = Div(c, t)",
+        "Sqrt",
+    ),
+    "a variance with a floor": (
+        f"{CENTRED.format('last', 'last')}  f = Max(v, half)  t = Add(f, tiny)  r = Sqrt(t)"
+        "  y = Div(c, r)",
+        "Sqrt",
+    ),
+    "a root mean square": (
+        f"q = Mul(x, x)  v = ReduceMean(q, last)  {ROOT}  n = Div(x, r)  y = Mul(n, g)",
+        "Sqrt",
+    ),
+    "a weighted variance": (
+        f"""m = ReduceMean(x, last)  c = Sub(x, m)  h = Mul(c, g)  q = Mul(h, h)
+        v = ReduceMean(q, last)  {ROOT}  y = Div(h, r)""",
+        "Sqrt",
+    ),
+    "a guard that gives ones": (
+        f"{KEYS}  s = MatMul(x, k)  a = Add(s, barred)  {GUARDED.format('', 'one')}",
+        "Softmax",
     ),
     "a scale for each head": (f"{KEYS}  s = MatMul(x, k)  a = Mul(s, gs)  {MIX}", "Softmax"),
     "a bias that varies": (f"{KEYS}  s = MatMul(x, k)  a = Add(s, s)  {MIX}", "Softmax"),

@@ -55,7 +55,7 @@ class Compiler:
         lowered = latest[1] if latest and latest[0] is graph else None
         lowered = lowered or LoweredGraph(graph, prunes_tokens=True)
         lowered.check()
-        lowered.nodes = fused(lowered.nodes, lowered.outputs, lowered.constants, lowered.varying)
+        lowered.nodes = fused(lowered)
         lowered.fuse(["Relu", "Gelu"])
         return Program(graph, lowered, config, self._device)
 
@@ -200,6 +200,8 @@ class Program(Executable):
         for position, (name, x) in enumerate(zip(inputs, operands)):
             if x is not None and position in operator.on_host:
                 operands[position] = x.tolist()
+            elif isinstance(x, np.ndarray) and position in operator.addends and not x.any():
+                operands[position] = None
             elif x is not None:
                 operands[position] = self._stack(name, values, dtype, memo, force=bool(precision))
         if timed:

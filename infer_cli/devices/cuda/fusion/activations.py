@@ -49,7 +49,7 @@ class ActivationFinder:
             return None
         arguments, operands = set[str](), list[Array | float]()
         for name in node.input:
-            if (number := graph.number(name)) is None:
+            if (number := graph.number(node, name)) is None:
                 argument, table = self._functions.get(name, (name, _X))
                 arguments.add(argument)
             operands.append(table if number is None else number)

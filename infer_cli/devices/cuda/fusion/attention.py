@@ -11,7 +11,10 @@ def attention(graph: Matcher, node: NodeProto) -> NodeProto | None:
 
     Swin adds a bias, and then a mask for each window, between two Reshapes.
     """
-    if node.op_type != "MatMul" or not (softmax := graph.private(node.input[0], "Softmax")):
+    if node.op_type != "MatMul":
+        return None
+    guarded = _softmax_within_guard(graph, node.input[0])
+    if not (softmax := guarded or graph.private(node.input[0], "Softmax")):
         return None
     scores, outer_shape, mask, inner_shape = softmax.input[0], "", "", ""
     if outer := graph.private(scores, "Reshape"):
@@ -29,7 +32,18 @@ def attention(graph: Matcher, node: NodeProto) -> NodeProto | None:
     inputs = [queries, keys, node.input[1], bias, mask, inner_shape, outer_shape]
     inputs += [*of_scores, *of_queries, *of_keys]
     settings = {"axis": attributes(softmax).get("axis", -1), **(attributes(outer) if outer else {})}
-    return in_place_of(node, "DotProductAttention", inputs, **settings)
+    return in_place_of(node, "DotProductAttention", inputs, is_guarded=bool(guarded), **settings)
+
+
+def _softmax_within_guard(graph: Matcher, name: str) -> NodeProto | None:
+    """PyTorch writes Where(IsNaN(p), 0, p), which gives zeros for a row that is wholly masked."""
+    if not (choice := graph.private(name, "Where")):
+        return None
+    condition, substitute, weights = choice.input
+    check = graph.private(condition, "IsNaN")
+    if check and check.input[0] == weights and graph.number(choice, substitute) == 0:
+        return graph.producer(weights, "Softmax") if graph.uses(weights) == 2 else None
+    return None
 
 
 def _without_addend(graph: Matcher, name: str) -> tuple[str, str]:
@@ -42,9 +56,9 @@ def _without_addend(graph: Matcher, name: str) -> tuple[str, str]:
 
 def _without_factor(graph: Matcher, name: str) -> tuple[str, str, str]:
     """Split a value into an earlier one, and the numbers that multiply and divide that, if any."""
-    if (quotient := graph.private(name, "Div")) and graph.is_one_value(quotient.input[1]):
+    if (quotient := graph.private(name, "Div")) and graph.is_one_value(quotient, quotient.input[1]):
         return quotient.input[0], "", quotient.input[1]
     for rest, factor in either_way(product) if (product := graph.private(name, "Mul")) else ():
-        if graph.is_one_value(factor):
+        if product and graph.is_one_value(product, factor):
             return rest, factor, ""
     return name, "", ""

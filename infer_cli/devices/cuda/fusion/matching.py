@@ -1,31 +1,38 @@
 """`Matcher`: the questions that the rules ask of a graph."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from onnx import NodeProto, helper
 
+from infer_cli.devices.lowering import LoweredGraph
 from infer_cli.formats.rewriting import attributes, reads
-from infer_cli.support.arrays import Array
 
 _KEEPING_ONE_VALUE = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Cast", "Identity")
 _PAST_ANY_RANK = 64
 
 
 class Matcher:
-    """`varying` names the values that depend on the inputs' contents."""
+    """`nodes` are those of `lowered`, as the rules so far have left them."""
 
-    def __init__(
-        self,
-        nodes: list[NodeProto],
-        outputs: list[str],
-        constants: dict[str, Array],
-        varying: Collection[str],
-    ) -> None:
-        self.constants, self.varying = constants, varying
+    def __init__(self, nodes: list[NodeProto], lowered: LoweredGraph) -> None:
+        self.constants, self.varying, self._lowered = lowered.constants, lowered.varying, lowered
         self._producers = {name: node for node in nodes for name in node.output}
-        self._uses = Counter([*outputs, *(name for node in nodes for name in reads(node))])
+        self._readers = defaultdict[str, list[NodeProto]](list)
+        for node in nodes:
+            for name in reads(node):
+                self._readers[name].append(node)
+
+    def readers(self, name: str) -> list[NodeProto]:
+        return self._readers[name]
+
+    def uses(self, name: str) -> int:
+        return len(self._readers[name]) + self._lowered.outputs.count(name)
+
+    def rank(self, name: str) -> int:
+        """Return how many axes a value has, or 0 if that is not known."""
+        return self._lowered.ranks.get(name, 0)
 
     def producer(self, name: str, *operators: str) -> NodeProto | None:
         """Return the node that computes a value, if it is one of these operators."""
@@ -34,22 +41,29 @@ class Matcher:
 
     def private(self, name: str, *operators: str) -> NodeProto | None:
         """As `producer`, but only if the value has a single reader. Fusing then saves its work."""
-        return self.producer(name, *operators) if self._uses[name] == 1 else None
+        return self.producer(name, *operators) if self.uses(name) == 1 else None
 
-    def number(self, name: str) -> float | None:
-        """Return a constant's value, if it is a single float."""
-        array = self.constants.get(name)
-        is_number = array is not None and array.shape in ((), (1,)) and array.dtype.kind == "f"
-        return float(array.item()) if array is not None and is_number else None
+    def number(self, node: NodeProto, name: str) -> float | None:
+        """Return the value of a node's input, if that is a constant float or exponent."""
+        if not (name in self.constants and self.is_one_value(node, name)):
+            return None
+        array = self.constants[name]
+        return float(array.item()) if array.dtype.kind == "f" or node.op_type == "Pow" else None
 
-    def is_one_value(self, name: str) -> bool:
-        """Whether it is a single number, which may be worked out from the size of an axis."""
+    def is_one_value(self, node: NodeProto, name: str) -> bool:
+        """Whether a node's input is a single number, which gives its result no further axes."""
+        if (array := self.constants.get(name)) is None or array.ndim <= 1 or array.size != 1:
+            return self._is_scalar(name)
+        return any(self.rank(other) >= array.ndim for other in node.input if other in self.varying)
+
+    def _is_scalar(self, name: str) -> bool:
+        """Whether it is one number, with one axis at most. It may be worked out from a shape."""
         if name in self.constants:
             return self.constants[name].shape in ((), (1,))
         if name in self.varying or not (node := self._producers.get(name)):
             return False
         if node.op_type in _KEEPING_ONE_VALUE:
-            return all(map(self.is_one_value, node.input))
+            return all(map(self._is_scalar, node.input))
         if node.op_type == "Shape":
             settings = attributes(node)
             return _is_one_place(settings.get("start", 0), settings.get("end", _PAST_ANY_RANK))

@@ -18,6 +18,7 @@ _UNARY: dict[str, Callable[..., Tensor]] = {
     "Not": torch.logical_not, "Relu": torch.relu, "Round": torch.round, "Sigmoid": torch.sigmoid,
     "Sign": torch.sign, "Sin": torch.sin, "Softplus": F.softplus, "Softsign": F.softsign,
     "Sqrt": torch.sqrt, "Tanh": torch.tanh, "Log": torch.log, "Elu": F.elu, "Gelu": F.gelu,
+    "IsNaN": torch.isnan,
 }  # fmt: skip
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add Sum": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Max": torch.maximum,

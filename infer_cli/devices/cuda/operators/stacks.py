@@ -25,6 +25,7 @@ class Operator(NamedTuple):
     on_host: tuple[int, ...]  # Which inputs it takes as Python numbers. Those must be constant.
     precision: Precision
     objection: Objection | None
+    addends: tuple[int, ...]  # Which inputs it is given as None if they are constant zeros.
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -35,12 +36,13 @@ def operator(
     on_host: tuple[int, ...] = (),
     precision: Precision = None,
     objection: Objection | None = None,
+    addends: tuple[int, ...] = (),
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Return a decorator that registers a function for these space-separated operators."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         for name in names.split():
-            OPERATORS[name] = Operator(function, on_host, precision, objection)
+            OPERATORS[name] = Operator(function, on_host, precision, objection, addends)
         return function
 
     return register
