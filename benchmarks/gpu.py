@@ -99,7 +99,7 @@ def short():
     target("seconds for one image", median(runs["one image"]), at_most=1.5)
     measure(job := ours(links(1000)))
     named = {device: [*job, "--device", device] for device in ("cpu", "cuda")}
-    show(runs := alternate({"1,000 files": job, **named}, 1))
+    show(runs := alternate({"1,000 files": job, **named}, 3))
     target("1,000 files, speed over --device cpu", ratio(runs["cpu"], runs["1,000 files"]), 0.95)
 
 

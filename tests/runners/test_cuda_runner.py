@@ -100,9 +100,9 @@ def test_a_card_that_really_is_short_of_memory(tmp_path, caplog):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision, exact, least", [("fp16", False, 0.99), ("fp32", True, 0.998)])
+@pytest.mark.parametrize("precision, exact", [("fp16", False), ("fp32", True)])
 @pytest.mark.parametrize("recipe", [None, "mindspore"])
-def test_resnet18_agrees_with_the_cpu(precision, exact, least, recipe):
+def test_resnet18_agrees_with_the_cpu(precision, exact, recipe):
     folder, model = whole_set("imagenet/images"), os.getenv("INFER_CLI_TEST_RESNET18", "resnet18")
     contexts = CPU, ic.Context("cuda", precision=precision)
     runs = [
@@ -110,7 +110,7 @@ def test_resnet18_agrees_with_the_cpu(precision, exact, least, recipe):
     ]
     same = sum(a.index == b.index for a, b in zip(*runs))
     print(f"{precision}, exact={exact}, recipe={recipe}: {same} of {len(runs[0])}")
-    assert same >= least * len(runs[0])
+    assert len(runs[0]) - same <= 1
 
 
 @pytest.mark.gpu

@@ -13,6 +13,7 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
+from infer_cli.devices.cuda import warming
 from infer_cli.devices.cuda.fusion import fused
 from infer_cli.devices.cuda.operators import OPERATORS, aligned, arithmetic
 from infer_cli.devices.interface import Config, Executable, Refusal, Tensors, Timing
@@ -42,6 +43,8 @@ class Compiler:
         """The graph that `refusals` saw last, so that `prepare` need not read it again."""
 
     def refusals(self, graph: Graph) -> list[Refusal]:
+        if self._device.type == "cuda":
+            warming.start_libraries(self._device)
         lowered = LoweredGraph(graph, prunes_tokens=True)
         self._latest = graph, lowered
         if refusals := lowered.refusals(lambda node: _objection(node, lowered.varying)):

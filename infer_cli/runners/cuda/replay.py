@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from infer_cli.devices.cuda import warming
 from infer_cli.devices.cuda.program import Memo, Program
 from infer_cli.spec.spec import Spec
 
@@ -38,7 +39,8 @@ class Replay:
 
     def capture(self) -> None:
         with self._program.launching():
-            self._output = self.evaluate(self._input)  # Uploads the weights, and warms cuDNN.
+            self._output = self.evaluate(self._input)  # Uploads the weights, and picks the kernels.
+            warming.wait()
             if not self._input.is_cuda:
                 return
             cuda: Any = torch.cuda

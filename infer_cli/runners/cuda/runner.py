@@ -8,19 +8,18 @@ from functools import partial
 from typing import TypeVar
 
 import torch
-from torch import Tensor
 
 from infer_cli.devices.cuda.program import Program, typed_errors
 from infer_cli.devices.model import Model
 from infer_cli.errors import DeviceError, ImageError
 from infer_cli.preprocess.execute import OnStage
 from infer_cli.runners import batching
+from infer_cli.runners.cuda import ranking
 from infer_cli.runners.cuda.loader import BatchLoader
 from infer_cli.runners.cuda.replay import Replay, input_type
 from infer_cli.runners.local import LocalRunner
 from infer_cli.runners.runner import RunOptions
 from infer_cli.sources.source import Source
-from infer_cli.spec.heads.monotonic import MonotonicHead, TopOutputs
 from infer_cli.spec.results import Answer
 from infer_cli.spec.spec import Spec
 from infer_cli.support import cache
@@ -48,6 +47,7 @@ class CudaRunner(LocalRunner):
         self._loader = BatchLoader(spec, program.device, program.config.threads)
         with typed_errors():
             self._empty_cache()  # New streams cannot use what PyTorch kept from an earlier model.
+        ranking.warm_up(spec, options.top_k, program.device)
         if trial and not self._shrinking_to_fit(self._answers_agree):
             note(batching.DISAGREEMENT)
             self._size, self._replay = self._smallest, None
@@ -99,8 +99,8 @@ class CudaRunner(LocalRunner):
             errors = self._loader.fill(lane, batch, pending, end_stage)
             rows = replay.run(batch)[: len(pending)]
             end_stage("model")
-            rankings = _rank_rows(rows, self.spec, top_k)
-        return [errors.get(slot) or ranking for slot, ranking in enumerate(rankings)]
+            answers = ranking.rank_rows(rows, self.spec, top_k)
+        return [errors.get(slot) or answer for slot, answer in enumerate(answers)]
 
     def _shrinking_to_fit(self, work: Callable[[Replay], T]) -> T:
         """Do `work`. Each time that the card runs out of memory, halve the batch and try again."""
@@ -165,18 +165,3 @@ def _default_batch_size(spec: Spec) -> int:
     """Return the usual size, or for larger pictures the power of two that takes no more memory."""
     fitting = _USUAL_BATCH * _USUAL_VALUES / math.prod(spec.preprocessor.sample_shape)
     return min(_USUAL_BATCH, 1 << int(math.log2(max(1, fitting))))
-
-
-def _rank_rows(rows: Tensor, spec: Spec, top_k: int) -> Sequence[Answer]:
-    """Pick the largest outputs on the card, if the head allows it, and copy only those back."""
-    values = spec.output.dequantized(rows.double())
-    if not isinstance(spec.head, MonotonicHead):
-        return spec.head.rank(values.cpu().numpy(), top_k, spec.labels)
-    if top_k == 1:
-        best, indices = values.max(1, keepdim=True)
-    else:
-        best, indices = (x[:, :top_k] for x in values.sort(dim=1, descending=True, stable=True))
-    columns = [indices.double(), best, values.amax(1, True), values.logsumexp(1, True)]
-    table, k = torch.cat(columns, 1).cpu().numpy(), best.shape[1]
-    top = TopOutputs(table[:, :k], table[:, k:-2], table[:, -2:-1], table[:, -1:])
-    return spec.head.rank_top(top, spec.labels)
