@@ -9,7 +9,7 @@ from infer_cli.spec.spec import Spec
 from infer_cli.support.cpus import cpu_flags, usable_cpus
 from infer_cli.support.sampling import evenly_spaced
 
-_SECONDS_TO_START_A_CARD = 4.5  # Most of it goes to loading PyTorch and cuDNN.
+_SECONDS_TO_START_A_CARD = 2.5  # Beyond the CPU's own start. Most is loading PyTorch and cuDNN.
 _SECONDS_PER_FILE, _SECONDS_PER_BYTE = 0.003, 13e-9  # To decode a JPEG, on one core.
 _SIZES_SAMPLED = 16
 _MOST_IMAGES = 10_000

@@ -58,6 +58,15 @@ def test_layer_norm_reads_a_view_that_starts_within_a_group(launched, tmp_path):
     assert launched == ["layer_norm"]
 
 
+def test_a_tiny_class_token_leaves_the_others_in_float16(launched, tmp_path):
+    text = """(float[3,16] x) => (float[4,16] y) {
+        tokens = Concat<axis=0>(token, x)  y = LayerNormalization(tokens, scale, scale) }"""
+    weights = {"token": halves((1, 16), 2) * 1e-6, "scale": halves(16, 1)}
+    path, x = save_model(tmp_path / "m.onnx", text, **weights), halves((3, 16), 0)
+    np.testing.assert_allclose(on(ic.Context("cuda"), path, x), on(CPU, path, x), 1e-3, 2e-4)
+    assert launched == ["layer_norm"]
+
+
 POOLS = {
     "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]": ["max_pool"],
     "kernel_shape=[3,3], strides=[2,2], ceil_mode=1": ["max_pool"],

@@ -211,8 +211,8 @@ def test_a_job_is_shorter_with_small_files_few_weights_and_many_cores(tmp_path, 
         source.version = lambda: (size, 0)
         return short_jobs.is_short(spec, ic.Context(threads=threads), [source] * count)
 
-    assert is_short(500, 100_000, 0.085) and not is_short(5000, 100_000, 0.085)
-    assert not is_short(500, 100_000, 0.085, threads=2)
+    assert is_short(300, 100_000, 0.085) and not is_short(5000, 100_000, 0.085)
+    assert not is_short(300, 100_000, 0.085, threads=2)
     assert is_short(4000, 100_000, 0.005) and not is_short(4000, 3_000_000, 0.005)
 
 

@@ -30,6 +30,7 @@ nothing from the host, and so can be captured as a CUDA graph."""
 
 _MAX_MEMOS = 8
 _LAYERS = ("Conv", "Gemm", "MatMul", "Linear")
+_TINY, _HUGE = 1e-4, 6e4  # About the range in which float16 has its full precision.
 _LAUNCHING = threading.RLock()
 _Event: Any = torch.cuda.Event  # Untyped in some releases.
 
@@ -206,7 +207,8 @@ class Program(Executable):
             elif isinstance(x, np.ndarray) and position in operator.addends and not x.any():
                 operands[position] = None
             elif x is not None:
-                operands[position] = self._stack(name, values, dtype, memo, force=bool(precision))
+                force = bool(precision) or (op_type == "Concat" and _is_tiny(x))
+                operands[position] = self._stack(name, values, dtype, memo, force)
         if timed:
             start, end = (_Event(enable_timing=True) for _ in range(2))
             self._events.append((op_type, start, end))
@@ -251,4 +253,9 @@ class Program(Executable):
 def _fits(constant: Array, dtype: torch.dtype) -> bool:
     """Return whether `dtype` can hold a constant. Float16 loses a -1e9 mask or a 1e-12 epsilon."""
     peak = float(np.abs(constant[np.isfinite(constant)]).max(initial=0))
-    return dtype != torch.float16 or peak == 0 or 1e-4 < peak < 6e4
+    return dtype != torch.float16 or peak == 0 or _TINY < peak < _HUGE
+
+
+def _is_tiny(value: Tensor | Array) -> bool:
+    """A class token can be. Kept in float32, it would widen all the tokens that it is joined to."""
+    return isinstance(value, np.ndarray) and bool(np.all(np.abs(value) <= _TINY))
