@@ -118,3 +118,13 @@ def test_depthwise_convolutions(launched, tmp_path, side, settings, expected, we
     tolerance = tolerance if expected else 2e-2  # PyTorch rounds before it adds the bias.
     np.testing.assert_allclose(on(ic.Context("cuda"), path, x), on(CPU, path, x), *[tolerance] * 2)
     assert launched == expected
+
+
+@pytest.mark.parametrize("channels, biases", [(1, 8), (2, 24)])
+def test_depthwise_weights_of_a_wrong_size_are_an_error(launched, tmp_path, channels, biases):
+    text = "(float[1,24,5,5] x) => (float[1,24,3,3] y) { y = Conv<group=24>(x, taps, bias) }"
+    weights = {"taps": halves((24, channels, 3, 3), 1), "bias": halves(biases, 2)}
+    path = save_model(tmp_path / "m.onnx", text, **weights)
+    with pytest.raises(ic.DeviceError):
+        on(ic.Context("cuda"), path, halves((1, 24, 5, 5), 0))
+    assert not launched

@@ -45,8 +45,9 @@ def conv(
         matrix = kernel.movedim(1, -1).flatten(1).T
         y = dense(_patches(images, geometry), matrix, shift, at_once).movedim(-1, 1)
     elif group == len(kernel) == images.shape[1] and _suits_our_kernels(images, geometry):
-        shift = kernel.new_zeros(group) if shift is None else shift
-        taps = kernel[:, 0].movedim(0, -1)
+        # Our kernel trusts these sizes, so weights of any other must fail here.
+        shift = kernel.new_zeros(group) if shift is None else shift.reshape(group)
+        taps = kernel.reshape(group, *geometry.kernel).movedim(0, -1)
         y = kernels.depthwise(images.movedim(1, -1), taps, shift, geometry).movedim(-1, 1)
     else:
         images, spacing = _evenly_padded(images, geometry, group)
