@@ -97,10 +97,11 @@ def short():
     measure(ours(links(1)))
     show(runs := alternate({"one image": ours(links(1))}, 5))
     target("seconds for one image", median(runs["one image"]), at_most=1.5)
-    measure(job := ours(links(1000)))
-    named = {device: [*job, "--device", device] for device in ("cpu", "cuda")}
-    show(runs := alternate({"1,000 files": job, **named}, 3))
-    target("1,000 files, speed over --device cpu", ratio(runs["cpu"], runs["1,000 files"]), 0.95)
+    for count in (300, 1000):
+        measure(job := ours(links(count)))
+        named = {device: [*job, "--device", device] for device in ("cpu", "cuda")}
+        show(runs := alternate({"auto": job, **named}, 3))
+        target(f"{count:,} files, speed over --device cpu", ratio(runs["cpu"], runs["auto"]), 0.95)
 
 
 def vit():

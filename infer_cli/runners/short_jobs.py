@@ -13,14 +13,15 @@ _SECONDS_TO_START_A_CARD = 2.5  # Beyond the CPU's own start. Most is loading Py
 _SECONDS_PER_FILE, _SECONDS_PER_BYTE = 0.003, 13e-9  # To decode a JPEG, on one core.
 _SIZES_SAMPLED = 16
 _MOST_IMAGES = 10_000
-_GAIN_BY_FLAG = {"amx_bf16": 2.5, "avx512_bf16": 2.0}  # Over fp32.
+_BFLOAT16_FLAGS = ("amx_bf16", "avx512_bf16")
+_BFLOAT16_GAIN = 1.75  # Over fp32, in a job of a few seconds.
 
 
 def most_images(spec: Spec, context: Context, file_size: float = 0) -> int:
     """Estimate how many files of this size the CPU classifies while a card starts."""
     may_round = context.precision is None and not spec.recipe.decode.exact
-    gains = [gain for flag, gain in _GAIN_BY_FLAG.items() if may_round and flag in cpu_flags()]
-    seconds = batching.seconds_per_image(spec) / max(gains, default=1)
+    in_bfloat16 = may_round and any(flag in cpu_flags() for flag in _BFLOAT16_FLAGS)
+    seconds = batching.seconds_per_image(spec) / (_BFLOAT16_GAIN if in_bfloat16 else 1)
     seconds += _SECONDS_PER_FILE + _SECONDS_PER_BYTE * file_size
     threads = min(context.threads or usable_cpus(), usable_cpus())
     return min(_MOST_IMAGES, int(_SECONDS_TO_START_A_CARD * threads / seconds))
