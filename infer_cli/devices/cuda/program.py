@@ -257,5 +257,8 @@ def _fits(constant: Array, dtype: torch.dtype) -> bool:
 
 
 def _is_tiny(value: Tensor | Array) -> bool:
-    """A class token can be. Kept in float32, it would widen all the tokens that it is joined to."""
+    """Return whether this is a constant close to zero, as a ViT's class token can be.
+
+    `_fits` would keep it in float32, and a Concat would then widen all the other tokens too.
+    """
     return isinstance(value, np.ndarray) and bool(np.all(np.abs(value) <= _TINY))

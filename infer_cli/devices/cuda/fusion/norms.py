@@ -1,4 +1,8 @@
-"""Recognising a spelt-out layer norm by its values, since exporters rearrange its algebra."""
+"""Recognising a spelt-out layer norm by its values, since exporters rearrange its algebra.
+
+The graph's arithmetic is run in NumPy on a small sample input, with random numbers for its weights.
+A node whose result equals the layer norm of that sample is replaced by one.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -43,7 +47,7 @@ class LayerNormFinder:
     def __init__(self) -> None:
         self._samples: dict[str, dict[_Origin, _Sample]] = {}
         random = np.random.default_rng(0)
-        self._stand_ins = defaultdict[str, Array](lambda: random.normal(size=_X.shape))
+        self._random_weights = defaultdict[str, Array](lambda: random.normal(size=_X.shape))
 
     def __call__(self, graph: Matcher, node: NodeProto) -> NodeProto | None:
         if node.op_type not in _OPERATORS and _axis_of_mean(graph, node) is None:
@@ -81,10 +85,10 @@ class LayerNormFinder:
                 operands.append(_Sample(np.array(number), addends=addends))
             else:
                 operands.append(
-                    known.get(name) or _Sample(self._stand_ins[name], frozenset([name]))
+                    known.get(name) or _Sample(self._random_weights[name], frozenset([name]))
                 )
         tables, weights, addends_of_each = zip(*operands)
-        if node.op_type in ("Max", "Relu") and not _only_mends_rounding(tables):
+        if node.op_type in ("Max", "Relu") and not _clamps_variance(tables):
             return None
         with np.errstate(all="ignore"):
             table = _OPERATORS[node.op_type](*tables)
@@ -98,15 +102,19 @@ class LayerNormFinder:
         for epsilon in (addend for addend in sample.addends if addend > 0):
             plain = (_X - _X.mean(1, keepdims=True)) / np.sqrt(_X.var(1, keepdims=True) + epsilon)
             for scale, shift in roles:
-                expected = plain * (self._stand_ins[scale] if scale else 1)
-                if np.allclose(sample.table, expected + (self._stand_ins[shift] if shift else 0)):
+                factor = self._random_weights[scale] if scale else 1
+                offset = self._random_weights[shift] if shift else 0
+                if np.allclose(sample.table, plain * factor + offset):
                     inputs = [origin.name, scale, shift]
                     return in_place_of(node, "AxisNorm", inputs, axis=origin.axis, epsilon=epsilon)
         return None
 
 
-def _only_mends_rounding(tables: Sequence[Array]) -> bool:
-    """Whether a floor is at zero, and under a statistic. Any other might not show in `_X`."""
+def _clamps_variance(tables: Sequence[Array]) -> bool:
+    """Whether a Max or Relu only keeps one value for each row, such as a variance, from below zero.
+
+    Any other clamp might change real inputs and yet leave the sample `_X` as it is.
+    """
     floored = [table for table in tables if table.any()]
     return len(tables) <= 2 and [table.shape for table in floored] == [(len(_X), 1)]
 

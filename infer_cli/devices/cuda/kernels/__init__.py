@@ -19,14 +19,14 @@ _WIDEST_WINDOW = 7  # The taps of a wider one would not fit in registers.
 _MOST_VALUES = 1 << 32  # The kernels count groups in an int.
 
 
-def take(x: Tensor) -> bool:
-    """Whether the kernels take this tensor, whose channels are its last axis."""
+def can_read(x: Tensor) -> bool:
+    """Whether the kernels can read this tensor, whose channels are its last axis."""
     fits = x.shape[-1] % _GROUP == 0 and 0 < x.numel() < _MOST_VALUES
     return card.holds(x) and x.dtype == torch.float16 and fits
 
 
-def take_window(geometry: Window) -> bool:
-    """Whether they take this window: a small square without gaps, with one stride both ways."""
+def can_slide(geometry: Window) -> bool:
+    """Whether they can slide this window: a small, undilated square with one stride both ways."""
     is_square = len({*geometry.kernel}) == len({*geometry.strides}) == 1
     is_small = max(geometry.kernel + geometry.strides) <= _WIDEST_WINDOW
     return is_square and is_small and geometry.dilations == [1, 1]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from infer_cli.devices.cuda.operators.moving import reshape
-from infer_cli.devices.cuda.operators.norms import normalized
+from infer_cli.devices.cuda.operators.norms import last_axis_norm
 from infer_cli.devices.cuda.operators.products import attend, dense, matmul
 from infer_cli.devices.cuda.operators.stacks import Ints, aligned, dim, operator
 
@@ -40,7 +40,7 @@ def axis_norm(
 
     gamma, beta = as_row(scale, 1), as_row(shift, 0)
     if gamma is not None and beta is not None:
-        return normalized(last, gamma, beta, epsilon).movedim(-1, dim(axis))
+        return last_axis_norm(last, gamma, beta, epsilon).movedim(-1, dim(axis))
     y = F.layer_norm(last, size, eps=epsilon).movedim(-1, dim(axis))
     y = y if scale is None else torch.mul(*aligned(y, scale))
     return y if shift is None else torch.add(*aligned(y, shift))

@@ -39,9 +39,9 @@ def rms_norm(x: Tensor, gamma: Tensor, axis: int = -1, **settings: Any) -> Tenso
     return torch.mul(*aligned(y.to(x.dtype), gamma))
 
 
-def normalized(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float) -> Tensor:
+def last_axis_norm(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float) -> Tensor:
     """A layer norm along the last axis. `scale` and `shift` have a value for each place in it."""
-    if kernels.take(x):
+    if kernels.can_read(x):
         return kernels.layer_norm(x, scale, shift, epsilon)
     return F.layer_norm(x, x.shape[-1:], scale.flatten(), shift.flatten(), epsilon)
 
@@ -53,7 +53,7 @@ def layer_norm(
     shape, epsilon = x.shape[dim(axis) :], settings.get("epsilon", 1e-5)
     fits = (w is not None and w.shape == (1, *shape) and w.dtype == x.dtype for w in (gamma, beta))
     if beta is not None and all(fits):
-        return normalized(x.flatten(dim(axis)), gamma, beta, epsilon).view(x.shape)
+        return last_axis_norm(x.flatten(dim(axis)), gamma, beta, epsilon).view(x.shape)
     y = torch.mul(*aligned(F.layer_norm(x, shape, eps=epsilon), gamma))
     return y if beta is None else torch.add(*aligned(y, beta))
 

@@ -58,7 +58,10 @@ def einsum(*stacks: Tensor, equation: str) -> Tensor:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any) -> Tensor:
-    """PyTorch prefers cuDNN's attention, which for few tokens takes up to 3.6 times as long."""
+    """Run scaled dot-product attention with the kernel that is quickest for this many tokens.
+
+    PyTorch prefers cuDNN's, which for few tokens takes up to 3.6 times as long.
+    """
     if k.shape[-2] > _FEW_TOKENS:
         return F.scaled_dot_product_attention(q, k, v, mask, **options)
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):

@@ -53,11 +53,13 @@ def conv(
         images, spacing = _evenly_padded(images, geometry, group)
         y = getattr(F, f"conv{kernel.ndim - 2}d")(images, kernel, shift, *spacing)
     y = y.view(shape) if residual is None else torch.add(*aligned(y.view(shape), residual))
-    return y.relu_() if activation == "Relu" else F.gelu(y, approximate=gelu) if gelu else y
+    if activation == "Relu":
+        return y.relu_()
+    return F.gelu(y, approximate=gelu) if gelu else y
 
 
 def _suits_our_kernels(images: Tensor, geometry: Window) -> bool:
-    return kernels.take_window(geometry) and kernels.take(images.movedim(1, -1))
+    return kernels.can_slide(geometry) and kernels.can_read(images.movedim(1, -1))
 
 
 def _evenly_padded(images: Tensor, geometry: Window, group: int) -> tuple[Tensor, Any]:
